@@ -1,0 +1,7 @@
+//! `queues.yaml` to a validated tree.
+
+mod model;
+mod pending;
+
+pub use model::*;
+pub use pending::*;

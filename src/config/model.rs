@@ -1,0 +1,187 @@
+//! The validated configuration. Inheritance is already resolved.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Acl, PlacementRules};
+use crate::resource::{Name, Quantities};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub partitions: Vec<PartitionConfig>,
+    /// The text that this was read from.
+    pub text: Arc<str>,
+    pub checksum: String,
+    /// What loaded but is probably a mistake, each with its line.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PartitionConfig {
+    pub name: Name,
+    pub root: QueueConfig,
+    pub placement: PlacementRules,
+    pub preemption_enabled: bool,
+    pub quota_preemption_enabled: bool,
+    pub node_policy: NodePolicy,
+    /// Never empty; finite and not negative.
+    pub resource_weights: BTreeMap<Name, f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NodePolicy {
+    #[default]
+    Fair,
+    Binpacking,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct QueueConfig {
+    /// In lower case, from `root` down, joined by dots.
+    pub path: Name,
+    pub is_parent: bool,
+    pub children: Vec<QueueConfig>,
+    pub guaranteed: Quantities,
+    pub max: Quantities,
+    /// 0 is unlimited.
+    pub max_applications: u64,
+    pub submit_acl: Acl,
+    pub admin_acl: Acl,
+    pub settings: QueueSettings,
+    /// For dynamic leaves below this parent: its own, else the nearest above.
+    pub template: Option<Arc<Template>>,
+    pub limits: Vec<Limit>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Template {
+    pub guaranteed: Quantities,
+    pub max: Quantities,
+    pub max_applications: u64,
+    pub settings: QueueSettings,
+}
+
+/// One entry of `limits`. A name may be `*`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Limit {
+    pub users: Vec<Name>,
+    pub groups: Vec<Name>,
+    pub max_resources: Quantities,
+    /// 0 is unlimited.
+    pub max_applications: u64,
+}
+
+/// A queue's effective `properties`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QueueSettings {
+    /// All of them as text, unknown keys included.
+    pub properties: BTreeMap<String, String>,
+    /// `application.sort.policy`
+    pub sort_policy: SortPolicy,
+    /// `application.sort.priority`
+    pub sort_by_priority: bool,
+    /// `priority.policy: fence`
+    pub priority_fence: bool,
+    /// `priority.offset`
+    pub priority_offset: i32,
+    /// `preemption.policy`
+    pub preemption_policy: PreemptionPolicy,
+    /// `preemption.delay`
+    pub preemption_delay: Duration,
+    /// `quota.preemption.delay`
+    pub quota_preemption_delay: Option<Duration>,
+    /// `preemption.priority: enabled`, inherited: a higher priority may preempt a lower in this leaf.
+    pub preempt_by_priority: bool,
+    /// `preemption.min.runtime`, inherited: how long an allocation runs before it can be a victim.
+    pub preemption_min_runtime: Duration,
+    /// `reservation.delay`, inherited: how long work waits before it may reserve. `None` is `off`.
+    pub reservation_delay: Option<Duration>,
+    /// `admission.timeout`, inherited: how long an application without asks keeps its share at the gate.
+    pub admission_timeout: Duration,
+    /// `overcommit-factor` and `overcommit-factor.<resource>`, never inherited.
+    pub overcommit: Overcommit,
+}
+
+impl Default for QueueSettings {
+    fn default() -> Self {
+        Self {
+            properties: BTreeMap::new(),
+            sort_policy: SortPolicy::Fifo,
+            sort_by_priority: true,
+            priority_fence: false,
+            priority_offset: 0,
+            preemption_policy: PreemptionPolicy::Default,
+            preemption_delay: Duration::from_secs(30),
+            quota_preemption_delay: None,
+            preempt_by_priority: false,
+            preemption_min_runtime: Duration::ZERO,
+            reservation_delay: Some(Duration::from_secs(2)),
+            admission_timeout: Duration::from_secs(30),
+            overcommit: Overcommit::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SortPolicy {
+    Fifo,
+    Fair,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PreemptionPolicy {
+    Default,
+    Fence,
+    Disabled,
+}
+
+/// The factors of one gate. `None` is `off`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Overcommit {
+    /// 1.2 on root and 1 elsewhere, unless set.
+    pub factor: Option<Factor>,
+    pub by_resource: BTreeMap<Name, Option<Factor>>,
+}
+
+impl Overcommit {
+    pub fn factor_for(&self, resource: &str) -> Option<Factor> {
+        self.by_resource.get(resource).copied().unwrap_or(self.factor)
+    }
+}
+
+impl Default for Overcommit {
+    fn default() -> Self {
+        Self { factor: Some(Factor::ONE), by_resource: BTreeMap::new() }
+    }
+}
+
+/// An exact decimal of at least 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Factor {
+    pub billionths: u64,
+}
+
+impl Factor {
+    pub const ONE: Self = Self { billionths: 1_000_000_000 };
+
+    /// `amount × factor`, rounded down.
+    pub fn scale(self, amount: i128) -> i128 {
+        amount.saturating_mul(self.billionths.into()) / i128::from(Self::ONE.billionths)
+    }
+}
+
+impl std::fmt::Display for Factor {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let one = Self::ONE.billionths;
+        let text = format!("{}.{:09}", self.billionths / one, self.billionths % one);
+        out.write_str(text.trim_end_matches('0').trim_end_matches('.'))
+    }
+}
+
+/// Who submits an application.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct User {
+    pub name: Name,
+    pub groups: Vec<Name>,
+}

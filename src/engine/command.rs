@@ -1,0 +1,138 @@
+//! What goes into the engine. It checks every item itself, and answers a bad
+//! one with a rejection. An empty partition name means `default`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Constraints, GangTopology, Labels, NodeTraits, Time};
+use crate::config::{Config, User};
+use crate::resource::{Name, Quantities};
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Node(Box<NodeCommand>),
+    AddApplication(Box<ApplicationSpec>),
+    RemoveApplication {
+        partition: Name,
+        id: Name,
+    },
+    /// A new ask, something that already runs, a repeat or a resize.
+    Ask(AskSpec),
+    /// A release by the shim, or its confirmation of one by the engine.
+    Release(Release),
+    /// The shim cannot carry out this preemption.
+    RefuseRelease(Release),
+    /// `None` forgets the budget.
+    SetDisruptionBudget {
+        name: Name,
+        allowed: Option<u32>,
+    },
+    /// Repeats every release that the shim has not confirmed.
+    ResendReleases,
+    /// Cannot fail: what the configuration drops is drained.
+    Reconfigure(Arc<Config>),
+    /// Nothing is placed, gated, preempted or timed out until `FinishRecovery`.
+    BeginRecovery,
+    FinishRecovery,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeCommand {
+    pub id: Name,
+    pub action: NodeAction,
+    /// `si/node-partition` picks the partition.
+    pub attributes: BTreeMap<Name, Name>,
+    pub capacity: Option<Quantities>,
+    pub traits: Option<NodeTraits>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NodeAction {
+    #[default]
+    Create,
+    CreateDrained,
+    Update,
+    Drain,
+    Undrain,
+    Remove,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ApplicationSpec {
+    pub id: Name,
+    pub partition: Name,
+    pub queue: Name,
+    pub user: User,
+    pub tags: BTreeMap<Name, Name>,
+    /// Not empty for a gang.
+    pub placeholder_ask: Quantities,
+    /// `None` means 15 minutes.
+    pub gang_timeout: Option<Duration>,
+    pub hard_gang: bool,
+    pub gang_topology: Option<GangTopology>,
+    pub min_resources: Quantities,
+    pub max_run_time: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AskSpec {
+    pub key: Name,
+    pub application: Name,
+    pub partition: Name,
+    pub resources: Quantities,
+    pub priority: i32,
+    /// Set for something that already runs.
+    pub node: Option<Name>,
+    /// From the tag `creationTime`. `None` means on arrival.
+    pub created: Option<Time>,
+    /// From the tag `foreign`.
+    pub foreign: bool,
+    pub flags: AskFlags,
+    /// `None` when all of it would be empty, which keeps a plain ask small.
+    pub details: Option<Arc<AskDetails>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AskFlags {
+    pub placeholder: bool,
+    pub originator: bool,
+    /// Whether the ask carried a `preemptionPolicy`, so that it can be echoed.
+    pub has_preemption_policy: bool,
+    pub allow_preempt_self: bool,
+    pub allow_preempt_other: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AskDetails {
+    pub task_group: Name,
+    /// Kept only to be shown.
+    pub tags: BTreeMap<Name, Name>,
+    pub labels: Labels,
+    /// The tag `yunikorn.apache.org/requiredNode` arrives here, as `required_node`.
+    pub constraints: Constraints,
+    pub disruption_budgets: Vec<Name>,
+}
+
+/// A release, in either direction.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Release {
+    /// Without the `[rmID]` that it has on the wire.
+    pub partition: Name,
+    /// Empty for a foreign allocation.
+    pub application: Name,
+    /// Empty for all of the application.
+    pub key: Name,
+    pub termination: Termination,
+    pub message: Name,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Termination {
+    #[default]
+    Stopped,
+    Timeout,
+    Preempted,
+    PlaceholderReplaced,
+    SchedulingFailed,
+}

@@ -1,0 +1,1 @@
+//! gRPC services, and the conversion between wire and engine types.

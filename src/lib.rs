@@ -1,0 +1,22 @@
+//! Allot is a cluster scheduler that runs as a gRPC server.
+//!
+//! Programs use it through its protocol, HTTP routes and command line. This
+//! library has no public Rust API: its modules are reachable only so that the
+//! binary, the tests and the benchmarks can share them, and they change freely.
+
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
+pub mod engine;
+#[doc(hidden)]
+pub mod grpc;
+#[doc(hidden)]
+pub mod http;
+#[doc(hidden)]
+pub mod resource;
+#[doc(hidden)]
+pub mod runtime;
+#[doc(hidden)]
+pub mod simulate;

@@ -1,0 +1,70 @@
+//! Amounts by resource name, as they cross the engine's boundary.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::{Name, QuantityError, format_quantity, parse_quantity};
+
+/// Amounts in wire units, sorted by name and cheap to clone. A name set to 0
+/// differs from a missing one: in a `max` it forbids the resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Quantities(Arc<[(Name, i64)]>);
+
+impl Quantities {
+    pub fn get(&self, resource: &str) -> Option<i64> {
+        let found = self.0.binary_search_by(|(name, _)| name.as_str().cmp(resource));
+        found.ok().map(|index| self.0[index].1)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Name, i64)> {
+        self.0.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Of several amounts under one name, the first is kept.
+impl<N: Into<Name>> FromIterator<(N, i64)> for Quantities {
+    fn from_iter<I: IntoIterator<Item = (N, i64)>>(amounts: I) -> Self {
+        let mut sorted: Vec<(Name, i64)> =
+            amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect();
+        sorted.sort_by(|a, b| a.0.cmp(&b.0));
+        sorted.dedup_by(|a, b| a.0 == b.0);
+        Self(sorted.into())
+    }
+}
+
+/// Reads `vcore=1.5,memory=4Gi`.
+impl FromStr for Quantities {
+    type Err = QuantityError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.split(',')
+            .filter(|pair| !pair.trim().is_empty())
+            .map(|pair| {
+                let (name, amount) = pair.split_once('=').unwrap_or((pair, ""));
+                Ok((name.trim(), parse_quantity(name.trim(), amount.trim())?))
+            })
+            .collect()
+    }
+}
+
+/// Writes `memory=4Gi,vcore=1.5`.
+impl fmt::Display for Quantities {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (name, amount)) in self.iter().enumerate() {
+            let comma = if index == 0 { "" } else { "," };
+            write!(out, "{comma}{name}={}", format_quantity(name, amount))?;
+        }
+        Ok(())
+    }
+}
+
+impl serde::Serialize for Quantities {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}

@@ -1,0 +1,177 @@
+//! Amounts by interned resource id, as the engine computes with them.
+
+use smallvec::SmallVec;
+
+use super::{Name, Quantities};
+
+/// An interned resource name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind(u32);
+
+impl Kind {
+    pub const FIRST: Self = Self(0);
+    pub const LAST: Self = Self(u32::MAX);
+
+    fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+/// The resource names that one partition has seen.
+#[derive(Default)]
+pub struct Kinds {
+    names: Vec<Name>,
+    ids: foldhash::HashMap<Name, Kind>,
+}
+
+impl Kinds {
+    pub fn intern(&mut self, name: &Name) -> Kind {
+        if let Some(kind) = self.find(name) {
+            return kind;
+        }
+        let kind = Kind(self.names.len() as u32);
+        self.names.push(name.clone());
+        self.ids.insert(name.clone(), kind);
+        kind
+    }
+
+    pub fn find(&self, name: &str) -> Option<Kind> {
+        self.ids.get(name).copied()
+    }
+
+    pub fn name(&self, kind: Kind) -> &Name {
+        &self.names[kind.index()]
+    }
+
+    pub fn count(&self) -> usize {
+        self.names.len()
+    }
+
+    /// Keeps amounts of 0, which mean something in a limit.
+    pub fn limit(&mut self, quantities: &Quantities) -> Vector {
+        let amounts = quantities.iter();
+        amounts.map(|(name, amount)| (self.intern(name), amount)).collect()
+    }
+
+    /// Drops amounts of 0, which ask for nothing and offer nothing.
+    pub fn size(&mut self, quantities: &Quantities) -> Vector {
+        let amounts = quantities.iter().filter(|(_, amount)| *amount != 0);
+        amounts.map(|(name, amount)| (self.intern(name), amount)).collect()
+    }
+
+    pub fn quantities<A: Into<i128>>(
+        &self,
+        amounts: impl Iterator<Item = (Kind, A)>,
+    ) -> Quantities {
+        amounts
+            .map(|(kind, amount)| (self.name(kind).clone(), Total::clamp(amount.into())))
+            .collect()
+    }
+}
+
+/// The size of one thing, or a limit: only the kinds that it names, in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Vector(SmallVec<[(Kind, i64); 3]>);
+
+impl Vector {
+    pub fn get(&self, kind: Kind) -> Option<i64> {
+        let found = self.0.iter().find(|(named, _)| *named == kind);
+        found.map(|(_, amount)| *amount)
+    }
+
+    pub fn amount(&self, kind: Kind) -> i128 {
+        self.get(kind).unwrap_or(0).into()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Kind, i128)> + Clone + '_ {
+        self.0.iter().map(|&(kind, amount)| (kind, amount.into()))
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = Kind> + '_ {
+        self.0.iter().map(|(kind, _)| *kind)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl FromIterator<(Kind, i64)> for Vector {
+    fn from_iter<I: IntoIterator<Item = (Kind, i64)>>(amounts: I) -> Self {
+        let mut sorted: SmallVec<_> = amounts.into_iter().collect();
+        sorted.sort_unstable();
+        Self(sorted)
+    }
+}
+
+/// A sum of vectors, indexed by kind. Its terms are 64-bit and fewer than 2³²,
+/// so it cannot overflow; every step is checked all the same.
+#[derive(Clone, Debug, Default)]
+pub struct Total(SmallVec<[i128; 4]>);
+
+impl Total {
+    /// The nearest amount that the wire can carry.
+    pub fn clamp(amount: i128) -> i64 {
+        amount.clamp(i64::MIN.into(), i64::MAX.into()) as i64
+    }
+
+    pub fn get(&self, kind: Kind) -> i128 {
+        self.0.get(kind.index()).copied().unwrap_or(0)
+    }
+
+    /// The kinds whose amount is not 0.
+    pub fn iter(&self) -> impl Iterator<Item = (Kind, i128)> + Clone + '_ {
+        let amounts = (0..).map(Kind).zip(self.0.iter().copied());
+        amounts.filter(|(_, amount)| *amount != 0)
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0.iter().all(|amount| *amount == 0)
+    }
+
+    pub fn add(&mut self, amounts: impl Iterator<Item = (Kind, i128)>) {
+        self.add_times(amounts, 1);
+    }
+
+    pub fn subtract(&mut self, amounts: impl Iterator<Item = (Kind, i128)>) {
+        self.add_times(amounts, -1);
+    }
+
+    #[inline]
+    pub fn add_times(&mut self, amounts: impl Iterator<Item = (Kind, i128)>, times: i32) {
+        for (kind, amount) in amounts {
+            if self.0.len() <= kind.index() {
+                self.0.resize(kind.index() + 1, 0);
+            }
+            let change = match times {
+                1 => amount,
+                -1 => amount.saturating_neg(),
+                _ => amount.saturating_mul(times.into()),
+            };
+            let sum = &mut self.0[kind.index()];
+            *sum = sum.saturating_add(change);
+        }
+    }
+
+    pub fn covers(&self, size: &Vector) -> bool {
+        size.iter().all(|(kind, amount)| self.get(kind) >= amount)
+    }
+}
+
+impl FromIterator<(Kind, i128)> for Total {
+    fn from_iter<I: IntoIterator<Item = (Kind, i128)>>(amounts: I) -> Self {
+        let mut total = Self::default();
+        total.add(amounts.into_iter());
+        total
+    }
+}
+
+impl PartialEq for Total {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}

@@ -1,0 +1,1 @@
+//! Workloads, a simulated shim and reports.
