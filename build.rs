@@ -1,1 +1,19 @@
-fn main() {}
+//! Compiles the protocols in pure Rust, so that building needs no protoc.
+
+use std::path::PathBuf;
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let descriptors = protox::compile(["si/v1/si.proto", "allot/v1/admin.proto"], ["proto"])?;
+    let out = PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    tonic_prost_build::configure()
+        // These maps hold a few entries: a tree is cheaper than hashing, and has an order.
+        .btree_map(".")
+        // Most asks have no constraints, and should not pay for their size.
+        .boxed(".si.v1.Allocation.constraints")
+        .compile_fds(descriptors)?;
+    Ok(())
+}

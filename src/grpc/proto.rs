@@ -1,0 +1,12 @@
+//! The messages, clients and servers that are generated from `proto/`.
+
+pub mod si {
+    tonic::include_proto!("si.v1");
+}
+
+pub mod admin {
+    tonic::include_proto!("allot.v1");
+}
+
+/// Both protocols, for reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
