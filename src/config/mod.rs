@@ -1,7 +1,33 @@
-//! `queues.yaml` to a validated tree.
+//! `queues.yaml` to a validated tree, and the placement of applications in it.
+//!
+//! `yaml` turns the text into values that know their line, and `field` reads
+//! them by type. `partition` and the modules below it each read and check one
+//! part of the file, in a single pass.
 
+mod acl;
+pub mod bounds;
+mod field;
+mod file;
+mod filter;
+mod json;
+mod limits;
 mod model;
-mod pending;
+mod partition;
+mod path;
+mod placement;
+mod properties;
+mod queue;
+mod resources;
+mod rules;
+mod tags;
+mod yaml;
 
+pub use acl::Acl;
+pub use field::ConfigError;
 pub use model::*;
-pub use pending::*;
+pub use placement::{PlacementError, QueueFacts, QueueLookup, Submission};
+pub use rules::PlacementRules;
+pub use tags::ApplicationTags;
+
+pub const DEFAULT_PARTITION: &str = "default";
+pub const RECOVERY_QUEUE: &str = "root.@recovery@";

@@ -54,6 +54,18 @@ pub struct QueueConfig {
     pub limits: Vec<Limit>,
 }
 
+impl QueueConfig {
+    /// This queue and all below it, parents first, in the file's order.
+    pub fn subtree(&self) -> impl Iterator<Item = &Self> {
+        let mut ahead = vec![self];
+        std::iter::from_fn(move || {
+            let queue = ahead.pop()?;
+            ahead.extend(queue.children.iter().rev());
+            Some(queue)
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Template {
     pub guaranteed: Quantities,
