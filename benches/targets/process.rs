@@ -1,0 +1,72 @@
+//! A server as a child process, and what Linux says that it has used.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs;
+use std::net::{SocketAddr, TcpListener};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+#[derive(Clone, Copy)]
+pub enum Program {
+    Allot,
+    Echo,
+}
+
+pub struct Server {
+    child: Child,
+    pub address: SocketAddr,
+}
+
+/// Nanoseconds on a CPU so far, by thread.
+pub struct CpuMark(HashMap<OsString, u64>);
+
+impl Server {
+    pub fn start(program: Program) -> Result<Self> {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let (path, flags): (_, &[&str]) = match program {
+            Program::Allot => (
+                env!("CARGO_BIN_EXE_allot").into(),
+                &["serve", "--http", "127.0.0.1:0", "--listen"],
+            ),
+            Program::Echo => (std::env::current_exe()?, &["--echo"]),
+        };
+        let mut command = Command::new(path);
+        command.args(flags).arg(address.to_string()).env_clear().env("ALLOT_LOG", "error");
+        Ok(Self { child: command.stdout(Stdio::null()).spawn()?, address })
+    }
+
+    pub fn cpu_mark(&self) -> Result<CpuMark> {
+        let mut threads = HashMap::new();
+        for thread in fs::read_dir(format!("/proc/{}/task", self.child.id()))? {
+            let thread = thread?;
+            // A thread may end between the listing and the read.
+            if let Ok(counters) = fs::read_to_string(thread.path().join("schedstat")) {
+                let on_cpu = counters.split(' ').next().unwrap_or_default().parse()?;
+                threads.insert(thread.file_name(), on_cpu);
+            }
+        }
+        Ok(CpuMark(threads))
+    }
+
+    pub fn cpu_since(&self, mark: &CpuMark) -> Result<Duration> {
+        let used = |(thread, now): (OsString, u64)| now - mark.0.get(&thread).unwrap_or(&0);
+        Ok(Duration::from_nanos(self.cpu_mark()?.0.into_iter().map(used).sum()))
+    }
+
+    pub fn resident_bytes(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let line =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
