@@ -75,7 +75,7 @@ pub fn check_identity(name: &str) -> Result<(), String> {
     Err(format!("{} is not a user or group name: use letters, digits and {MARKS}", quoted(name)))
 }
 
-pub fn identity_or_warning(name: &str, field: &Field<'_>, reading: &mut Reading) -> Option<Name> {
+fn identity_or_warning(name: &str, field: &Field<'_>, reading: &mut Reading) -> Option<Name> {
     let checked = check_identity(name);
     checked.map_err(|cause| reading.warn(field, format!("ignored: {cause}"))).ok()?;
     Some(name.into())

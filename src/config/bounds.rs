@@ -13,7 +13,7 @@ pub const MAX_QUEUE_DEPTH: usize = 128;
 pub const MAX_QUEUE_NAME_BYTES: usize = 64;
 /// In one `max`, `guaranteed`, `maxresources`, `resourceweights` or quota tag.
 pub const MAX_RESOURCES: usize = 256;
-/// The paths, properties and limits that queues take from above, summed over all queues.
+/// Paths, properties and limits passed down and guarantees passed up, summed over all queues.
 pub const MAX_INHERITED_BYTES: usize = 256 << 20;
 /// Regular expressions in placement filters.
 pub const MAX_PATTERNS: usize = 1_000;

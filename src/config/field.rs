@@ -41,7 +41,7 @@ impl Reading {
         self.inherited_bytes += bytes;
         field.require(self.inherited_bytes <= MAX_INHERITED_BYTES, || {
             let most = MAX_INHERITED_BYTES >> 20;
-            format!("the paths, properties and limits that queues inherit exceed {most} MiB")
+            format!("what queues pass to each other is over the limit of {most} MiB")
         })
     }
 

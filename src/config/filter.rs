@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::acl::identity_or_warning;
+use super::acl::check_identity;
 use super::bounds::{MAX_PATTERN_BYTES, MAX_PATTERNS};
 use super::field::{Field, Reading, quoted};
 use super::{ConfigError, User};
@@ -58,7 +58,12 @@ impl Names {
             fields => {
                 let mut names = BTreeSet::new();
                 for field in fields {
-                    names.extend(identity_or_warning(field.text()?.trim(), field, reading));
+                    let name = field.text()?.trim();
+                    if check_identity(name).is_err() {
+                        let cause = "is compared as one name; a pattern must be alone in its list";
+                        reading.warn(field, format!("{} {cause}", quoted(name)));
+                    }
+                    names.insert(name.into());
                 }
                 Ok(Self::Listed(names))
             }

@@ -113,6 +113,7 @@ fn read_children(
         })?;
         let head = read_head(field, path, Some(&this), reading)?;
         let (child, guaranteed) = read_children(head, Some(&this), reading)?;
+        reading.inherit(field, guaranteed.iter().len() * size_of::<(Name, i64)>())?;
         for (resource, amount) in guaranteed.iter() {
             let sum = sums.entry(resource.clone()).or_default();
             *sum = sum.checked_add(amount).ok_or_else(|| {

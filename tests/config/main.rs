@@ -1,6 +1,12 @@
 //! Reading `queues.yaml`, and placing applications by it.
 
+mod bounds;
 mod file;
+mod placement;
+mod properties;
+mod quantities;
+mod queues;
+mod random;
 
 use allot::config::{Config, QueueConfig};
 
