@@ -1,1 +1,32 @@
-//! The HTTP port.
+//! The HTTP port: metrics and probes.
+
+mod exposition;
+mod scrape;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use tokio_util::sync::CancellationToken;
+
+pub use scrape::Metrics;
+
+/// The server is ready until `shutdown` is cancelled.
+pub fn router(metrics: Arc<Metrics>, shutdown: CancellationToken) -> Router {
+    let scrape = async move || match metrics.scrape().await {
+        Ok(text) => Ok(([(header::CONTENT_TYPE, exposition::CONTENT_TYPE)], text)),
+        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    };
+    let ready = async move || {
+        if shutdown.is_cancelled() {
+            (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")
+        } else {
+            (StatusCode::OK, "ok\n")
+        }
+    };
+    Router::new()
+        .route("/metrics", get(scrape))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+}

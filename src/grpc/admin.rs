@@ -1,0 +1,274 @@
+//! The `allot.v1.Admin` service.
+
+use std::sync::Arc;
+
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Request, Response, Status};
+
+use super::proto::admin as pb;
+use super::scheduler::parse_config;
+use super::status::{shutting_down, status};
+use super::views;
+use super::wire::bare_partition;
+use super::wire::limits::RESPONSE_BYTES;
+use crate::config::DEFAULT_PARTITION;
+use crate::engine::{ApplicationView, Engine, NotFound, Page, PageRequest};
+use crate::resource::Name;
+use crate::runtime::reload::Trigger;
+use crate::runtime::{Closed, ConfigSource, Journal, Lane, Registry, Shim};
+
+const USUAL_PAGE: usize = 500;
+const LARGEST_PAGE: usize = 1000;
+/// So many fit a response even with the longest names and messages.
+const EVENTS_PER_RESPONSE: usize = 128;
+
+type Answer<T> = Result<Response<T>, Status>;
+type Lister<V> = fn(&Engine, &str, PageRequest) -> Result<Page<V>, NotFound>;
+
+pub struct Service {
+    pub registry: Arc<Registry>,
+    pub shutdown: CancellationToken,
+}
+
+/// The fields that all list requests have.
+struct Listing {
+    shim: String,
+    partition: String,
+    page_size: u32,
+    page_token: String,
+}
+
+impl Service {
+    /// One page, and the token of the next. A page too large to send is halved.
+    async fn page<V: Send + 'static, M: Message>(
+        &self,
+        listing: Listing,
+        list: Lister<V>,
+        convert: fn(V) -> M,
+    ) -> Result<(Vec<M>, String), Status> {
+        let shim = self.registry.choose(&listing.shim)?;
+        let from = match listing.page_token.as_str() {
+            "" => 0,
+            token => token.parse::<u32>().map_err(|_| {
+                Status::invalid_argument("page_token is not the next_page_token of a response")
+            })? as usize,
+        };
+        let mut limit = match listing.page_size as usize {
+            0 => USUAL_PAGE,
+            size => size.min(LARGEST_PAGE),
+        };
+        loop {
+            let partition = partition(&shim, &listing.partition);
+            let request = PageRequest { from, limit };
+            let page = shim.query(move |engine, _| list(engine, &partition, request)).await??;
+            let items: Vec<M> = page.items.into_iter().map(convert).collect();
+            let bytes: usize = items.iter().map(|item| item.encoded_len() + 8).sum();
+            if bytes + 32 <= RESPONSE_BYTES || limit == 1 {
+                return Ok((items, page.next.map(|next| next.to_string()).unwrap_or_default()));
+            }
+            limit /= 2;
+        }
+    }
+}
+
+fn partition(shim: &Shim, name: &str) -> Name {
+    match bare_partition(&shim.id, name) {
+        "" => DEFAULT_PARTITION.into(),
+        name => name.into(),
+    }
+}
+
+fn finished_applications(
+    engine: &Engine,
+    partition: &str,
+    page: PageRequest,
+) -> Result<Page<ApplicationView>, NotFound> {
+    let all = engine.finished_applications(partition)?;
+    let next = Some(page.from.saturating_add(page.limit)).filter(|next| *next < all.len());
+    Ok(Page { items: all.into_iter().skip(page.from).take(page.limit).collect(), next })
+}
+
+async fn describe(shim: &Shim) -> pb::Shim {
+    let state = shim.query(|engine, _| (engine.is_recovering(), engine.partitions())).await;
+    let failed = matches!(state, Err(Closed::Failed));
+    let (recovering, partitions) = state.unwrap_or_default();
+    let attached = Lane::ALL.into_iter().filter(|lane| shim.is_attached(*lane));
+    pb::Shim {
+        id: shim.id.to_string(),
+        version: shim.version.clone(),
+        build_info: shim.build_info.clone(),
+        epoch: shim.epoch,
+        registered_at: views::nanos(shim.registered),
+        recovering,
+        failed,
+        streams: attached.map(|lane| lane.as_str().into()).collect(),
+        config_source: views::config_source(shim.config().source),
+        partitions: partitions.into_iter().map(views::partition).collect(),
+    }
+}
+
+fn how_long_it_lasts(owner: ConfigSource) -> String {
+    let until = match owner {
+        ConfigSource::Default => "the shim registers again or sends a configuration",
+        ConfigSource::File => "the server's --config file is reloaded or the shim registers again",
+        ConfigSource::Shim => "the shim, which owns it, sends its own or registers again",
+    };
+    format!("this configuration is not stored, and lasts only until {until}")
+}
+
+/// Sends events until the history, or for a follower the shim or the client, ends.
+async fn send_events(
+    journal: &Journal,
+    request: &pb::WatchRequest,
+    client: &mpsc::Sender<Result<pb::WatchResponse, Status>>,
+) -> Result<(), Status> {
+    let last = journal.latest_event();
+    // An id from the future belongs to a server that has since restarted.
+    let mut after = if request.after > last { 0 } else { request.after };
+    while request.follow || after < last {
+        if !journal.wait_for_event(after).await {
+            return Err(Closed::Removed.into());
+        }
+        let page = journal.events_after(after, EVENTS_PER_RESPONSE);
+        let missed = if after == 0 { 0 } else { page.first_id - after - 1 };
+        after = page.first_id + page.events.len() as u64 - 1;
+        let events = (page.first_id..).zip(page.events).map(views::event).collect();
+        if client.send(Ok(pb::WatchResponse { events, missed })).await.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+#[tonic::async_trait]
+impl pb::admin_server::Admin for Service {
+    type WatchStream = ReceiverStream<Result<pb::WatchResponse, Status>>;
+
+    async fn list_shims(&self, _: Request<pb::ListShimsRequest>) -> Answer<pb::ListShimsResponse> {
+        let mut shims = Vec::new();
+        for shim in self.registry.all() {
+            shims.push(describe(&shim).await);
+        }
+        Ok(Response::new(pb::ListShimsResponse { shims }))
+    }
+
+    async fn list_queues(
+        &self,
+        request: Request<pb::ListQueuesRequest>,
+    ) -> Answer<pb::ListQueuesResponse> {
+        let pb::ListQueuesRequest { shim, partition, page_size, page_token } = request.into_inner();
+        let listing = Listing { shim, partition, page_size, page_token };
+        let (queues, next_page_token) = self.page(listing, Engine::queues, views::queue).await?;
+        Ok(Response::new(pb::ListQueuesResponse { queues, next_page_token }))
+    }
+
+    async fn list_nodes(
+        &self,
+        request: Request<pb::ListNodesRequest>,
+    ) -> Answer<pb::ListNodesResponse> {
+        let pb::ListNodesRequest { shim, partition, page_size, page_token } = request.into_inner();
+        let listing = Listing { shim, partition, page_size, page_token };
+        let (nodes, next_page_token) = self.page(listing, Engine::nodes, views::node).await?;
+        Ok(Response::new(pb::ListNodesResponse { nodes, next_page_token }))
+    }
+
+    async fn list_applications(
+        &self,
+        request: Request<pb::ListApplicationsRequest>,
+    ) -> Answer<pb::ListApplicationsResponse> {
+        let pb::ListApplicationsRequest { shim, partition, page_size, page_token, finished } =
+            request.into_inner();
+        let listing = Listing { shim, partition, page_size, page_token };
+        let list = if finished { finished_applications } else { Engine::applications };
+        let (applications, next_page_token) = self.page(listing, list, views::application).await?;
+        Ok(Response::new(pb::ListApplicationsResponse { applications, next_page_token }))
+    }
+
+    async fn explain(&self, request: Request<pb::ExplainRequest>) -> Answer<pb::ExplainResponse> {
+        let request = request.into_inner();
+        let shim = self.registry.choose(&request.shim)?;
+        let partition = partition(&shim, &request.partition);
+        let explanation = shim.query(move |engine, now| {
+            let ask = Some(request.ask.as_str()).filter(|ask| !ask.is_empty());
+            engine.explain(now, &partition, &request.application, ask)
+        });
+        Ok(Response::new(views::explanation(explanation.await??)))
+    }
+
+    async fn get_config(
+        &self,
+        request: Request<pb::GetConfigRequest>,
+    ) -> Answer<pb::GetConfigResponse> {
+        let state = self.registry.choose(&request.get_ref().shim)?.config();
+        let config = state.current();
+        Ok(Response::new(pb::GetConfigResponse {
+            config: config.text.to_string(),
+            checksum: config.checksum.clone(),
+            source: views::config_source(state.source),
+            overridden: state.overriding.is_some(),
+            warnings: config.warnings.clone(),
+        }))
+    }
+
+    async fn update_config(
+        &self,
+        request: Request<pb::UpdateConfigRequest>,
+    ) -> Answer<pb::UpdateConfigResponse> {
+        let pb::UpdateConfigRequest { shim, config, epoch } = request.into_inner();
+        let shim = self.registry.choose(&shim)?;
+        if epoch != 0 && epoch != shim.epoch {
+            let message = format!("epoch {epoch} is not the shim's latest registration");
+            return Err(status(Code::FailedPrecondition, message));
+        }
+        let config = parse_config(config).await.inspect_err(|refusal| {
+            Trigger::Rpc.count(false);
+            tracing::error!(shim = ?shim.id, "kept the old configuration: {}", refusal.message());
+        })?;
+        let state = match epoch {
+            0 => self.registry.override_config(&shim, config),
+            _ => self.registry.set_own_config(&shim, config),
+        };
+        // Answer only once the engine has it.
+        shim.query(|_, _| ()).await?;
+        Trigger::Rpc.count(true);
+        let checksum = state.current().checksum.clone();
+        tracing::info!(shim = ?shim.id, %checksum, by_admin = epoch == 0, "changed the configuration");
+        let mut warnings = state.current().warnings.clone();
+        warnings.extend(state.overriding.map(|_| how_long_it_lasts(state.source)));
+        Ok(Response::new(pb::UpdateConfigResponse { checksum, warnings }))
+    }
+
+    async fn watch(&self, request: Request<pb::WatchRequest>) -> Answer<Self::WatchStream> {
+        let request = request.into_inner();
+        let journal = Arc::clone(&self.registry.choose(&request.shim)?.journal);
+        let shutdown = self.shutdown.clone();
+        let (client, responses) = mpsc::channel(1);
+        tokio::spawn(async move {
+            let outcome = tokio::select! {
+                outcome = send_events(&journal, &request, &client) => outcome,
+                () = shutdown.cancelled() => Err(shutting_down()),
+                () = client.closed() => Ok(()),
+            };
+            if let Err(failure) = outcome {
+                client.send(Err(failure)).await.ok();
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(responses)))
+    }
+
+    async fn remove_shim(
+        &self,
+        request: Request<pb::RemoveShimRequest>,
+    ) -> Answer<pb::RemoveShimResponse> {
+        let shim = request.into_inner().shim;
+        if shim.is_empty() {
+            return Err(Status::invalid_argument("name the shim to remove"));
+        }
+        self.registry.remove(&shim)?;
+        tracing::info!(?shim, "removed");
+        Ok(Response::new(pb::RemoveShimResponse {}))
+    }
+}

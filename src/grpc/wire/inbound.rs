@@ -1,0 +1,275 @@
+//! Requests to commands. An item that cannot become one is rejected alone.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::constraints::{self, invalid, known, required_name};
+use super::limits::{self, Checked, NAME_BYTES, TAG_VALUE_BYTES, clip, name};
+use crate::config::User;
+use crate::engine::{
+    ApplicationSpec, AskDetails, AskFlags, AskSpec, Command, Decision, GangTopology, NodeAction,
+    NodeCommand, Rejection, Release, Termination, Time,
+};
+use crate::grpc::proto::si;
+use crate::grpc::proto::si::node_info::ActionFromRm;
+use crate::resource::{Name, Quantities};
+use crate::runtime::Input;
+
+const CREATION_TIME_TAG: &str = "creationTime";
+const FOREIGN_TAG: &str = "foreign";
+const REQUIRED_NODE_TAG: &str = "yunikorn.apache.org/requiredNode";
+const PARTITION_ATTRIBUTE: &str = "si/node-partition";
+
+/// A partition's name without the `[rmID]` that releases put before it.
+pub fn bare_partition<'a>(shim: &str, partition: &'a str) -> &'a str {
+    let bare = || partition.strip_prefix('[')?.strip_prefix(shim)?.strip_prefix(']');
+    bare().unwrap_or(partition)
+}
+
+/// Converts the requests of one shim. Like items come in runs, so each shares
+/// its resources and details with the one before when they are equal.
+pub struct Inbound {
+    shim: Name,
+    last_resources: Quantities,
+    last_details: Option<(WireDetails, Option<Arc<AskDetails>>)>,
+}
+
+#[derive(PartialEq)]
+struct WireDetails {
+    task_group: String,
+    tags: BTreeMap<String, String>,
+    labels: BTreeMap<String, String>,
+    constraints: Option<Box<si::Constraints>>,
+    budgets: Vec<String>,
+}
+
+impl Inbound {
+    pub fn new(shim: Name) -> Self {
+        Self { shim, last_resources: Quantities::default(), last_details: None }
+    }
+
+    pub fn nodes(&mut self, request: si::NodeRequest) -> Vec<Input> {
+        let convert = |node: si::NodeInfo| {
+            self.node(&node).map_err(|rejection| {
+                Box::new(Decision::NodeRejected { id: clip(&node.node_id).into(), rejection })
+            })
+        };
+        request.nodes.into_iter().map(convert).collect()
+    }
+
+    pub fn applications(&mut self, request: si::ApplicationRequest) -> Vec<Input> {
+        let rejected = |id: &str, rejection| {
+            Box::new(Decision::ApplicationRejected { id: clip(id).into(), rejection })
+        };
+        let mut inputs = Vec::with_capacity(request.new.len() + request.remove.len());
+        for new in request.new {
+            inputs.push(self.application(&new).map_err(|why| rejected(&new.application_id, why)));
+        }
+        for old in request.remove {
+            inputs.push(self.removal(&old).map_err(|why| rejected(&old.application_id, why)));
+        }
+        inputs
+    }
+
+    pub fn allocations(&mut self, request: si::AllocationRequest) -> Vec<Input> {
+        let releases = request.releases.unwrap_or_default().allocations_to_release;
+        let mut inputs = Vec::with_capacity(request.allocations.len() + releases.len());
+        for wire in request.disruption_budgets {
+            inputs.push(budget(&wire).map_err(|why| ask_rejected("", "", why)));
+        }
+        for mut ask in request.allocations {
+            let command = self.ask(&mut ask).map(Command::Ask);
+            inputs.push(
+                command.map_err(|why| ask_rejected(&ask.allocation_key, &ask.application_id, why)),
+            );
+        }
+        let convert = |wire: si::AllocationRelease, command: fn(Release) -> Command| {
+            let command = self.release(&wire).map(command);
+            command.map_err(|why| ask_rejected(&wire.allocation_key, &wire.application_id, why))
+        };
+        inputs.extend(releases.into_iter().map(|wire| convert(wire, Command::Release)));
+        let refusals = request.refused_releases.into_iter();
+        inputs.extend(refusals.map(|wire| convert(wire, Command::RefuseRelease)));
+        if request.recovery_complete {
+            inputs.push(Ok(Command::FinishRecovery));
+        }
+        inputs
+    }
+
+    fn node(&mut self, wire: &si::NodeInfo) -> Checked<Command> {
+        let action = match known("node action", wire.action)? {
+            ActionFromRm::UnknownActionFromRm => return Err(invalid("the node has no action")),
+            ActionFromRm::Create => NodeAction::Create,
+            ActionFromRm::CreateDrain => NodeAction::CreateDrained,
+            ActionFromRm::Update => NodeAction::Update,
+            ActionFromRm::DrainNode => NodeAction::Drain,
+            ActionFromRm::DrainToSchedulable => NodeAction::Undrain,
+            ActionFromRm::Decomission => NodeAction::Remove,
+        };
+        let mut attributes = limits::map("attributes", &wire.attributes, TAG_VALUE_BYTES)?;
+        if let Some(partition) = attributes.get_mut(PARTITION_ATTRIBUTE) {
+            *partition = self.partition(partition)?;
+        }
+        let capacity = wire.schedulable_resource.as_ref();
+        Ok(Command::Node(Box::new(NodeCommand {
+            id: name("nodeID", &wire.node_id)?,
+            action,
+            attributes,
+            capacity: capacity.map(|capacity| self.resources(Some(capacity))).transpose()?,
+            traits: wire.traits.as_ref().map(constraints::traits).transpose()?,
+        })))
+    }
+
+    fn application(&mut self, wire: &si::AddApplicationRequest) -> Checked<Command> {
+        let user = |ugi: &si::UserGroupInformation| -> Checked<User> {
+            let groups = limits::names("groups", &ugi.groups)?;
+            Ok(User { name: name("user", &ugi.user)?, groups })
+        };
+        let topology = |topology: &si::GangTopology| -> Checked<GangTopology> {
+            let label_key = required_name("gangTopology.labelKey", &topology.label_key)?;
+            Ok(GangTopology { label_key, required: topology.required })
+        };
+        if wire.max_run_time_milli_seconds < 0 {
+            return Err(invalid("maxRunTimeMilliSeconds is negative"));
+        }
+        Ok(Command::AddApplication(Box::new(ApplicationSpec {
+            id: name("applicationID", &wire.application_id)?,
+            partition: self.partition(&wire.partition_name)?,
+            queue: name("queueName", &wire.queue_name)?,
+            user: wire.ugi.as_ref().map(user).transpose()?.unwrap_or_default(),
+            tags: limits::map("tags", &wire.tags, TAG_VALUE_BYTES)?,
+            placeholder_ask: self.resources(wire.placeholder_ask.as_ref())?,
+            gang_timeout: positive_millis(wire.execution_timeout_milli_seconds),
+            hard_gang: wire.gang_scheduling_style.eq_ignore_ascii_case("Hard"),
+            gang_topology: wire.gang_topology.as_ref().map(topology).transpose()?,
+            min_resources: self.resources(wire.min_resources.as_ref())?,
+            max_run_time: positive_millis(wire.max_run_time_milli_seconds),
+        })))
+    }
+
+    fn removal(&self, wire: &si::RemoveApplicationRequest) -> Checked<Command> {
+        Ok(Command::RemoveApplication {
+            partition: self.partition(&wire.partition_name)?,
+            id: name("applicationID", &wire.application_id)?,
+        })
+    }
+
+    fn ask(&mut self, wire: &mut si::Allocation) -> Checked<AskSpec> {
+        // Taken out of the tags, since it would make every ask's details differ.
+        let created = wire.allocation_tags.remove(CREATION_TIME_TAG);
+        let created = created.and_then(|seconds| seconds.trim().parse().ok());
+        let policy = wire.preemption_policy.unwrap_or_default();
+        Ok(AskSpec {
+            key: name("allocationKey", &wire.allocation_key)?,
+            application: name("applicationID", &wire.application_id)?,
+            partition: self.partition(&wire.partition_name)?,
+            resources: self.resources(wire.resource_per_alloc.as_ref())?,
+            priority: wire.priority,
+            node: (!wire.node_id.is_empty()).then(|| name("nodeID", &wire.node_id)).transpose()?,
+            created: created.map(Time::from_unix_seconds),
+            foreign: wire.allocation_tags.contains_key(FOREIGN_TAG),
+            flags: AskFlags {
+                placeholder: wire.placeholder,
+                originator: wire.originator,
+                has_preemption_policy: wire.preemption_policy.is_some(),
+                allow_preempt_self: policy.allow_preempt_self,
+                allow_preempt_other: policy.allow_preempt_other,
+            },
+            details: self.details(wire)?,
+        })
+    }
+
+    fn details(&mut self, ask: &mut si::Allocation) -> Checked<Option<Arc<AskDetails>>> {
+        if ask.task_group_name.is_empty()
+            && ask.allocation_tags.is_empty()
+            && ask.labels.is_empty()
+            && ask.constraints.is_none()
+            && ask.disruption_budgets.is_empty()
+        {
+            return Ok(None);
+        }
+        let wire = WireDetails {
+            task_group: take(&mut ask.task_group_name),
+            tags: take(&mut ask.allocation_tags),
+            labels: take(&mut ask.labels),
+            constraints: ask.constraints.take(),
+            budgets: take(&mut ask.disruption_budgets),
+        };
+        if let Some((_, details)) = self.last_details.as_ref().filter(|(last, _)| *last == wire) {
+            return Ok(details.clone());
+        }
+        let details = Some(wire.convert()?).filter(|details| *details != AskDetails::default());
+        Ok(self.last_details.insert((wire, details.map(Arc::new))).1.clone())
+    }
+
+    fn release(&self, wire: &si::AllocationRelease) -> Checked<Release> {
+        use si::TerminationType as Wire;
+        Ok(Release {
+            partition: self.partition(&wire.partition_name)?,
+            application: name("applicationID", &wire.application_id)?,
+            key: name("allocationKey", &wire.allocation_key)?,
+            termination: match known("termination type", wire.termination_type)? {
+                Wire::UnknownTerminationType | Wire::StoppedByRm => Termination::Stopped,
+                Wire::Timeout => Termination::Timeout,
+                Wire::PreemptedByScheduler => Termination::Preempted,
+                Wire::PlaceholderReplaced => Termination::PlaceholderReplaced,
+                Wire::SchedulingFailedOnRm => Termination::SchedulingFailed,
+            },
+            message: clip(&wire.message).into(),
+        })
+    }
+
+    fn partition(&self, wire: &str) -> Checked<Name> {
+        name("partitionName", bare_partition(&self.shim, wire))
+    }
+
+    fn resources(&mut self, wire: Option<&si::Resource>) -> Checked<Quantities> {
+        let Some(si::Resource { resources }) = wire else { return Ok(Quantities::default()) };
+        let amounts = || resources.iter().map(|(name, amount)| (name.as_str(), amount.value));
+        if !amounts().eq(self.last_resources.iter().map(|(name, amount)| (name.as_str(), amount))) {
+            limits::at_most("a resource", resources.len(), limits::ENTRIES, "kinds")?;
+            let longest = resources.keys().map(String::len).max().unwrap_or_default();
+            limits::at_most("a resource's name", longest, NAME_BYTES, "bytes")?;
+            self.last_resources = amounts().collect();
+        }
+        Ok(self.last_resources.clone())
+    }
+}
+
+impl WireDetails {
+    fn convert(&self) -> Checked<AskDetails> {
+        let constraints = self.constraints.as_deref().map(constraints::constraints);
+        let mut constraints = constraints.transpose()?.unwrap_or_default();
+        if let Some(tagged) = self.tags.get(REQUIRED_NODE_TAG).filter(|node| !node.is_empty()) {
+            let tagged = name(REQUIRED_NODE_TAG, tagged)?;
+            if *constraints.required_node.get_or_insert_with(|| tagged.clone()) != tagged {
+                return Err(invalid(format!("requiredNode and {REQUIRED_NODE_TAG} differ")));
+            }
+        }
+        Ok(AskDetails {
+            task_group: name("taskGroupName", &self.task_group)?,
+            tags: limits::map("allocationTags", &self.tags, TAG_VALUE_BYTES)?,
+            labels: limits::map("labels", &self.labels, NAME_BYTES)?,
+            constraints,
+            disruption_budgets: limits::names("disruptionBudgets", &self.budgets)?,
+        })
+    }
+}
+
+fn budget(wire: &si::DisruptionBudget) -> Checked<Command> {
+    Ok(Command::SetDisruptionBudget {
+        name: required_name("a disruption budget's name", &wire.name)?,
+        allowed: (!wire.remove).then_some(wire.allowed),
+    })
+}
+
+fn ask_rejected(key: &str, application: &str, rejection: Rejection) -> Box<Decision> {
+    let (key, application) = (clip(key).into(), clip(application).into());
+    Box::new(Decision::AskRejected { key, application, rejection })
+}
+
+fn positive_millis(millis: i64) -> Option<Duration> {
+    u64::try_from(millis).ok().filter(|millis| *millis > 0).map(Duration::from_millis)
+}

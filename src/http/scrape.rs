@@ -1,0 +1,231 @@
+//! `/metrics`. The engines are asked at each scrape, so scheduling pays nothing between them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::{describe_gauge, gauge};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::sync::Mutex;
+
+use super::exposition::{Exposition, Family, Kind, Labels};
+use crate::engine::{ApplicationState, Cause, EventKind, PageRequest, PartitionView, QueueView};
+use crate::resource::{Name, Quantities, VCORE};
+use crate::runtime::{Closed, Lane, Registry, Shim, Stats, WAIT_BUCKETS};
+
+const QUEUES_PER_QUERY: usize = 256;
+const CALL_BUCKETS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 3600.0];
+/// The exporter keeps raw samples until a scrape or this sorts them into buckets.
+const UPKEEP: Duration = Duration::from_secs(30);
+
+macro_rules! families {
+    ($($id:ident: $kind:ident $name:literal $help:literal,)+) => {
+        $(const $id: Family = Family { name: $name, kind: Kind::$kind, help: $help };)+
+    };
+}
+
+families! {
+    REGISTRATIONS: Counter "allot_registrations_total" "Times that the shim has registered.",
+    FAULTS: Counter "allot_engine_faults_total" "Times that the shim's engine stopped on a fault.",
+    RECOVERING: Gauge "allot_shim_recovering" "1 while the shim replays its state.",
+    ATTACHED: Gauge "allot_stream_attached" "1 while the shim has a stream of this kind.",
+    UNSENT: Gauge "allot_stream_unsent_decisions" "Decisions that wait for the shim to read them.",
+    REJECTIONS: Counter "allot_rejections_total" "Items that were rejected.",
+    EVENTS: Counter "allot_events_total" "Scheduling events, as Admin.Watch streams them.",
+    WAIT: Histogram "allot_allocation_latency_seconds" "Time from an ask's arrival to its allocation.",
+
+    NODES: Gauge "allot_nodes" "Nodes, by whether they take work.",
+    CAPACITY: Gauge "allot_partition_capacity" "Resources of all nodes.",
+    FOREIGN: Gauge "allot_partition_foreign" "Resources used by other schedulers' work.",
+    APPLICATIONS: Gauge "allot_applications" "Live applications, by state.",
+    PENDING_ASKS: Gauge "allot_pending_asks" "Asks that wait.",
+    RUNNING: Gauge "allot_running_allocations" "Allocations that hold room.",
+    RESERVATIONS: Gauge "allot_reservations" "Reservations for work that has waited.",
+
+    QUEUE_ALLOCATED: Gauge "allot_queue_allocated" "Resources allocated in the queue's subtree.",
+    QUEUE_PENDING: Gauge "allot_queue_pending" "Resources asked for in the queue's subtree.",
+    QUEUE_RELEASING: Gauge "allot_queue_releasing" "Resources whose release the shim has yet to confirm.",
+    QUEUE_GUARANTEED: Gauge "allot_queue_guaranteed" "Resources guaranteed to the queue.",
+    QUEUE_MAX: Gauge "allot_queue_max" "The most resources that the queue may have.",
+    QUEUE_ASKS: Gauge "allot_queue_pending_asks" "Asks that wait in the queue's subtree.",
+    QUEUE_WAITING: Gauge "allot_queue_waiting_applications" "Applications with a pending ask in the queue's subtree.",
+    QUEUE_GATED: Gauge "allot_queue_gated_applications" "Applications held at the overcommit gate in the queue's subtree.",
+    ADMITTED: Counter "allot_admitted_applications_total" "Applications that passed the overcommit gate.",
+    COMPLETED: Counter "allot_completed_applications_total" "Applications that completed.",
+    FAILED: Counter "allot_failed_applications_total" "Applications that failed.",
+    ALLOCATIONS: Counter "allot_allocations_total" "Allocations that were made.",
+    RELEASES: Counter "allot_releases_total" "Allocations that were released.",
+    PREEMPTIONS: Counter "allot_preemptions_total" "Allocations of the queue that were preempted.",
+}
+
+pub struct Metrics {
+    registry: Arc<Registry>,
+    process: PrometheusHandle,
+    /// The series of the scrape before. The lock also keeps scrapes from piling up.
+    previous: Arc<Mutex<Exposition>>,
+}
+
+/// What one engine said.
+#[derive(Default)]
+struct Snapshot {
+    recovering: bool,
+    partitions: Vec<(PartitionView, Vec<QueueView>)>,
+}
+
+impl Metrics {
+    /// Installs the recorder of this process.
+    pub fn install(registry: Arc<Registry>) -> anyhow::Result<Self> {
+        let process = PrometheusBuilder::new().set_buckets(&CALL_BUCKETS)?.install_recorder()?;
+        describe_gauge!("allot_build_info", "Always 1; the label gives the version.");
+        gauge!("allot_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+        describe_gauge!("allot_shims", "Shims that are registered.");
+        let kept = process.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(UPKEEP).await;
+                kept.run_upkeep();
+            }
+        });
+        Ok(Self { registry, process, previous: Arc::default() })
+    }
+
+    pub(super) async fn scrape(&self) -> anyhow::Result<String> {
+        let mut previous = Arc::clone(&self.previous).lock_owned().await;
+        let mut shims = Vec::new();
+        for shim in self.registry.all() {
+            // An engine that has gone has no queues to show.
+            shims.push((snapshot(&shim).await.unwrap_or_default(), shim));
+        }
+        gauge!("allot_shims").set(shims.len() as f64);
+        let process = self.process.clone();
+        let render = move || {
+            let mut series = Exposition::default();
+            for (snapshot, shim) in &shims {
+                add_shim(&mut series, shim, snapshot);
+            }
+            let mut text = process.render();
+            series.write(&previous, &mut text)?;
+            *previous = series;
+            Ok(text)
+        };
+        tokio::task::spawn_blocking(render).await?
+    }
+}
+
+async fn snapshot(shim: &Shim) -> Result<Snapshot, Closed> {
+    let (recovering, views) =
+        shim.query(|engine, _| (engine.is_recovering(), engine.partitions())).await?;
+    let mut partitions = Vec::new();
+    for partition in views {
+        let (mut queues, mut next) = (Vec::new(), Some(0));
+        while let Some(from) = next {
+            let (name, page) =
+                (partition.name.clone(), PageRequest { from, limit: QUEUES_PER_QUERY });
+            let Ok(page) = shim.query(move |engine, _| engine.queues(&name, page)).await? else {
+                break;
+            };
+            queues.extend(page.items);
+            next = page.next;
+        }
+        partitions.push((partition, queues));
+    }
+    Ok(Snapshot { recovering, partitions })
+}
+
+fn add_shim(series: &mut Exposition, shim: &Shim, snapshot: &Snapshot) {
+    let labels = Labels::default().with("shim", &shim.id);
+    series.add(RECOVERING, labels.clone(), snapshot.recovering.into());
+    for lane in Lane::ALL {
+        let labels = labels.with("stream", lane.as_str());
+        series.add(ATTACHED, labels.clone(), shim.is_attached(lane).into());
+        series.add(UNSENT, labels, shim.unsent(lane) as f64);
+    }
+    add_stats(series, &labels, &shim.journal.stats());
+    for (partition, queues) in &snapshot.partitions {
+        let labels = labels.with("partition", &partition.name);
+        add_partition(series, &labels, partition);
+        // A queue that is dropped and made again between two pages comes twice.
+        let mut seen = foldhash::HashSet::default();
+        for queue in queues.iter().filter(|queue| seen.insert(&queue.path)) {
+            add_queue(series, &labels.with("queue", &queue.path), queue, &partition.capacity);
+        }
+    }
+}
+
+fn add_stats(series: &mut Exposition, labels: &Labels, stats: &Stats) {
+    series.add(REGISTRATIONS, labels.clone(), stats.registrations as f64);
+    series.add(FAULTS, labels.clone(), stats.faults as f64);
+    for (lane, counts) in Lane::ALL.iter().zip(stats.rejections) {
+        let labels = labels.with("stream", lane.as_str());
+        for (cause, count) in Cause::ALL.iter().zip(counts) {
+            series.add(REJECTIONS, labels.with("reason", cause.as_str()), count as f64);
+        }
+    }
+    for (kind, count) in EventKind::ALL.iter().zip(stats.events) {
+        series.add(EVENTS, labels.with("kind", kind.as_str()), count as f64);
+    }
+    let bounds = WAIT_BUCKETS.iter().map(|bound| bound.as_secs_f64().to_string());
+    let mut total = 0;
+    for (bound, count) in bounds.chain(["+Inf".into()]).zip(stats.waits) {
+        total += count;
+        series.add_part(WAIT, "_bucket", labels.with("le", &bound), total as f64);
+    }
+    series.add_part(WAIT, "_sum", labels.clone(), stats.waited.as_secs_f64());
+    series.add_part(WAIT, "_count", labels.clone(), total as f64);
+}
+
+fn add_partition(series: &mut Exposition, labels: &Labels, partition: &PartitionView) {
+    let schedulable = partition.nodes.saturating_sub(partition.drained_nodes);
+    series.add(NODES, labels.with("state", "schedulable"), schedulable as f64);
+    series.add(NODES, labels.with("state", "drained"), partition.drained_nodes as f64);
+    add_amounts(series, CAPACITY, labels, &partition.capacity, None);
+    add_amounts(series, FOREIGN, labels, &partition.foreign, Some(&partition.capacity));
+    for state in ApplicationState::ALL {
+        use ApplicationState::{Completed, Failed, Rejected};
+        if !matches!(state, Completed | Failed | Rejected) {
+            let count = partition.applications.get(state).copied().unwrap_or_default();
+            series.add(APPLICATIONS, labels.with("state", state.as_str()), count as f64);
+        }
+    }
+    series.add(PENDING_ASKS, labels.clone(), partition.pending_asks as f64);
+    series.add(RUNNING, labels.clone(), partition.allocations as f64);
+    series.add(RESERVATIONS, labels.clone(), partition.reservations as f64);
+}
+
+fn add_queue(series: &mut Exposition, labels: &Labels, queue: &QueueView, capacity: &Quantities) {
+    add_amounts(series, QUEUE_ALLOCATED, labels, &queue.allocated, Some(capacity));
+    add_amounts(series, QUEUE_PENDING, labels, &queue.pending, Some(capacity));
+    add_amounts(series, QUEUE_RELEASING, labels, &queue.releasing, None);
+    add_amounts(series, QUEUE_GUARANTEED, labels, &queue.guaranteed, None);
+    add_amounts(series, QUEUE_MAX, labels, &queue.max, None);
+    let counts = [
+        (QUEUE_ASKS, queue.pending_asks),
+        (QUEUE_WAITING, queue.waiting_applications),
+        (QUEUE_GATED, queue.gated_applications),
+        (ADMITTED, queue.counters.admitted_applications),
+        (COMPLETED, queue.counters.completed_applications),
+        (FAILED, queue.counters.failed_applications),
+        (ALLOCATIONS, queue.counters.allocations),
+        (RELEASES, queue.counters.releases),
+        (PREEMPTIONS, queue.counters.preemptions),
+    ];
+    for (family, count) in counts {
+        series.add(family, labels.clone(), count as f64);
+    }
+}
+
+/// A resource that only `zeros` names is shown at zero.
+fn add_amounts(
+    series: &mut Exposition,
+    family: Family,
+    labels: &Labels,
+    amounts: &Quantities,
+    zeros: Option<&Quantities>,
+) {
+    let named = amounts.iter().chain(zeros.into_iter().flat_map(Quantities::iter));
+    for resource in named.map(|(name, _)| name).collect::<BTreeSet<&Name>>() {
+        let per_unit = if resource == VCORE { 1000.0 } else { 1.0 };
+        let amount = amounts.get(resource).unwrap_or_default() as f64 / per_unit;
+        series.add(family, labels.with("resource", resource), amount);
+    }
+}

@@ -1,0 +1,172 @@
+//! The loop on a shim's thread: apply a batch, schedule a slice, publish, sleep.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::outbox::{Outbox, StreamId};
+use super::{Clock, Input, Journal, Lane, Outgoing};
+use crate::engine::{Command, Decision, Engine, Time};
+
+/// Requests are applied whole, until this many commands have been, and then a slice is due.
+const COMMANDS_PER_TURN: usize = 2048;
+const STEPS_PER_SLICE: usize = 2048;
+
+pub(super) type Query = Box<dyn FnOnce(&mut Engine, Time) + Send>;
+
+pub(super) enum Message {
+    Request {
+        lane: Lane,
+        stream: StreamId,
+        inputs: Vec<Input>,
+        sequence: u64,
+        /// Its room in the inbox.
+        permit: OwnedSemaphorePermit,
+    },
+    Attached {
+        lane: Lane,
+        stream: StreamId,
+    },
+    HalfClosed {
+        lane: Lane,
+        stream: StreamId,
+    },
+    Command(Command),
+    Query(Query),
+    /// The outbox has room again, or has closed.
+    Wake,
+}
+
+pub(super) struct Driver {
+    engine: Engine,
+    clock: Clock,
+    outbox: Arc<Outbox>,
+    journal: Arc<Journal>,
+    staged: [VecDeque<Outgoing>; Lane::ALL.len()],
+    newest: [StreamId; Lane::ALL.len()],
+    /// Streams that end when the engine comes to rest.
+    half_closed: Vec<(Lane, StreamId)>,
+    busy: bool,
+    paused: bool,
+}
+
+impl Driver {
+    pub fn new(engine: Engine, clock: Clock, outbox: Arc<Outbox>, journal: Arc<Journal>) -> Self {
+        Self {
+            engine,
+            clock,
+            outbox,
+            journal,
+            staged: Default::default(),
+            newest: Default::default(),
+            half_closed: Vec::new(),
+            busy: false,
+            paused: false,
+        }
+    }
+
+    pub fn run(mut self, inbox: &Receiver<Message>) {
+        while self.outbox.closed().is_none() {
+            let mut next = self.wait(inbox);
+            let mut applied = 0;
+            while let Some(message) = next {
+                applied += self.handle(message);
+                next = (applied < COMMANDS_PER_TURN).then(|| inbox.try_recv().ok()).flatten();
+            }
+            self.busy = self.paused || self.engine.schedule(self.clock.now(), STEPS_PER_SLICE);
+            self.publish();
+            self.finish_streams();
+        }
+    }
+
+    fn wait(&self, inbox: &Receiver<Message>) -> Option<Message> {
+        if self.paused {
+            return inbox.recv().ok();
+        }
+        if self.busy {
+            return inbox.try_recv().ok();
+        }
+        match self.engine.next_deadline() {
+            Some(deadline) => inbox.recv_timeout(deadline.since(self.clock.now())).ok(),
+            None => inbox.recv().ok(),
+        }
+    }
+
+    /// Returns the share of a turn that the message took.
+    fn handle(&mut self, message: Message) -> usize {
+        let now = self.clock.now();
+        match message {
+            // Applying it now would put it after what its successor has sent.
+            Message::Request { lane, stream, .. } if stream < self.newest[lane as usize] => {}
+            Message::Request { lane, inputs, sequence, permit, .. } => {
+                let commands = inputs.len();
+                self.apply(now, inputs);
+                drop(permit);
+                if sequence != 0 {
+                    self.stage(None);
+                    self.staged[lane as usize].push_back(Outgoing::Acknowledged(sequence));
+                }
+                return commands.max(1);
+            }
+            Message::Attached { lane, stream } => self.open(now, lane, stream),
+            Message::HalfClosed { lane, stream } => self.half_closed.push((lane, stream)),
+            Message::Command(command) => self.engine.handle(now, command),
+            Message::Query(query) => {
+                query(&mut self.engine, now);
+                return COMMANDS_PER_TURN;
+            }
+            Message::Wake => {}
+        }
+        1
+    }
+
+    fn apply(&mut self, now: Time, inputs: Vec<Input>) {
+        for input in inputs {
+            match input {
+                Ok(command) => self.engine.handle(now, command),
+                Err(rejection) => self.stage(Some(*rejection)),
+            }
+        }
+    }
+
+    fn open(&mut self, now: Time, lane: Lane, stream: StreamId) {
+        self.newest[lane as usize] = stream;
+        self.half_closed.retain(|&(other, _)| other != lane);
+        let mut unconfirmed = Vec::new();
+        if lane == Lane::Allocation {
+            self.publish();
+            self.engine.handle(now, Command::ResendReleases);
+            let decisions = self.engine.take_decisions();
+            self.journal.record(decisions, |lane, decision| match decision {
+                Decision::Released(release) => unconfirmed.push(release),
+                other => self.staged[lane as usize].push_back(Outgoing::Decision(other)),
+            });
+        }
+        self.outbox.open(lane, stream, unconfirmed);
+    }
+
+    /// Sorts the engine's decisions, and then `last`, into their lanes.
+    fn stage(&mut self, last: Option<Decision>) {
+        self.journal.record(self.engine.take_decisions().chain(last), |lane, decision| {
+            self.staged[lane as usize].push_back(Outgoing::Decision(decision));
+        });
+    }
+
+    fn publish(&mut self) {
+        self.stage(None);
+        self.paused = self.outbox.publish(&mut self.staged);
+    }
+
+    fn finish_streams(&mut self) {
+        self.half_closed.retain(|&(lane, stream)| {
+            // Only the allocation stream can end a pause, so the others do not wait for it.
+            let done = !self.busy || (self.paused && lane != Lane::Allocation);
+            if done {
+                self.outbox.finish(lane, stream);
+            }
+            !done
+        });
+    }
+}

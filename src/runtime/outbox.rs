@@ -1,0 +1,348 @@
+//! Decisions on their way to a shim, in one queue for each kind of stream.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use foldhash::HashSet;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::driver::Message;
+use super::lock;
+use crate::engine::{Decision, Release, Termination};
+use crate::resource::Name;
+
+/// Unsent allocation decisions at which scheduling pauses.
+const PAUSE_AT: usize = 1 << 16;
+/// Unsent decisions at which a stream's requests are no longer read. It is far
+/// above `PAUSE_AT`, so that a shim can write a whole replay before it reads.
+const STOP_READING_AT: usize = 1 << 20;
+/// Unsent node or application messages at which only the latest of each object is kept.
+const COMPACT_AT: usize = 1 << 16;
+/// Unread changes of state that survive compaction.
+const STATE_CHANGES_KEPT: usize = 1 << 17;
+
+/// A kind of stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Node,
+    Application,
+    Allocation,
+}
+
+impl Lane {
+    pub const ALL: [Self; 3] = [Self::Node, Self::Application, Self::Allocation];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Application => "application",
+            Self::Allocation => "allocation",
+        }
+    }
+
+    /// `None` for what is not sent to the shim.
+    pub fn of(decision: &Decision) -> Option<Self> {
+        match decision {
+            Decision::NodeAccepted { .. } | Decision::NodeRejected { .. } => Some(Self::Node),
+            Decision::ApplicationAccepted { .. }
+            | Decision::ApplicationRejected { .. }
+            | Decision::ApplicationUpdated { .. } => Some(Self::Application),
+            Decision::Allocated(_) | Decision::Released(_) | Decision::AskRejected { .. } => {
+                Some(Self::Allocation)
+            }
+            Decision::Event(_) => None,
+        }
+    }
+}
+
+/// Numbers the streams of one lane, in the order in which they attached.
+pub(super) type StreamId = u64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outgoing {
+    Decision(Decision),
+    /// Follows the results of applying the request with this sequence number.
+    Acknowledged(u64),
+}
+
+/// Why a stream or a shim takes nothing more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Closed {
+    #[error("a newer stream of this kind has taken over")]
+    Superseded,
+    #[error("the shim has registered again")]
+    Reregistered,
+    #[error("the shim has been removed; register again")]
+    Removed,
+    #[error("the shim's engine has stopped on an internal fault; register again")]
+    Failed,
+}
+
+#[derive(Debug)]
+pub enum Taken {
+    Items(Vec<Outgoing>),
+    /// Everything up to the stream's half-close has been taken.
+    Finished,
+    Closed(Closed),
+}
+
+pub(super) struct Outbox {
+    state: Mutex<State>,
+    drained: Notify,
+    driver: Sender<Message>,
+}
+
+#[derive(Default)]
+struct State {
+    lanes: [Queue; Lane::ALL.len()],
+    paused: bool,
+    closed: Option<Closed>,
+}
+
+#[derive(Default)]
+struct Queue {
+    items: VecDeque<Outgoing>,
+    /// The length after the last compaction.
+    compacted: usize,
+    newest: StreamId,
+    reader: Option<Reader>,
+}
+
+/// The newest stream of a lane, while it is there.
+#[derive(Default)]
+struct Reader {
+    /// Set by the engine's thread, once it has queued what must be sent again.
+    open: bool,
+    /// How many more items it takes before it ends.
+    remaining: Option<usize>,
+    waker: Option<Waker>,
+    ended: CancellationToken,
+}
+
+impl Outbox {
+    pub fn new(driver: Sender<Message>) -> Self {
+        Self { state: Mutex::default(), drained: Notify::new(), driver }
+    }
+
+    pub fn attach(self: &Arc<Self>, lane: Lane) -> Result<Attachment, Closed> {
+        let mut state = lock(&self.state);
+        state.closed.map_or(Ok(()), Err)?;
+        let queue = &mut state.lanes[lane as usize];
+        queue.dismiss_reader();
+        queue.newest += 1;
+        let stream = queue.newest;
+        let ended = queue.reader.insert(Reader::default()).ended.clone();
+        self.driver.send(Message::Attached { lane, stream }).map_err(|_| Closed::Failed)?;
+        Ok(Attachment { outbox: Arc::clone(self), lane, stream, ended })
+    }
+
+    /// Lets a stream read, after queueing those of `releases` that are not there already.
+    pub fn open(&self, lane: Lane, stream: StreamId, mut releases: Vec<Release>) {
+        let queue = &mut lock(&self.state).lanes[lane as usize];
+        if !releases.is_empty() {
+            let queued: HashSet<_> = (queue.items.iter())
+                .filter_map(|item| match item {
+                    Outgoing::Decision(Decision::Released(release)) => Some(identity(release)),
+                    _ => None,
+                })
+                .collect();
+            releases.retain(|release| !queued.contains(&identity(release)));
+        }
+        queue.items.extend(releases.into_iter().map(Decision::Released).map(Outgoing::Decision));
+        if let Some(reader) = queue.reader_of(stream) {
+            reader.open = true;
+            reader.wake();
+        }
+    }
+
+    /// Moves `staged` in, and returns whether scheduling must pause.
+    pub fn publish(&self, staged: &mut [VecDeque<Outgoing>; Lane::ALL.len()]) -> bool {
+        let mut state = lock(&self.state);
+        for ((lane, queue), staged) in Lane::ALL.into_iter().zip(&mut state.lanes).zip(staged) {
+            if staged.is_empty() {
+                continue;
+            }
+            if queue.items.is_empty() {
+                std::mem::swap(&mut queue.items, staged);
+                staged.shrink_to(PAUSE_AT);
+            } else {
+                queue.items.append(staged);
+            }
+            if lane != Lane::Allocation {
+                queue.compact();
+            }
+            if let Some(reader) = &mut queue.reader {
+                reader.wake();
+            }
+        }
+        state.paused = state.lanes[Lane::Allocation as usize].items.len() >= PAUSE_AT;
+        state.paused
+    }
+
+    /// Ends a stream once it has taken what is queued now.
+    pub fn finish(&self, lane: Lane, stream: StreamId) {
+        let queue = &mut lock(&self.state).lanes[lane as usize];
+        let queued = queue.items.len();
+        if let Some(reader) = queue.reader_of(stream) {
+            reader.remaining = Some(queued);
+            reader.wake();
+        }
+    }
+
+    /// Ends every stream at once, and lets the engine's thread go.
+    pub fn close(&self, why: Closed) {
+        let mut state = lock(&self.state);
+        state.closed.get_or_insert(why);
+        for queue in &mut state.lanes {
+            queue.dismiss_reader();
+            queue.items = VecDeque::new();
+        }
+        self.wake_driver();
+    }
+
+    pub fn closed(&self) -> Option<Closed> {
+        lock(&self.state).closed
+    }
+
+    pub fn is_attached(&self, lane: Lane) -> bool {
+        lock(&self.state).lanes[lane as usize].reader.is_some()
+    }
+
+    pub fn unsent(&self, lane: Lane) -> usize {
+        lock(&self.state).lanes[lane as usize].items.len()
+    }
+
+    pub async fn wait_for_room(&self, lane: Lane) {
+        loop {
+            let drained = self.drained.notified();
+            if self.unsent(lane) < STOP_READING_AT {
+                return;
+            }
+            drained.await;
+        }
+    }
+
+    fn wake_driver(&self) {
+        // A thread that has ended needs no waking.
+        self.driver.send(Message::Wake).ok();
+    }
+}
+
+fn identity(release: &Release) -> (Name, Name, Name, Termination) {
+    (
+        release.partition.clone(),
+        release.application.clone(),
+        release.key.clone(),
+        release.termination,
+    )
+}
+
+impl Reader {
+    fn wake(&mut self) {
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+}
+
+impl Queue {
+    fn reader_of(&mut self, stream: StreamId) -> Option<&mut Reader> {
+        self.reader.as_mut().filter(|_| self.newest == stream)
+    }
+
+    fn dismiss_reader(&mut self) {
+        if let Some(mut reader) = self.reader.take() {
+            reader.ended.cancel();
+            reader.wake();
+        }
+    }
+
+    /// Keeps the latest verdict and the latest state of each object, once a
+    /// backlog has doubled. Verdicts are bounded by `STOP_READING_AT`.
+    fn compact(&mut self) {
+        self.compacted = self.compacted.min(self.items.len());
+        if self.items.len() < COMPACT_AT.max(2 * self.compacted) {
+            return;
+        }
+        let mut verdicts = HashSet::default();
+        let mut states = HashSet::default();
+        let mut acknowledged = false;
+        let mut keep: Vec<bool> = (self.items.iter().rev())
+            .map(|item| match item {
+                Outgoing::Acknowledged(_) => !std::mem::replace(&mut acknowledged, true),
+                Outgoing::Decision(Decision::ApplicationUpdated { id, .. }) => {
+                    states.len() < STATE_CHANGES_KEPT && states.insert(id)
+                }
+                Outgoing::Decision(
+                    Decision::NodeAccepted { id } | Decision::ApplicationAccepted { id },
+                ) => verdicts.insert((id, true)),
+                Outgoing::Decision(
+                    Decision::NodeRejected { id, .. } | Decision::ApplicationRejected { id, .. },
+                ) => verdicts.insert((id, false)),
+                Outgoing::Decision(_) => true,
+            })
+            .collect();
+        self.items.retain(|_| keep.pop().unwrap_or(true));
+        self.compacted = self.items.len();
+        if let Some(Reader { remaining: Some(remaining), .. }) = &mut self.reader {
+            *remaining = self.compacted;
+        }
+    }
+}
+
+/// A stream's hold on its lane. When it is dropped, responses wait for the next.
+pub struct Attachment {
+    outbox: Arc<Outbox>,
+    pub(super) lane: Lane,
+    pub(super) stream: StreamId,
+    pub(super) ended: CancellationToken,
+}
+
+impl Attachment {
+    /// Takes as many of the oldest items as `count` chooses.
+    pub fn poll_take(
+        &self,
+        context: &Context<'_>,
+        count: impl FnOnce(&VecDeque<Outgoing>) -> usize,
+    ) -> Poll<Taken> {
+        let state = &mut *lock(&self.outbox.state);
+        let queue = &mut state.lanes[self.lane as usize];
+        let Some(reader) = queue.reader.as_mut().filter(|_| queue.newest == self.stream) else {
+            return Poll::Ready(Taken::Closed(state.closed.unwrap_or(Closed::Superseded)));
+        };
+        if reader.remaining == Some(0) {
+            return Poll::Ready(Taken::Finished);
+        }
+        if !reader.open || queue.items.is_empty() {
+            reader.waker = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        let queued = queue.items.len();
+        let count = count(&queue.items).clamp(1, queued);
+        reader.remaining = reader.remaining.map(|remaining| remaining.saturating_sub(count));
+        let items = queue.items.drain(..count).collect();
+        if count == queued {
+            queue.items.shrink_to(PAUSE_AT);
+        }
+        if queued >= STOP_READING_AT {
+            self.outbox.drained.notify_waiters();
+        }
+        if self.lane == Lane::Allocation && state.paused && queued - count <= PAUSE_AT / 2 {
+            state.paused = false;
+            self.outbox.wake_driver();
+        }
+        Poll::Ready(Taken::Items(items))
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        let queue = &mut lock(&self.outbox.state).lanes[self.lane as usize];
+        if queue.newest == self.stream {
+            queue.dismiss_reader();
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The shims that are registered, and whose configuration each one has.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use dashmap::DashMap;
+
+use super::{Clock, Closed, ConfigSource, ConfigState, Shim, lock};
+use crate::config::{Config, ConfigError};
+use crate::resource::Name;
+
+pub const MAX_SHIMS: usize = 256;
+
+#[derive(Debug, Default)]
+pub struct Registration {
+    pub id: Name,
+    pub version: String,
+    pub build_info: BTreeMap<String, String>,
+    /// `None` leaves the choice to the server.
+    pub config: Option<Arc<Config>>,
+    pub recovering: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RegisterError {
+    #[error("the limit of {MAX_SHIMS} shims is reached; remove one that is no longer used")]
+    TooManyShims,
+    #[error("cannot start the shim's thread: {0}")]
+    Thread(#[from] std::io::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    #[error("no shim is registered")]
+    NoShims,
+    #[error("no shim {0:?} is registered")]
+    Unknown(Name),
+    #[error("several shims are registered, so name one, such as {0:?} or {1:?}")]
+    Ambiguous(Name, Name),
+}
+
+pub struct Registry {
+    shims: DashMap<Name, Arc<Shim>>,
+    clock: Clock,
+    /// Held for every change, so that a registration cannot miss a reload.
+    shared: Mutex<Shared>,
+}
+
+struct Shared {
+    /// For shims that bring none.
+    config: ConfigState,
+    epoch: u64,
+}
+
+impl Registry {
+    /// `file` is the server's `--config`.
+    pub fn new(file: Option<Config>) -> Result<Self, ConfigError> {
+        let config = match file {
+            Some(config) => ConfigState::new(ConfigSource::File, Arc::new(config)),
+            None => ConfigState::new(ConfigSource::Default, Arc::new(Config::parse("")?)),
+        };
+        let shared = Mutex::new(Shared { config, epoch: 0 });
+        Ok(Self { shims: DashMap::new(), clock: Clock::start(), shared })
+    }
+
+    /// Starts the shim afresh. An earlier engine of its id stops in its own time.
+    pub fn register(&self, mut registration: Registration) -> Result<Arc<Shim>, RegisterError> {
+        let mut shared = lock(&self.shared);
+        let earlier = self.get(&registration.id);
+        if earlier.is_none() && self.shims.len() >= MAX_SHIMS {
+            return Err(RegisterError::TooManyShims);
+        }
+        // Unix microseconds rise across restarts with nothing stored, and are exact in JSON.
+        shared.epoch = (shared.epoch + 1).max(self.clock.now().0 / 1000);
+        let config = shared.config_for(registration.config.take());
+        let journal = earlier.as_ref().map(|shim| Arc::clone(&shim.journal)).unwrap_or_default();
+        let shim = Arc::new(Shim::start(registration, config, shared.epoch, self.clock, journal)?);
+        shim.journal.update(|stats| stats.registrations += 1);
+        self.shims.insert(shim.id.clone(), Arc::clone(&shim));
+        if let Some(earlier) = earlier {
+            earlier.close(Closed::Reregistered);
+        }
+        Ok(shim)
+    }
+
+    pub fn remove(&self, id: &str) -> Result<(), LookupError> {
+        let _changing = lock(&self.shared);
+        let (_, shim) = self.shims.remove(id).ok_or_else(|| LookupError::Unknown(id.into()))?;
+        shim.close(Closed::Removed);
+        shim.journal.mark_removed();
+        Ok(())
+    }
+
+    pub fn get(&self, id: &str) -> Option<Arc<Shim>> {
+        self.shims.get(id).map(|shim| Arc::clone(&shim))
+    }
+
+    /// An empty id means the only shim.
+    pub fn choose(&self, id: &str) -> Result<Arc<Shim>, LookupError> {
+        if !id.is_empty() {
+            return self.get(id).ok_or_else(|| LookupError::Unknown(id.into()));
+        }
+        match self.all().as_slice() {
+            [] => Err(LookupError::NoShims),
+            [only] => Ok(Arc::clone(only)),
+            [first, second, ..] => Err(LookupError::Ambiguous(first.id.clone(), second.id.clone())),
+        }
+    }
+
+    /// In the order of their ids.
+    pub fn all(&self) -> Vec<Arc<Shim>> {
+        let mut shims: Vec<_> = self.shims.iter().map(|shim| Arc::clone(&shim)).collect();
+        shims.sort_by(|a, b| a.id.cmp(&b.id));
+        shims
+    }
+
+    /// A shim's change of its own configuration. `None` returns it to the server's.
+    pub fn set_own_config(&self, shim: &Shim, config: Option<Arc<Config>>) -> ConfigState {
+        let shared = lock(&self.shared);
+        shim.configure(|state| *state = shared.config_for(config))
+    }
+
+    /// An admin's change. `None` returns the shim to its owner's configuration.
+    pub fn override_config(&self, shim: &Shim, config: Option<Arc<Config>>) -> ConfigState {
+        shim.configure(|state| state.overriding = config)
+    }
+
+    pub(super) fn server_config(&self) -> Arc<Config> {
+        Arc::clone(&lock(&self.shared).config.owned)
+    }
+
+    /// Gives a new `--config` file to every shim that the file owns.
+    pub(super) fn set_file_config(&self, config: Arc<Config>) {
+        let mut shared = lock(&self.shared);
+        shared.config = ConfigState::new(ConfigSource::File, config);
+        for shim in self.all() {
+            shim.configure(|state| {
+                if state.source == ConfigSource::File {
+                    *state = shared.config.clone();
+                }
+            });
+        }
+    }
+}
+
+impl Shared {
+    fn config_for(&self, own: Option<Arc<Config>>) -> ConfigState {
+        own.map_or_else(|| self.config.clone(), |own| ConfigState::new(ConfigSource::Shim, own))
+    }
+}
