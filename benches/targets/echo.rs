@@ -11,12 +11,20 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
+// As in `allot::grpc::serve`.
+const STREAM_WINDOW: u32 = 2 << 20;
+const STREAMS: u32 = 1000;
+
 type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 pub fn serve(address: SocketAddr) -> Result<()> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let incoming = TcpIncoming::bind(address)?.with_nodelay(Some(true));
-        let router = tonic::transport::Server::builder().add_service(SchedulerServer::new(Echo));
+        let router = tonic::transport::Server::builder()
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(STREAM_WINDOW * STREAMS)
+            .max_concurrent_streams(STREAMS)
+            .add_service(SchedulerServer::new(Echo));
         Ok(router.serve_with_incoming(incoming).await?)
     })
 }

@@ -34,7 +34,7 @@ impl Server {
             Program::Echo => (std::env::current_exe()?, &["--echo"]),
         };
         let mut command = Command::new(path);
-        command.args(flags).arg(address.to_string()).env_clear().env("ALLOT_LOG", "error");
+        command.args(flags).arg(address.to_string()).env_clear().env("ALLOT_LOG_LEVEL", "error");
         Ok(Self { child: command.stdout(Stdio::null()).spawn()?, address })
     }
 

@@ -1,1 +1,28 @@
-//! Workloads, a simulated shim and reports.
+//! Runs a workload against the engine in virtual time or against a server in
+//! real time, and reports how the jobs fared.
+
+mod cluster;
+mod record;
+mod remote;
+pub mod report;
+mod shim;
+mod wire;
+pub mod workload;
+
+pub use cluster::{Cluster, run_virtual};
+pub use record::{Fate, JobRecord, PodRun, Record, RunEnd};
+pub use remote::run_remote;
+
+/// One queue takes every job, and nothing is gated.
+pub const BASELINE_CONFIG: &str = "\
+partitions:
+  - name: default
+    placementrules:
+      - {name: fixed, value: root.default}
+    queues:
+      - name: root
+        submitacl: '*'
+        properties: {overcommit-factor: 'off'}
+        queues:
+          - name: default
+";

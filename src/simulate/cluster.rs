@@ -1,0 +1,158 @@
+//! One simulated cluster: the real engine and the simulated shim, in virtual time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use super::record::Record;
+use super::shim::{Reply, Request, Shim};
+use super::workload::{Job, LONGEST, Node, Workload};
+use crate::config::{Config, DEFAULT_PARTITION};
+use crate::engine::{Command, Decision, Engine, NodeCommand, Time};
+
+/// Any fixed instant would do.
+const ORIGIN: Time = Time(1_000_000_000 * 1_000_000_000);
+/// With nothing running, the engine's timers get this long to start something.
+const PATIENCE: Duration = Duration::from_secs(3600);
+const STEPS_PER_SLICE: usize = 4096;
+
+/// The caller owns the clock: it submits jobs, and calls [`Self::advance`] when
+/// they arrive and at each [`Self::next_event`]. So several clusters can share one time.
+pub struct Cluster {
+    engine: Engine,
+    shim: Shim,
+    now: Duration,
+    /// When a job last arrived or a pod last ran.
+    last_active: Duration,
+}
+
+impl Cluster {
+    pub fn new(config: Arc<Config>, nodes: &[Node]) -> Result<Self> {
+        let mut engine = Engine::new(config);
+        for Node { id, capacity } in nodes.iter().cloned() {
+            let node = NodeCommand { id, capacity: Some(capacity), ..NodeCommand::default() };
+            engine.handle(ORIGIN, Command::Node(Box::new(node)));
+        }
+        for decision in engine.take_decisions() {
+            if let Decision::NodeRejected { id, rejection } = decision {
+                bail!("node {id} was rejected: {rejection}");
+            }
+        }
+        let now = Duration::ZERO;
+        Ok(Self { engine, shim: Shim::new(ORIGIN), now, last_active: now })
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The engine sees the job at the next [`Self::advance`].
+    pub fn submit(&mut self, job: Job) {
+        self.last_active = self.last_active.max(job.submit);
+        self.shim.submit(job);
+    }
+
+    /// `None` when nothing more will happen unless a job is submitted.
+    pub fn next_event(&self) -> Option<Duration> {
+        let timer = self.engine.next_deadline().map(|at| at.since(ORIGIN).max(self.now));
+        match self.shim.next_deadline() {
+            Some(end) => Some(timer.map_or(end, |timer| timer.min(end))),
+            None => {
+                timer.filter(|&at| self.shim.open_jobs() > 0 && at < self.last_active + PATIENCE)
+            }
+        }
+    }
+
+    /// Moves to `now`, which is at most [`Self::next_event`], and runs until all is at rest.
+    pub fn advance(&mut self, now: Duration) {
+        self.now = self.now.max(now);
+        let time = ORIGIN + self.now;
+        if self.shim.next_deadline().is_some() {
+            self.last_active = self.last_active.max(self.now);
+        }
+        self.shim.advance(self.now);
+        // What arrives in one instant is all there before any of it is placed.
+        self.exchange(time);
+        loop {
+            let has_more = self.engine.schedule(time, STEPS_PER_SLICE);
+            if !self.exchange(time) && !has_more {
+                break;
+            }
+        }
+    }
+
+    /// How many jobs were completed or rejected.
+    pub fn closed_jobs(&self) -> usize {
+        self.shim.closed_jobs()
+    }
+
+    pub fn finish(mut self) -> Record {
+        self.shim.finish(|application| {
+            let explanation =
+                self.engine.explain(ORIGIN + self.now, DEFAULT_PARTITION, application, None);
+            explanation.map_or_else(|error| error.to_string(), |found| found.reason.summary)
+        })
+    }
+
+    /// Passes messages both ways until there are none. Returns whether the engine got any.
+    fn exchange(&mut self, time: Time) -> bool {
+        let mut sent = false;
+        loop {
+            for reply in self.engine.take_decisions().filter_map(reply) {
+                self.shim.handle(self.now, reply);
+            }
+            let requests = self.shim.take_requests();
+            if requests.is_empty() {
+                return sent;
+            }
+            sent = true;
+            requests.into_iter().for_each(|request| self.engine.handle(time, command(request)));
+        }
+    }
+}
+
+/// Runs a workload to its end. `progress` hears how many jobs are over.
+pub fn run_virtual(
+    workload: &Workload,
+    config: Arc<Config>,
+    mut progress: impl FnMut(usize),
+) -> Result<Record> {
+    let mut cluster = Cluster::new(config, &workload.nodes)?;
+    let mut arrivals = workload.jobs.iter().peekable();
+    while let Some(now) =
+        arrivals.peek().map(|job| job.submit).into_iter().chain(cluster.next_event()).min()
+    {
+        ensure!(now < LONGEST * 10, "the jobs are not done after 100 years of virtual time");
+        while let Some(job) = arrivals.next_if(|job| job.submit <= now) {
+            cluster.submit(job.clone());
+        }
+        cluster.advance(now);
+        progress(cluster.closed_jobs());
+    }
+    Ok(cluster.finish())
+}
+
+fn command(request: Request) -> Command {
+    match request {
+        Request::Add(application) => Command::AddApplication(application),
+        Request::Ask(ask) => Command::Ask(ask),
+        Request::Release(release) => Command::Release(release),
+        Request::Remove(id) => {
+            Command::RemoveApplication { partition: DEFAULT_PARTITION.into(), id }
+        }
+    }
+}
+
+fn reply(decision: Decision) -> Option<Reply> {
+    Some(match decision {
+        Decision::ApplicationAccepted { id } => Reply::Accepted { application: id },
+        Decision::ApplicationRejected { id: application, rejection }
+        | Decision::AskRejected { application, rejection, .. } => {
+            Reply::Rejected { application, reason: rejection.message.into() }
+        }
+        Decision::Allocated(new) => Reply::Allocated { application: new.application, key: new.key },
+        Decision::Released(release) => Reply::Released(release),
+        _ => return None,
+    })
+}
