@@ -3,6 +3,7 @@
 mod config;
 mod demo;
 mod serve;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -22,12 +23,15 @@ enum Command {
     /// Work with queues.yaml
     #[command(subcommand)]
     Config(config::ConfigCommand),
+    /// Run a workload on a simulated cluster, and report how it fared
+    Simulate(simulate::SimulateArgs),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Config(command) => config::run(command),
+        Command::Simulate(args) => simulate::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
