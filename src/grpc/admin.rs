@@ -127,13 +127,14 @@ async fn send_events(
 ) -> Result<(), Status> {
     let last = journal.latest_event();
     // An id from the future belongs to a server that has since restarted.
-    let mut after = if request.after > last { 0 } else { request.after };
+    let resumes = (1..=last).contains(&request.after);
+    let mut after = if resumes { request.after } else { journal.events_after(0, 0).first_id - 1 };
     while request.follow || after < last {
         if !journal.wait_for_event(after).await {
             return Err(Closed::Removed.into());
         }
         let page = journal.events_after(after, EVENTS_PER_RESPONSE);
-        let missed = if after == 0 { 0 } else { page.first_id - after - 1 };
+        let missed = page.first_id - after - 1;
         after = page.first_id + page.events.len() as u64 - 1;
         let events = (page.first_id..).zip(page.events).map(views::event).collect();
         if client.send(Ok(pb::WatchResponse { events, missed })).await.is_err() {

@@ -1,0 +1,160 @@
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex};
+
+use admin::admin_client::AdminClient;
+use rustix::process::{Pid, Signal, kill_process};
+use tonic::transport::{Channel, Endpoint};
+
+use super::{PATIENCE, Shim, admin, until};
+
+/// The binary on free loopback ports, whatever `ALLOT_*` the caller has set.
+pub fn serve_command() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_allot"));
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("ALLOT_")) {
+        command.env_remove(name);
+    }
+    command.arg("serve").env("ALLOT_LISTEN", "127.0.0.1:0").env("ALLOT_HTTP", "127.0.0.1:0");
+    command
+}
+
+pub async fn connect(address: &str) -> Channel {
+    Endpoint::new(format!("http://{address}")).unwrap().connect().await.unwrap()
+}
+
+#[derive(Clone, Default)]
+pub struct Lines(Arc<Mutex<Vec<String>>>);
+
+impl Lines {
+    fn read(pipe: impl Read + Send + 'static) -> Self {
+        let lines = Self::default();
+        let kept = lines.clone();
+        std::thread::spawn(move || {
+            for line in BufReader::new(pipe).lines().map_while(Result::ok) {
+                kept.0.lock().unwrap().push(line);
+            }
+        });
+        lines
+    }
+
+    /// Waits for the first line that contains `text`.
+    pub async fn containing(&self, text: &str) -> String {
+        let find = || self.0.lock().unwrap().iter().find(|line| line.contains(text)).cloned();
+        until(&format!("a line has {text:?}"), async || find().is_some()).await;
+        find().unwrap()
+    }
+}
+
+pub struct Process {
+    child: Child,
+    pub output: Lines,
+    pub log: Lines,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let output = Lines::read(child.stdout.take().unwrap());
+        let log = Lines::read(child.stderr.take().unwrap());
+        Self { child, output, log }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        until("the server exits", async || self.child.try_wait().unwrap().is_some()).await;
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+        if std::thread::panicking() {
+            eprintln!("the server's log:\n{}", self.log.0.lock().unwrap().join("\n"));
+        }
+    }
+}
+
+pub struct Server {
+    pub process: Process,
+    pub grpc: String,
+    pub http: String,
+    pub channel: Channel,
+}
+
+impl Server {
+    pub async fn start() -> Self {
+        Self::with_args(&[]).await
+    }
+
+    pub async fn with_args(args: &[&str]) -> Self {
+        let process = Process::spawn(serve_command().args(["--log-format", "json"]).args(args));
+        let line = process.log.containing("\"listening\"").await;
+        let line: serde_json::Value = serde_json::from_str(&line).unwrap();
+        let [grpc, http] = ["grpc", "http"].map(|port| line[port].as_str().unwrap().to_owned());
+        Self { process, channel: connect(&grpc).await, grpc, http }
+    }
+
+    /// Registers a shim. An empty `config` leaves the choice to the server.
+    pub async fn shim(&self, id: &str, config: &str) -> Shim {
+        Shim::register(&self.channel, id, config).await.unwrap()
+    }
+
+    /// The shim `rm`, with the node `n1` and the application `app`.
+    pub async fn cluster(&self, capacity: &str) -> Shim {
+        self.shim("rm", "").await.with_cluster(capacity).await
+    }
+
+    pub fn admin(&self) -> AdminClient<Channel> {
+        AdminClient::new(self.channel.clone())
+    }
+
+    pub async fn queues(&self, shim: &str) -> Vec<admin::Queue> {
+        let request = admin::ListQueuesRequest { shim: shim.into(), ..Default::default() };
+        self.admin().list_queues(request).await.unwrap().into_inner().queues
+    }
+
+    pub async fn queue(&self, shim: &str, path: &str) -> Option<admin::Queue> {
+        self.queues(shim).await.into_iter().find(|queue| queue.path == path)
+    }
+
+    pub async fn explain(&self, application: &str) -> admin::ExplainResponse {
+        let request =
+            admin::ExplainRequest { application: application.into(), ..Default::default() };
+        self.admin().explain(request).await.unwrap().into_inner()
+    }
+
+    pub async fn get(&self, path: &str) -> String {
+        let url = format!("http://{}{path}", self.http);
+        let get = move || {
+            let config = ureq::Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE));
+            let mut response = config.build().new_agent().get(url).call().unwrap();
+            response.body_mut().with_config().limit(1 << 30).read_to_string().unwrap()
+        };
+        tokio::task::spawn_blocking(get).await.unwrap()
+    }
+
+    pub async fn scrape(&self) -> Scrape {
+        Scrape(self.get("/metrics").await)
+    }
+}
+
+pub struct Scrape(pub String);
+
+impl Scrape {
+    /// The sum of the series of this name that have all these labels, if there are any.
+    pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
+        let matches = |series: &str| {
+            series.split('{').next() == Some(name)
+                && labels.iter().all(|(key, value)| series.contains(&format!("{key}=\"{value}\"")))
+        };
+        (self.0.lines().filter_map(|line| line.rsplit_once(' ')))
+            .filter(|(series, _)| matches(series))
+            .map(|(_, value)| value.parse::<f64>().unwrap())
+            .reduce(|a, b| a + b)
+    }
+}

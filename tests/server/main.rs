@@ -1,0 +1,12 @@
+//! The server from outside: the real binary, over loopback sockets.
+
+mod admin;
+mod bad_input;
+mod harness;
+mod metrics;
+mod pressure;
+mod process;
+mod reload;
+mod replay;
+mod streams;
+mod wire;
