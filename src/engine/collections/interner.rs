@@ -1,0 +1,89 @@
+//! Records that equal things share, freed with their last user.
+
+use std::hash::{BuildHasher, Hash};
+use std::ops::{Index, IndexMut};
+
+use hashbrown::HashTable;
+
+use super::{Arena, Id};
+
+pub(crate) struct Interner<I, T> {
+    entries: Arena<I, Entry<T>>,
+    table: HashTable<I>,
+    hasher: foldhash::fast::RandomState,
+}
+
+struct Entry<T> {
+    record: T,
+    hash: u64,
+    users: u64,
+}
+
+impl<I, T> Default for Interner<I, T> {
+    fn default() -> Self {
+        Self { entries: Arena::default(), table: HashTable::new(), hasher: Default::default() }
+    }
+}
+
+impl<I: Id, T> Interner<I, T> {
+    pub fn hash(&self, identity: impl Hash) -> u64 {
+        self.hasher.hash_one(identity)
+    }
+
+    /// Becomes one more user of an existing record.
+    pub fn share(&mut self, hash: u64, is_it: impl Fn(&T) -> bool) -> Option<I> {
+        let id = *self.table.find(hash, |id| is_it(&self.entries[*id].record))?;
+        self.retain(id);
+        Some(id)
+    }
+
+    /// Adds a record with one user.
+    pub fn insert(&mut self, hash: u64, record: T) -> I {
+        let id = self.entries.insert(Entry { record, hash, users: 1 });
+        self.table.insert_unique(hash, id, |id| self.entries[*id].hash);
+        id
+    }
+
+    pub fn retain(&mut self, id: I) {
+        self.entries[id].users += 1;
+    }
+
+    /// Returns the record if this was its last user.
+    pub fn release(&mut self, id: I) -> Option<T> {
+        let entry = &mut self.entries[id];
+        entry.users -= 1;
+        if entry.users > 0 {
+            return None;
+        }
+        if let Ok(found) = self.table.find_entry(entry.hash, |other| *other == id) {
+            found.remove();
+        }
+        Some(self.entries.remove(id).record)
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
+        self.entries.iter().map(|(id, entry)| (id, &entry.record))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (I, &mut T)> {
+        self.entries.iter_mut().map(|(id, entry)| (id, &mut entry.record))
+    }
+}
+
+impl<I: Id, T> Index<I> for Interner<I, T> {
+    type Output = T;
+
+    fn index(&self, id: I) -> &T {
+        &self.entries[id].record
+    }
+}
+
+impl<I: Id, T> IndexMut<I> for Interner<I, T> {
+    fn index_mut(&mut self, id: I) -> &mut T {
+        &mut self.entries[id].record
+    }
+}

@@ -1,0 +1,32 @@
+//! The containers that the engine is built from.
+
+mod arena;
+mod interner;
+mod multiset;
+mod ordered_set;
+
+pub(crate) use arena::{Arena, Id, id};
+pub(crate) use interner::Interner;
+pub(crate) use multiset::Multiset;
+pub(crate) use ordered_set::OrderedSet;
+
+/// Whether something enters the books or leaves them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sign {
+    Plus,
+    Minus,
+}
+
+impl Sign {
+    pub fn times(self) -> i32 {
+        match self {
+            Self::Plus => 1,
+            Self::Minus => -1,
+        }
+    }
+
+    pub fn step(self, count: &mut u64) {
+        let stepped = count.checked_add_signed(self.times().into());
+        *count = stepped.expect("nothing leaves the books that did not enter them");
+    }
+}
