@@ -14,6 +14,7 @@ use crate::resource::{MEMORY, Name, Quantities, VCORE};
 /// How far down the header may be, below titles and notes.
 const TITLE_LINES_MAX: usize = 100;
 const NAMED_ROWS_MAX: usize = 20;
+const TOTAL_LABELS: [&str; 5] = ["total", "totals", "subtotal", "grand total", "sum"];
 
 #[derive(Clone, PartialEq)]
 enum Column {
@@ -57,6 +58,10 @@ pub fn parse(
     let (mut jobs, mut faults, mut pods) = (Vec::new(), Vec::new(), 0);
     let mut has_dates = None;
     for (line, row) in table.rows() {
+        if table.is_total(&row) {
+            warnings.push(format!("line {line} of the trace is taken for a total, and left out"));
+            continue;
+        }
         let job = table.job(line, &row, &mark).and_then(|job| {
             let is_date = job.submit > LONGEST;
             ensure!(*has_dates.get_or_insert(is_date) == is_date, "submit mixes dates and offsets");
@@ -146,6 +151,17 @@ impl<'a> Table<'a> {
                 (self.lines_above + line as usize + empty, row)
             },
         )
+    }
+
+    /// A label such as `Total` comes first, and no other column of text is filled.
+    fn is_total(&self, row: &StringRecord) -> bool {
+        let mut cells = self.columns.iter().zip(row).filter(|(_, cell)| !cell.is_empty());
+        let is_label = |cell: &str| {
+            let label = cell.trim_end_matches(':');
+            TOTAL_LABELS.iter().any(|total| total.eq_ignore_ascii_case(label))
+        };
+        cells.next().is_some_and(|(_, cell)| is_label(cell))
+            && cells.all(|(column, _)| column.is_numeric() || *column == Column::Ignored)
     }
 
     fn job(&self, line: usize, row: &StringRecord, mark: &DecimalMark) -> Result<Job> {

@@ -1,0 +1,6 @@
+mod input;
+mod prometheus;
+mod report;
+mod runs;
+mod server;
+mod support;
