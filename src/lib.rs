@@ -20,3 +20,5 @@ pub mod resource;
 pub mod runtime;
 #[doc(hidden)]
 pub mod simulate;
+#[doc(hidden)]
+pub mod store;

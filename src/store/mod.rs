@@ -1,0 +1,41 @@
+//! What no shim knows, kept durably: in a file, or in etcd.
+
+mod backend;
+mod embedded;
+
+pub use backend::{Backend, Batch, Entry, Version, Write};
+pub use embedded::{DEFAULT_DATA_DIR, Embedded};
+
+/// The version of the stored format. A store of a later one is refused.
+pub const FORMAT: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0} belongs to another process; give each its own --data-dir")]
+    InUse(String),
+    #[error(
+        "{place} has format {found}, and this release reads up to {FORMAT}; \
+         it is left as it is, for a newer release"
+    )]
+    Newer { place: String, found: u64 },
+    #[error("{place} is damaged ({cause}); it is left as it is, so restore a copy or move it away")]
+    Damaged { place: String, cause: String },
+    #[error("{place} has no room left: {cause}")]
+    Full { place: String, cause: String },
+    /// A write that fails in this way may have been made all the same.
+    #[error("cannot use {place}: {cause}")]
+    Unavailable { place: String, cause: String },
+    #[error("this server is no longer the leader")]
+    NotLeader,
+}
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+fn check_format(place: &str, found: Option<u64>) -> Result<()> {
+    let place = place.to_owned();
+    match found {
+        Some(1..=FORMAT) => Ok(()),
+        Some(found) if found > FORMAT => Err(StoreError::Newer { place, found }),
+        _ => Err(StoreError::Damaged { place, cause: "it names no format".into() }),
+    }
+}
