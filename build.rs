@@ -16,5 +16,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // Most asks have no constraints, and should not pay for their size.
         .boxed(".si.v1.Allocation.constraints")
         .compile_fds(descriptors)?;
+    // Apart from the others, so that reflection does not offer it.
+    tonic_prost_build::configure()
+        .build_server(false)
+        .compile_fds(protox::compile(["etcd/etcd.proto"], ["proto"])?)?;
     Ok(())
 }

@@ -11,6 +11,8 @@ pub mod config;
 #[doc(hidden)]
 pub mod engine;
 #[doc(hidden)]
+pub mod etcd;
+#[doc(hidden)]
 pub mod grpc;
 #[doc(hidden)]
 pub mod http;
@@ -18,6 +20,8 @@ pub mod http;
 pub mod resource;
 #[doc(hidden)]
 pub mod runtime;
+#[doc(hidden)]
+pub mod security;
 #[doc(hidden)]
 pub mod simulate;
 #[doc(hidden)]

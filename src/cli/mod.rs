@@ -1,7 +1,9 @@
 //! The command line, one file for each subcommand.
 
 mod config;
+pub mod connect;
 mod demo;
+mod listen;
 mod serve;
 mod simulate;
 

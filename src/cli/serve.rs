@@ -1,23 +1,20 @@
 //! `allot serve`.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use super::demo;
+use super::listen::{EtcdArgs, LogArgs, SecurityArgs};
 use crate::config::Config;
-use crate::runtime::Registry;
+use crate::etcd::Election;
 use crate::runtime::reload::{self, ConfigFile, Trigger};
+use crate::runtime::{Registry, failover};
 use crate::{grpc, http};
 
 /// How long shims have to read what is left for them after SIGTERM.
@@ -36,48 +33,38 @@ pub struct ServeArgs {
     config: Option<PathBuf>,
     /// Also run a simulated cluster, and print what is scheduled on it
     #[arg(long, env = "ALLOT_DEMO", value_parser = BoolishValueParser::new())]
+    #[arg(conflicts_with_all = ["tls_cert", "identities", "etcd"])]
     demo: bool,
-    /// Form of the log, which goes to standard error
+    #[command(flatten)]
+    security: SecurityArgs,
+    #[command(flatten)]
+    etcd: EtcdArgs,
+    /// How long a leader may be silent before a standby takes over
     #[arg(
         long,
-        env = "ALLOT_LOG_FORMAT",
-        value_name = "FORMAT",
-        default_value = "text",
-        ignore_case = true
+        env = "ALLOT_ETCD_LEASE",
+        value_name = "SECONDS",
+        default_value = "5",
+        value_parser = lease_time,
+        help_heading = "etcd"
     )]
-    log_format: LogFormat,
-    /// One of off, error, warn, info, debug and trace
-    #[arg(long, env = "ALLOT_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
-    log_level: LevelFilter,
+    etcd_lease: Duration,
+    #[command(flatten)]
+    log: LogArgs,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
+fn lease_time(text: &str) -> Result<Duration, &'static str> {
+    (text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok())
+        .filter(|time| time.subsec_nanos() == 0 && (2..=3600).contains(&time.as_secs()))
+        .ok_or("it must be whole seconds, from 2 to 3600")
 }
 
 pub fn run(args: ServeArgs) -> anyhow::Result<()> {
-    start_log(args.log_format, args.log_level);
+    args.log.start();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let outcome = runtime.block_on(serve(args));
     runtime.shutdown_background();
     outcome
-}
-
-fn start_log(format: LogFormat, level: LevelFilter) {
-    let ours =
-        Targets::new().with_target("allot", level).with_default(level.min(LevelFilter::WARN));
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let lines = match format {
-        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
-    };
-    tracing_subscriber::registry().with(lines).with(ours).init();
-}
-
-async fn bind(flag: &str, address: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
 async fn serve(args: ServeArgs) -> anyhow::Result<()> {
@@ -87,25 +74,33 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
 
     let file = args.config.as_deref().map(ConfigFile::new).transpose()?;
     let config = args.config.as_deref().map(Config::load).transpose()?;
-    let grpc_listener = bind("--listen", &args.listen).await?;
-    let http_listener = bind("--http", &args.http).await?;
-    let (grpc_address, http_address) = (grpc_listener.local_addr()?, http_listener.local_addr()?);
+    let security = args.security.load()?;
+    let etcd = args.etcd.client()?;
+    let grpc_listener = security.bind("--listen", &args.listen).await?;
+    let http_listener = security.bind("--http", &args.http).await?;
+    let (grpc_address, http_address) = (grpc_listener.address, http_listener.address);
 
     config.iter().for_each(reload::log_warnings);
     let registry = Arc::new(Registry::new(config)?);
     let metrics = Arc::new(http::Metrics::install(Arc::clone(&registry))?);
-    grpc::register_metrics();
+    failover::register_metrics(etcd.is_some());
+    security.follow()?;
     reload::register_metrics();
     let reloads = file.map(|file| file.follow(Arc::clone(&registry))).transpose()?;
 
     let shutdown = CancellationToken::new();
-    let router = http::router(metrics, shutdown.clone());
-    let mut http = tokio::spawn(axum::serve(http_listener, router).into_future());
-    let mut grpc = tokio::spawn(grpc::serve(grpc_listener, registry, shutdown.clone()));
+    let election = etcd.map(|etcd| {
+        registry.stand_by();
+        let (prefix, lease) = (args.etcd.prefix().to_owned(), args.etcd_lease);
+        let host = std::env::var("HOSTNAME").map(|host| format!(" on {host}")).unwrap_or_default();
+        let election = Election { etcd, prefix, lease, candidate: format!("{grpc_address}{host}") };
+        tokio::spawn(failover::follow(election, Arc::clone(&registry)))
+    });
+    let router = http::router(metrics, registry.leading(), shutdown.clone());
+    let mut http = tokio::spawn(http_listener.serve_http(router, http::ROUTES));
+    let mut grpc =
+        tokio::spawn(grpc::serve(grpc_listener, Arc::clone(&registry), shutdown.clone()));
     tracing::info!(grpc = %grpc_address, http = %http_address, "listening");
-    if !grpc_address.ip().is_loopback() {
-        tracing::warn!("anyone who can reach {grpc_address} can act as any shim, and as an admin");
-    }
     if args.demo {
         tokio::spawn(demo::run(grpc_address, shutdown.clone()));
     }
@@ -126,6 +121,10 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
     shutdown.cancel();
     if tokio::time::timeout(FLUSH_TIME, grpc).await.is_err() {
         tracing::warn!("closed the connections that were still open after {FLUSH_TIME:?}");
+    }
+    election.inspect(|election| election.abort());
+    if let Some(term) = registry.term() {
+        term.resign().await;
     }
     Ok(())
 }

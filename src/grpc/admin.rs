@@ -19,6 +19,7 @@ use crate::engine::{ApplicationView, Engine, NotFound, Page, PageRequest};
 use crate::resource::Name;
 use crate::runtime::reload::Trigger;
 use crate::runtime::{Closed, ConfigSource, Journal, Lane, Registry, Shim};
+use crate::security::Caller;
 
 const USUAL_PAGE: usize = 500;
 const LARGEST_PAGE: usize = 1000;
@@ -35,13 +36,18 @@ pub struct Service {
 
 /// The fields that all list requests have.
 struct Listing {
-    shim: String,
+    shim: Arc<Shim>,
     partition: String,
     page_size: u32,
     page_token: String,
 }
 
 impl Service {
+    /// The shim that a request names, if its caller may see it. Every handler begins here.
+    fn shim<T>(&self, request: &Request<T>, named: fn(&T) -> &str) -> Result<Arc<Shim>, Status> {
+        Ok(self.registry.choose(Caller::of(request)?.shim(named(request.get_ref()))?)?)
+    }
+
     /// One page, and the token of the next. A page too large to send is halved.
     async fn page<V: Send + 'static, M: Message>(
         &self,
@@ -49,7 +55,7 @@ impl Service {
         list: Lister<V>,
         convert: fn(V) -> M,
     ) -> Result<(Vec<M>, String), Status> {
-        let shim = self.registry.choose(&listing.shim)?;
+        let shim = listing.shim;
         let from = match listing.page_token.as_str() {
             "" => 0,
             token => token.parse::<u32>().map_err(|_| {
@@ -148,10 +154,14 @@ async fn send_events(
 impl pb::admin_server::Admin for Service {
     type WatchStream = ReceiverStream<Result<pb::WatchResponse, Status>>;
 
-    async fn list_shims(&self, _: Request<pb::ListShimsRequest>) -> Answer<pb::ListShimsResponse> {
+    async fn list_shims(
+        &self,
+        request: Request<pb::ListShimsRequest>,
+    ) -> Answer<pb::ListShimsResponse> {
+        let caller = Caller::of(&request)?;
         let mut shims = Vec::new();
-        for shim in self.registry.all() {
-            shims.push(describe(&shim).await);
+        for shim in self.registry.all().iter().filter(|shim| caller.shim(&shim.id).is_ok()) {
+            shims.push(describe(shim).await);
         }
         Ok(Response::new(pb::ListShimsResponse { shims }))
     }
@@ -160,7 +170,8 @@ impl pb::admin_server::Admin for Service {
         &self,
         request: Request<pb::ListQueuesRequest>,
     ) -> Answer<pb::ListQueuesResponse> {
-        let pb::ListQueuesRequest { shim, partition, page_size, page_token } = request.into_inner();
+        let shim = self.shim(&request, |request| &request.shim)?;
+        let pb::ListQueuesRequest { partition, page_size, page_token, .. } = request.into_inner();
         let listing = Listing { shim, partition, page_size, page_token };
         let (queues, next_page_token) = self.page(listing, Engine::queues, views::queue).await?;
         Ok(Response::new(pb::ListQueuesResponse { queues, next_page_token }))
@@ -170,7 +181,8 @@ impl pb::admin_server::Admin for Service {
         &self,
         request: Request<pb::ListNodesRequest>,
     ) -> Answer<pb::ListNodesResponse> {
-        let pb::ListNodesRequest { shim, partition, page_size, page_token } = request.into_inner();
+        let shim = self.shim(&request, |request| &request.shim)?;
+        let pb::ListNodesRequest { partition, page_size, page_token, .. } = request.into_inner();
         let listing = Listing { shim, partition, page_size, page_token };
         let (nodes, next_page_token) = self.page(listing, Engine::nodes, views::node).await?;
         Ok(Response::new(pb::ListNodesResponse { nodes, next_page_token }))
@@ -180,7 +192,8 @@ impl pb::admin_server::Admin for Service {
         &self,
         request: Request<pb::ListApplicationsRequest>,
     ) -> Answer<pb::ListApplicationsResponse> {
-        let pb::ListApplicationsRequest { shim, partition, page_size, page_token, finished } =
+        let shim = self.shim(&request, |request| &request.shim)?;
+        let pb::ListApplicationsRequest { partition, page_size, page_token, finished, .. } =
             request.into_inner();
         let listing = Listing { shim, partition, page_size, page_token };
         let list = if finished { finished_applications } else { Engine::applications };
@@ -189,8 +202,8 @@ impl pb::admin_server::Admin for Service {
     }
 
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Answer<pb::ExplainResponse> {
+        let shim = self.shim(&request, |request| &request.shim)?;
         let request = request.into_inner();
-        let shim = self.registry.choose(&request.shim)?;
         let partition = partition(&shim, &request.partition);
         let explanation = shim.query(move |engine, now| {
             let ask = Some(request.ask.as_str()).filter(|ask| !ask.is_empty());
@@ -203,7 +216,7 @@ impl pb::admin_server::Admin for Service {
         &self,
         request: Request<pb::GetConfigRequest>,
     ) -> Answer<pb::GetConfigResponse> {
-        let state = self.registry.choose(&request.get_ref().shim)?.config();
+        let state = self.shim(&request, |request| &request.shim)?.config();
         let config = state.current();
         Ok(Response::new(pb::GetConfigResponse {
             config: config.text.to_string(),
@@ -218,8 +231,8 @@ impl pb::admin_server::Admin for Service {
         &self,
         request: Request<pb::UpdateConfigRequest>,
     ) -> Answer<pb::UpdateConfigResponse> {
-        let pb::UpdateConfigRequest { shim, config, epoch } = request.into_inner();
-        let shim = self.registry.choose(&shim)?;
+        let shim = self.shim(&request, |request| &request.shim)?;
+        let pb::UpdateConfigRequest { config, epoch, .. } = request.into_inner();
         if epoch != 0 && epoch != shim.epoch {
             let message = format!("epoch {epoch} is not the shim's latest registration");
             return Err(status(Code::FailedPrecondition, message));
@@ -243,8 +256,8 @@ impl pb::admin_server::Admin for Service {
     }
 
     async fn watch(&self, request: Request<pb::WatchRequest>) -> Answer<Self::WatchStream> {
+        let journal = Arc::clone(&self.shim(&request, |request| &request.shim)?.journal);
         let request = request.into_inner();
-        let journal = Arc::clone(&self.registry.choose(&request.shim)?.journal);
         let shutdown = self.shutdown.clone();
         let (client, responses) = mpsc::channel(1);
         tokio::spawn(async move {

@@ -11,32 +11,22 @@ use tonic::Code;
 use tonic::codegen::BoxFuture;
 use tower::Service;
 
+use crate::security::Table;
+
 const REQUESTS: &str = "allot_grpc_requests_total";
 const DURATION: &str = "allot_grpc_request_duration_seconds";
 
-/// Any other path counts as `other`, so that a client cannot add series.
-const METHODS: [&str; 14] = [
-    "si.v1.Scheduler/RegisterResourceManager",
-    "si.v1.Scheduler/UpdateAllocation",
-    "si.v1.Scheduler/UpdateApplication",
-    "si.v1.Scheduler/UpdateNode",
-    "allot.v1.Admin/ListShims",
-    "allot.v1.Admin/ListQueues",
-    "allot.v1.Admin/ListNodes",
-    "allot.v1.Admin/ListApplications",
-    "allot.v1.Admin/Explain",
-    "allot.v1.Admin/GetConfig",
-    "allot.v1.Admin/UpdateConfig",
-    "allot.v1.Admin/Watch",
-    "allot.v1.Admin/RemoveShim",
-    OTHER,
-];
+/// Any path that is not in the table, so that a client cannot add series.
 const OTHER: &str = "other";
 
-pub fn register_metrics() {
+fn names(methods: Table) -> impl Iterator<Item = &'static str> {
+    methods.iter().map(|(name, _)| *name)
+}
+
+pub fn register_metrics(methods: Table) {
     describe_counter!(REQUESTS, "gRPC calls that have ended.");
     describe_histogram!(DURATION, "How long gRPC calls took; for a stream, how long it was open.");
-    for method in METHODS {
+    for method in names(methods).chain([OTHER]) {
         drop(duration(method));
         for code in Code::Ok as i32..=Code::Unauthenticated as i32 {
             requests(method, code.into()).increment(0);
@@ -53,7 +43,10 @@ fn duration(method: &'static str) -> Histogram {
 }
 
 #[derive(Clone)]
-pub struct Observed<S>(pub S);
+pub struct Observed<S> {
+    pub service: S,
+    pub methods: Table,
+}
 
 impl<S, In, Out> Service<Request<In>> for Observed<S>
 where
@@ -64,14 +57,14 @@ where
     type Future = BoxFuture<Self::Response, S::Error>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.0.poll_ready(context)
+        self.service.poll_ready(context)
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let path = request.uri().path().trim_start_matches('/');
-        let method = METHODS.into_iter().find(|method| *method == path).unwrap_or(OTHER);
+        let method = names(self.methods).find(|method| *method == path).unwrap_or(OTHER);
         let mut call = Call { method, started: Instant::now(), code: Code::Cancelled };
-        let response = self.0.call(request);
+        let response = self.service.call(request);
         Box::pin(async move {
             let response = response.await?;
             call.read_status(response.headers());

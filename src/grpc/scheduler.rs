@@ -11,6 +11,7 @@ use super::stream::{self, Replies};
 use super::wire::limits;
 use crate::config::Config;
 use crate::runtime::{Registration, Registry, reload};
+use crate::security::Caller;
 
 #[derive(Clone)]
 pub struct Service {
@@ -41,6 +42,7 @@ impl si::scheduler_server::Scheduler for Service {
         &self,
         request: Request<si::RegisterResourceManagerRequest>,
     ) -> Result<Response<si::RegisterResourceManagerResponse>, Status> {
+        Caller::of(&request)?.shim(&request.get_ref().rm_id)?;
         let request = request.into_inner();
         if request.rm_id.is_empty() {
             return Err(Status::invalid_argument("rmID is empty"));
@@ -66,20 +68,20 @@ impl si::scheduler_server::Scheduler for Service {
         &self,
         request: Request<Streaming<si::AllocationRequest>>,
     ) -> Result<Response<Self::UpdateAllocationStream>, Status> {
-        Ok(Response::new(stream::open(self.clone(), request.into_inner())))
+        stream::open(self.clone(), request)
     }
 
     async fn update_application(
         &self,
         request: Request<Streaming<si::ApplicationRequest>>,
     ) -> Result<Response<Self::UpdateApplicationStream>, Status> {
-        Ok(Response::new(stream::open(self.clone(), request.into_inner())))
+        stream::open(self.clone(), request)
     }
 
     async fn update_node(
         &self,
         request: Request<Streaming<si::NodeRequest>>,
     ) -> Result<Response<Self::UpdateNodeStream>, Status> {
-        Ok(Response::new(stream::open(self.clone(), request.into_inner())))
+        stream::open(self.clone(), request)
     }
 }

@@ -23,7 +23,7 @@ impl From<Closed> for Status {
         let code = match closed {
             Closed::Superseded | Closed::Reregistered => Code::Aborted,
             Closed::Removed => Code::FailedPrecondition,
-            Closed::Failed => Code::Unavailable,
+            Closed::Failed | Closed::Standby => Code::Unavailable,
         };
         status(code, closed)
     }
@@ -41,7 +41,11 @@ impl From<LookupError> for Status {
 
 impl From<RegisterError> for Status {
     fn from(error: RegisterError) -> Self {
-        status(Code::ResourceExhausted, error)
+        let code = match error {
+            RegisterError::TooManyShims | RegisterError::Thread(_) => Code::ResourceExhausted,
+            RegisterError::Standby => Code::Unavailable,
+        };
+        status(code, error)
     }
 }
 

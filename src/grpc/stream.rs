@@ -8,13 +8,14 @@ use std::task::{Context, Poll, ready};
 
 use tokio::sync::oneshot;
 use tokio_stream::Stream;
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::proto::si;
 use super::scheduler::Service;
 use super::status::{shutting_down, status};
 use super::wire::{Inbound, Reply, reply_length};
-use crate::runtime::{Attachment, Input, Intake, Lane, Shim, Taken};
+use crate::runtime::{Attachment, Closed, Input, Intake, Lane, Shim, Taken};
+use crate::security::Caller;
 
 /// The request of one kind of stream.
 pub trait Update: Send + 'static {
@@ -45,11 +46,15 @@ update!(si::ApplicationRequest, Lane::Application, applications);
 update!(si::AllocationRequest, Lane::Allocation, allocations);
 
 /// Returns at once, since some clients send nothing until the response has begun.
-pub fn open<U: Update, R>(service: Service, requests: Streaming<U>) -> Replies<R> {
+pub fn open<U: Update, R>(
+    service: Service,
+    call: Request<Streaming<U>>,
+) -> Result<Response<Replies<R>>, Status> {
+    let caller = Caller::of(&call)?;
     let (attach, attached) = oneshot::channel();
     let (fail, failure) = oneshot::channel();
-    tokio::spawn(read(service, requests, attach, fail));
-    Replies { phase: Phase::Unowned(attached), failure, reply: PhantomData }
+    tokio::spawn(read(service, caller, call.into_inner(), attach, fail));
+    Ok(Response::new(Replies { phase: Phase::Unowned(attached), failure, reply: PhantomData }))
 }
 
 type Owner = (Arc<Shim>, Attachment);
@@ -57,11 +62,12 @@ type Owner = (Arc<Shim>, Attachment);
 /// A failed send means that the response has been dropped, and nobody is left to tell.
 async fn read<U: Update>(
     service: Service,
+    caller: Caller,
     mut requests: Streaming<U>,
     attach: oneshot::Sender<Owner>,
     fail: oneshot::Sender<Status>,
 ) {
-    let (first, shim, (intake, attachment)) = match claim(&service, &mut requests).await {
+    let (first, shim, (intake, attachment)) = match claim(&service, &caller, &mut requests).await {
         Ok(Some(claimed)) => claimed,
         Ok(None) => return,
         Err(refusal) => return drop(fail.send(refusal)),
@@ -85,16 +91,24 @@ async fn read<U: Update>(
 /// Gives the stream to the shim that its first message names.
 async fn claim<U: Update>(
     service: &Service,
+    caller: &Caller,
     requests: &mut Streaming<U>,
 ) -> Result<Option<(U, Arc<Shim>, (Intake, Attachment))>, Status> {
     let first = service.shutdown.run_until_cancelled(requests.message()).await;
     let Some(first) = first.ok_or_else(shutting_down)?? else { return Ok(None) };
+    caller.shim(first.shim())?;
     let shim = service.registry.get(first.shim()).ok_or_else(|| {
+        if !*service.registry.leading().borrow() {
+            return Closed::Standby.into();
+        }
         let message =
             format!("call RegisterResourceManager first: unknown rmID {:?}", first.shim());
         status(Code::FailedPrecondition, message)
     })?;
-    let halves = shim.attach(U::LANE).map_err(|closed| status(Code::FailedPrecondition, closed))?;
+    let halves = shim.attach(U::LANE).map_err(|closed| match closed {
+        Closed::Standby => closed.into(),
+        _ => status(Code::FailedPrecondition, closed),
+    })?;
     Ok(Some((first, shim, halves)))
 }
 

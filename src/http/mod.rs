@@ -8,12 +8,27 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use scrape::Metrics;
 
-/// The server is ready until `shutdown` is cancelled.
-pub fn router(metrics: Arc<Metrics>, shutdown: CancellationToken) -> Router {
+use crate::security::{Access, Table};
+
+/// Who may call what. No other route is served.
+pub const ROUTES: Table = &[
+    ("GET /healthz", Access::Open),
+    ("GET /readyz", Access::Open),
+    ("GET /*", Access::Read),
+    ("POST /ws/v1/validate-conf", Access::Read),
+];
+
+/// The server is ready while it leads, until `shutdown` is cancelled.
+pub fn router(
+    metrics: Arc<Metrics>,
+    leading: watch::Receiver<bool>,
+    shutdown: CancellationToken,
+) -> Router {
     let scrape = async move || match metrics.scrape().await {
         Ok(text) => Ok(([(header::CONTENT_TYPE, exposition::CONTENT_TYPE)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
@@ -21,6 +36,8 @@ pub fn router(metrics: Arc<Metrics>, shutdown: CancellationToken) -> Router {
     let ready = async move || {
         if shutdown.is_cancelled() {
             (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")
+        } else if !*leading.borrow() {
+            (StatusCode::SERVICE_UNAVAILABLE, "standing by\n")
         } else {
             (StatusCode::OK, "ok\n")
         }

@@ -2,6 +2,7 @@
 
 mod clock;
 mod driver;
+pub mod failover;
 mod journal;
 mod outbox;
 mod registry;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 
 use foldhash::HashSet;
@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::driver::Message;
 use super::lock;
 use crate::engine::{Decision, Release, Termination};
+use crate::etcd::Term;
 use crate::resource::Name;
 
 /// Unsent allocation decisions at which scheduling pauses.
@@ -79,6 +80,8 @@ pub enum Closed {
     Removed,
     #[error("the shim's engine has stopped on an internal fault; register again")]
     Failed,
+    #[error("this server is a standby; register with the leader")]
+    Standby,
 }
 
 #[derive(Debug)]
@@ -93,6 +96,8 @@ pub(super) struct Outbox {
     state: Mutex<State>,
     drained: Notify,
     driver: Sender<Message>,
+    /// Nothing is decided or sent after it.
+    term: Option<Arc<Term>>,
 }
 
 #[derive(Default)]
@@ -123,8 +128,16 @@ struct Reader {
 }
 
 impl Outbox {
-    pub fn new(driver: Sender<Message>) -> Self {
-        Self { state: Mutex::default(), drained: Notify::new(), driver }
+    pub fn new(driver: Sender<Message>, term: Option<Arc<Term>>) -> Self {
+        Self { state: Mutex::default(), drained: Notify::new(), driver, term }
+    }
+
+    /// A process that was paused comes here before it hears that its term has ended.
+    fn lock_if_leading(&self) -> MutexGuard<'_, State> {
+        if self.term.as_ref().is_some_and(|term| !term.is_current()) {
+            self.close(Closed::Standby);
+        }
+        lock(&self.state)
     }
 
     pub fn attach(self: &Arc<Self>, lane: Lane) -> Result<Attachment, Closed> {
@@ -204,7 +217,7 @@ impl Outbox {
     }
 
     pub fn closed(&self) -> Option<Closed> {
-        lock(&self.state).closed
+        self.lock_if_leading().closed
     }
 
     pub fn is_attached(&self, lane: Lane) -> bool {
@@ -308,7 +321,7 @@ impl Attachment {
         context: &Context<'_>,
         count: impl FnOnce(&VecDeque<Outgoing>) -> usize,
     ) -> Poll<Taken> {
-        let state = &mut *lock(&self.outbox.state);
+        let state = &mut *self.outbox.lock_if_leading();
         let queue = &mut state.lanes[self.lane as usize];
         let Some(reader) = queue.reader.as_mut().filter(|_| queue.newest == self.stream) else {
             return Poll::Ready(Taken::Closed(state.closed.unwrap_or(Closed::Superseded)));

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use dashmap::DashMap;
+use tokio::sync::watch;
 
 use super::{Clock, Closed, ConfigSource, ConfigState, Shim, lock};
 use crate::config::{Config, ConfigError};
+use crate::etcd::Term;
 use crate::resource::Name;
 
 pub const MAX_SHIMS: usize = 256;
@@ -27,6 +29,8 @@ pub enum RegisterError {
     TooManyShims,
     #[error("cannot start the shim's thread: {0}")]
     Thread(#[from] std::io::Error),
+    #[error("{}", Closed::Standby)]
+    Standby,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,12 +48,15 @@ pub struct Registry {
     clock: Clock,
     /// Held for every change, so that a registration cannot miss a reload.
     shared: Mutex<Shared>,
+    /// False while the server stands by.
+    leading: watch::Sender<bool>,
 }
 
 struct Shared {
     /// For shims that bring none.
     config: ConfigState,
     epoch: u64,
+    term: Option<Arc<Term>>,
 }
 
 impl Registry {
@@ -59,8 +66,38 @@ impl Registry {
             Some(config) => ConfigState::new(ConfigSource::File, Arc::new(config)),
             None => ConfigState::new(ConfigSource::Default, Arc::new(Config::parse("")?)),
         };
-        let shared = Mutex::new(Shared { config, epoch: 0 });
-        Ok(Self { shims: DashMap::new(), clock: Clock::start(), shared })
+        let shared = Mutex::new(Shared { config, epoch: 0, term: None });
+        let leading = watch::Sender::new(true);
+        Ok(Self { shims: DashMap::new(), clock: Clock::start(), shared, leading })
+    }
+
+    /// Forgets every shim, and takes no other until [`Self::lead`].
+    pub fn stand_by(&self) {
+        let mut shared = lock(&self.shared);
+        self.leading.send_replace(false);
+        shared.term = None;
+        for shim in self.all() {
+            self.shims.remove(&shim.id);
+            shim.close(Closed::Standby);
+            shim.journal.mark_removed();
+        }
+    }
+
+    pub(super) fn lead(&self, term: Arc<Term>) {
+        let mut shared = lock(&self.shared);
+        shared.epoch = term.epochs.start;
+        shared.term = Some(term);
+        self.leading.send_replace(true);
+    }
+
+    /// Always true without etcd.
+    pub fn leading(&self) -> watch::Receiver<bool> {
+        self.leading.subscribe()
+    }
+
+    /// `None` without etcd, and while standing by.
+    pub fn term(&self) -> Option<Arc<Term>> {
+        lock(&self.shared).term.clone()
     }
 
     /// Starts the shim afresh. An earlier engine of its id stops in its own time.
@@ -70,17 +107,32 @@ impl Registry {
         if earlier.is_none() && self.shims.len() >= MAX_SHIMS {
             return Err(RegisterError::TooManyShims);
         }
-        // Unix microseconds rise across restarts with nothing stored, and are exact in JSON.
-        shared.epoch = (shared.epoch + 1).max(self.clock.now().0 / 1000);
+        shared.epoch = self.next_epoch(&shared).ok_or(RegisterError::Standby)?;
         let config = shared.config_for(registration.config.take());
         let journal = earlier.as_ref().map(|shim| Arc::clone(&shim.journal)).unwrap_or_default();
-        let shim = Arc::new(Shim::start(registration, config, shared.epoch, self.clock, journal)?);
+        let (epoch, term) = (shared.epoch, shared.term.clone());
+        let shim = Arc::new(Shim::start(registration, config, epoch, self.clock, journal, term)?);
         shim.journal.update(|stats| stats.registrations += 1);
         self.shims.insert(shim.id.clone(), Arc::clone(&shim));
         if let Some(earlier) = earlier {
             earlier.close(Closed::Reregistered);
         }
         Ok(shim)
+    }
+
+    /// `None` unless the server leads.
+    fn next_epoch(&self, shared: &Shared) -> Option<u64> {
+        let next = shared.epoch + 1;
+        match &shared.term {
+            Some(term) => {
+                if !term.epochs.contains(&next) {
+                    term.end();
+                }
+                term.is_current().then_some(next)
+            }
+            // Unix microseconds rise across restarts with nothing stored, and are exact in JSON.
+            None => self.leading.borrow().then(|| next.max(self.clock.now().0 / 1000)),
+        }
     }
 
     pub fn remove(&self, id: &str) -> Result<(), LookupError> {

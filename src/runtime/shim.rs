@@ -12,6 +12,7 @@ use super::outbox::{Outbox, StreamId};
 use super::{Attachment, Clock, Closed, Journal, Lane, Registration, lock};
 use crate::config::Config;
 use crate::engine::{Command, Decision, Engine, Time};
+use crate::etcd::Term;
 use crate::resource::Name;
 
 /// Commands that may wait for the engine. A larger request waits for an empty inbox.
@@ -56,6 +57,8 @@ pub struct Shim {
     pub version: String,
     pub build_info: BTreeMap<String, String>,
     pub journal: Arc<Journal>,
+    /// With etcd, the term in which it registered. It is closed when that ends.
+    pub term: Option<Arc<Term>>,
     config: Mutex<ConfigState>,
     inbox: mpsc::Sender<Message>,
     inbox_room: Arc<Semaphore>,
@@ -70,6 +73,7 @@ impl Shim {
         epoch: u64,
         clock: Clock,
         journal: Arc<Journal>,
+        term: Option<Arc<Term>>,
     ) -> std::io::Result<Self> {
         let (inbox, messages) = mpsc::channel();
         let shim = Self {
@@ -80,7 +84,8 @@ impl Shim {
             build_info: registration.build_info,
             journal: Arc::clone(&journal),
             config: Mutex::new(config.clone()),
-            outbox: Arc::new(Outbox::new(inbox.clone())),
+            outbox: Arc::new(Outbox::new(inbox.clone(), term.clone())),
+            term,
             inbox,
             inbox_room: Arc::new(Semaphore::new(INBOX_COMMANDS)),
             query_room: Arc::new(Semaphore::new(QUERIES_AT_ONCE)),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use allot::runtime::{Closed, Registry};
+use allot::security::{Security, Settings};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
@@ -75,8 +76,9 @@ async fn unread_changes_of_state_keep_only_the_latest() {
 #[tokio::test]
 async fn a_fault_in_one_engine_ends_only_its_streams() {
     let registry = Arc::new(Registry::new(None).unwrap());
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap().to_string();
+    let security = Security::load(Settings::default()).unwrap();
+    let listener = security.bind("--listen", "127.0.0.1:0").await.unwrap();
+    let address = listener.address.to_string();
     tokio::spawn(allot::grpc::serve(listener, Arc::clone(&registry), CancellationToken::new()));
     let channel = connect(&address).await;
     let broken = Shim::register(&channel, "broken", "").await.unwrap();

@@ -1,0 +1,128 @@
+//! The tower layer that names each caller, and refuses what its role does not allow.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{ConnectInfo, Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use base64::prelude::*;
+use http::{HeaderValue, Method, StatusCode, header};
+use metrics::{counter, describe_counter};
+use tonic::service::Routes;
+use tonic::{Code, Status};
+
+use super::identities::Proof;
+use super::roles::look_up;
+use super::{Access, Listener, Peer, Security, Table};
+
+const REFUSALS: &str = "allot_refused_callers_total";
+const UNKNOWN: &str = "unauthenticated";
+const DENIED: &str = "permission_denied";
+/// `Basic` makes a browser ask. The token is the password.
+const CHALLENGE: &str = "Basic realm=\"Allot: any user name, and a token as the password\"";
+
+pub fn register_metrics() {
+    describe_counter!(REFUSALS, "Calls refused on either port, for no identity or a wrong role.");
+    for reason in [UNKNOWN, DENIED] {
+        counter!(REFUSALS, "reason" => reason).increment(0);
+    }
+}
+
+#[derive(Clone)]
+struct Guard {
+    security: Arc<Security>,
+    table: Table,
+}
+
+impl Listener {
+    /// For gRPC services that are served on [`Self::incoming`].
+    pub fn guard(&self, routes: Routes, methods: Table) -> Routes {
+        let guard = Guard { security: Arc::clone(&self.security), table: methods };
+        routes.into_axum_router().layer(from_fn_with_state(guard, guard_grpc)).into()
+    }
+
+    /// Serves `router` behind the guard, for as long as it is polled.
+    pub async fn serve_http(mut self, router: Router, routes: Table) -> std::io::Result<()> {
+        self.protocols = &["http/1.1"];
+        let guard = Guard { security: Arc::clone(&self.security), table: routes };
+        let router = router.layer(from_fn_with_state(guard, guard_http));
+        axum::serve(self, router.into_make_service_with_connect_info::<Peer>()).await
+    }
+}
+
+async fn guard_grpc(State(guard): State<Guard>, mut request: Request, next: Next) -> Response {
+    let path = request.uri().path();
+    let method = path.strip_prefix('/').unwrap_or(path).to_owned();
+    let peer = request.extensions().get::<Peer>().cloned();
+    match guard.admit(&method, peer, &mut request) {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refusal.into_http(),
+    }
+}
+
+async fn guard_http(State(guard): State<Guard>, mut request: Request, next: Next) -> Response {
+    let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
+    let route = format!("{method} {}", request.uri().path());
+    let peer = request.extensions().get::<ConnectInfo<Peer>>().map(|peer| peer.0.clone());
+    let Err(refusal) = guard.admit(&route, peer, &mut request) else {
+        return next.run(request).await;
+    };
+    let text = format!("{}\n", refusal.message());
+    match refusal.code() {
+        Code::Unauthenticated => {
+            (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, CHALLENGE)], text)
+                .into_response()
+        }
+        Code::PermissionDenied => (StatusCode::FORBIDDEN, text).into_response(),
+        _ => (StatusCode::NOT_FOUND, text).into_response(),
+    }
+}
+
+impl Guard {
+    fn admit(&self, call: &str, peer: Option<Peer>, request: &mut Request) -> Result<(), Status> {
+        // Taken out, so that nothing further in can log it.
+        let authorization = request.headers_mut().remove(header::AUTHORIZATION);
+        let (access, peer) = (look_up(self.table, call).zip(peer))
+            .ok_or_else(|| Status::unimplemented("there is no such method or route"))?;
+        if access == Access::Open {
+            return Ok(());
+        }
+        let refuse = |reason: &'static str, status: Status| {
+            counter!(REFUSALS, "reason" => reason).increment(1);
+            tracing::debug!(from = %peer.address, "refused a call: {}", status.message());
+            status
+        };
+        let (proofs, problem) = match authorization {
+            Some(header) => (token(&header).into_iter().collect(), "the token is not known here"),
+            None if peer.certificate.is_empty() => {
+                (Vec::new(), "this server needs a token or a client certificate")
+            }
+            None => (peer.certificate.to_vec(), "no identity has a name of the client certificate"),
+        };
+        let (proof, caller) = (self.security.identify(&proofs))
+            .ok_or_else(|| refuse(UNKNOWN, Status::unauthenticated(problem)))?;
+        if !caller.role.has(access) {
+            let (name, role) = (&caller.name, caller.role.as_str());
+            let problem = format!("{name:?} has the role {role}, which may not do this");
+            return Err(refuse(DENIED, Status::permission_denied(problem)));
+        }
+        if let Some(proof) = proof {
+            peer.remember(proof, &caller);
+        }
+        request.extensions_mut().insert(caller);
+        Ok(())
+    }
+}
+
+fn token(authorization: &HeaderValue) -> Option<Proof> {
+    let (scheme, value) = authorization.to_str().ok()?.split_once(' ')?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => Some(Proof::token(value.trim().as_bytes())),
+        "basic" => {
+            let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
+            pair.splitn(2, |byte| *byte == b':').nth(1).map(Proof::token)
+        }
+        _ => None,
+    }
+}
