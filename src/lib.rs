@@ -13,6 +13,8 @@ pub mod engine;
 #[doc(hidden)]
 pub mod etcd;
 #[doc(hidden)]
+pub mod federation;
+#[doc(hidden)]
 pub mod grpc;
 #[doc(hidden)]
 pub mod http;

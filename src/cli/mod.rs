@@ -3,7 +3,9 @@
 mod config;
 pub mod connect;
 mod demo;
+mod federate;
 mod listen;
+mod route;
 mod serve;
 mod simulate;
 
@@ -27,6 +29,12 @@ enum Command {
     Config(config::ConfigCommand),
     /// Run a workload on a simulated cluster, and report how it fared
     Simulate(simulate::SimulateArgs),
+    /// Run a router that sends each job to one of several clusters
+    Federate(federate::FederateArgs),
+    /// Ask a router which cluster an application should go to
+    Route(route::RouteArgs),
+    /// List a router's members with their loads and weights, or drain one
+    Members(route::MembersArgs),
 }
 
 pub fn main() -> ExitCode {
@@ -34,6 +42,9 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Config(command) => config::run(command),
         Command::Simulate(args) => simulate::run(args),
+        Command::Federate(args) => federate::run(args),
+        Command::Route(args) => route::route(args),
+        Command::Members(args) => route::members(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::config::Config;
+use crate::federation::{Policy, Settings};
 use crate::simulate::report::{self, Run};
 use crate::simulate::workload::Workload;
-use crate::simulate::{BASELINE_CONFIG, run_remote, run_virtual};
+use crate::simulate::{BASELINE_CONFIG, run_federation, run_remote, run_virtual};
 
 #[derive(Debug, clap::Args)]
 pub struct SimulateArgs {
@@ -24,6 +26,9 @@ pub struct SimulateArgs {
     /// Also run with no queues and no gate
     #[arg(long)]
     baseline: bool,
+    /// For a federation, run only this routing policy; give several to compare them
+    #[arg(long, ignore_case = true, value_parser = policy_parser())]
+    policy: Vec<Policy>,
     /// Where to make the report's folder
     #[arg(long, value_name = "DIR", default_value = ".")]
     out: PathBuf,
@@ -38,32 +43,57 @@ pub struct SimulateArgs {
     rm_id: String,
 }
 
-/// A queue file to try.
+fn policy_parser() -> impl TypedValueParser<Value = Policy> {
+    PossibleValuesParser::new(Policy::ALL.map(Policy::as_str)).try_map(|text| {
+        let found = Policy::ALL.into_iter().find(|p| p.as_str().eq_ignore_ascii_case(&text));
+        found.ok_or("there is no such policy")
+    })
+}
+
+/// Queue files to try.
 struct Candidate {
     label: String,
-    config: Arc<Config>,
-    /// False when a server is left to choose.
-    is_given: bool,
+    /// One for each cluster.
+    configs: Vec<Arc<Config>>,
+    kind: Kind,
+}
+
+#[derive(PartialEq)]
+enum Kind {
+    Given,
+    /// A server is left to choose.
+    Default,
+    Baseline,
 }
 
 pub fn run(args: SimulateArgs) -> Result<()> {
     let workload = Workload::load(&args.workload, args.seed)?;
     workload.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let candidates = candidates(&args, &workload)?;
+    let routers = routers(&args, &workload)?;
     fs::create_dir_all(&args.out).with_context(|| format!("cannot make {}", args.out.display()))?;
 
     let mut runs = Vec::new();
-    for Candidate { label, config, is_given } in candidates {
+    for (candidate, router) in candidates.iter().flat_map(|c| routers.iter().map(move |r| (c, r))) {
+        let Candidate { label, configs, kind } = candidate;
+        let label = match router.map(|settings| settings.policy.as_str()) {
+            Some(policy) if candidates.len() == 1 => policy.to_owned(),
+            Some(policy) => format!("{label}, {policy}"),
+            None => label.clone(),
+        };
         let bar = progress_bar(&label, workload.jobs.len())?;
         let progress = |jobs: usize| bar.set_position(jobs as u64);
-        let record = match &args.server {
-            Some(url) => {
-                let text = if is_given { &config.text } else { "" };
+        let record = match (router, &args.server) {
+            (Some(settings), _) => {
+                run_federation(&workload, configs, *settings, *kind != Kind::Baseline, progress)?
+            }
+            (None, Some(url)) => {
+                let text = if *kind == Kind::Default { "" } else { &configs[0].text };
                 run_remote(&workload, text, url, &args.rm_id, progress).context(url.clone())?
             }
-            None => run_virtual(&workload, config.clone(), progress)?,
+            (None, None) => run_virtual(&workload, configs[0].clone(), progress)?,
         };
-        runs.push(Run::new(label, record, &workload.nodes, &config));
+        runs.push(Run::new(label, record, &workload, configs));
     }
 
     let folder = write_report(&args.out, &file_name(&args.workload), &runs)
@@ -71,30 +101,55 @@ pub fn run(args: SimulateArgs) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}\nReport: {}", report::summary_text(&runs), folder.display())?)
 }
 
+/// The routers to try; one `None` if the workload is a single cluster.
+fn routers(args: &SimulateArgs, workload: &Workload) -> Result<Vec<Option<Settings>>> {
+    if workload.members.is_empty() {
+        ensure!(args.policy.is_empty(), "--policy needs a workload that has `members`");
+        return Ok(vec![None]);
+    }
+    ensure!(args.server.is_none(), "a workload that has `members` runs only in virtual time");
+    let settings = workload.federation.as_deref().map(Settings::load).transpose()?;
+    let policies = if args.policy.is_empty() { &Policy::ALL[..] } else { &args.policy };
+    let settings = settings.unwrap_or_default();
+    Ok(policies.iter().map(|&policy| Some(Settings { policy, ..settings })).collect())
+}
+
 /// Reads every queue file first, so that a mistake in the last does not waste the other runs.
 fn candidates(args: &SimulateArgs, workload: &Workload) -> Result<Vec<Candidate>> {
-    let paths = if args.config.is_empty() { workload.config.as_slice() } else { &args.config };
+    let everywhere = |config| vec![config; workload.members.len().max(1)];
     let mut candidates = Vec::new();
-    for path in paths {
-        let config = Config::load(path)?;
-        for warning in &config.warnings {
-            eprintln!("warning: {}: {warning}", path.display());
-        }
-        let is_unique = paths.iter().filter(|p| p.file_name() == path.file_name()).count() == 1;
+    for path in &args.config {
+        let is_unique =
+            args.config.iter().filter(|p| p.file_name() == path.file_name()).count() == 1;
         let label = if is_unique { file_name(path) } else { path.display().to_string() };
-        candidates.push(Candidate { label, config: Arc::new(config), is_given: true });
+        candidates.push(Candidate { label, configs: everywhere(load(path)?), kind: Kind::Given });
     }
-    let built_in = |label: &str, text: &str| -> Result<Candidate> {
-        let config = Arc::new(Config::parse(text)?);
-        Ok(Candidate { label: label.to_owned(), config, is_given: !text.is_empty() })
-    };
     if candidates.is_empty() {
-        candidates.push(built_in("default", "")?);
+        let (label, shared, kind) = match &workload.config {
+            Some(path) => (file_name(path), load(path)?, Kind::Given),
+            None => ("default".to_owned(), Arc::new(Config::parse("")?), Kind::Default),
+        };
+        let mut configs = everywhere(shared);
+        for (config, member) in configs.iter_mut().zip(&workload.members) {
+            if let Some(path) = &member.config {
+                *config = load(path)?;
+            }
+        }
+        candidates.push(Candidate { label, configs, kind });
     }
     if args.baseline {
-        candidates.push(built_in("baseline", BASELINE_CONFIG)?);
+        let configs = everywhere(Arc::new(Config::parse(BASELINE_CONFIG)?));
+        candidates.push(Candidate { label: "baseline".to_owned(), configs, kind: Kind::Baseline });
     }
     Ok(candidates)
+}
+
+fn load(path: &Path) -> Result<Arc<Config>> {
+    let config = Config::load(path)?;
+    for warning in &config.warnings {
+        eprintln!("warning: {}: {warning}", path.display());
+    }
+    Ok(Arc::new(config))
 }
 
 fn file_name(path: &Path) -> String {

@@ -59,20 +59,28 @@ impl Config {
     /// Refuses an empty file. It is more likely half written than a wish for
     /// the default configuration, which admits everyone.
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let load = || {
-            let mut bytes = Vec::new();
-            File::open(path)
-                .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-                .map_err(|error| ConfigError(error.to_string()))?;
-            check_size(bytes.len())?;
-            let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-            if text.trim().is_empty() {
-                return Err(ConfigError("the file is empty".to_owned()));
-            }
-            Self::parse(&text)
-        };
-        load().map_err(|error| ConfigError(format!("{}: {error}", path.display())))
+        load_with(path, Self::parse)
     }
+}
+
+/// Reads a file that is not empty, and names it in every error.
+pub fn load_with<T>(
+    path: &Path,
+    parse: impl Fn(&str) -> Result<T, ConfigError>,
+) -> Result<T, ConfigError> {
+    let load = || {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| ConfigError(error.to_string()))?;
+        check_size(bytes.len())?;
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        if text.trim().is_empty() {
+            return Err(ConfigError("the file is empty".to_owned()));
+        }
+        parse(&text)
+    };
+    load().map_err(|error| ConfigError(format!("{}: {error}", path.display())))
 }
 
 fn check_size(bytes: usize) -> Result<(), ConfigError> {

@@ -6,7 +6,7 @@
 
 mod acl;
 pub mod bounds;
-mod field;
+pub(crate) mod field;
 mod file;
 mod filter;
 mod json;
@@ -20,10 +20,11 @@ mod queue;
 mod resources;
 mod rules;
 mod tags;
-mod yaml;
+pub(crate) mod yaml;
 
 pub use acl::Acl;
 pub use field::ConfigError;
+pub(crate) use file::load_with;
 pub use model::*;
 pub use placement::{PlacementError, QueueFacts, QueueLookup, Submission};
 pub use rules::PlacementRules;

@@ -212,6 +212,13 @@ impl pb::admin_server::Admin for Service {
         Ok(Response::new(views::explanation(explanation.await??)))
     }
 
+    async fn get_load(&self, request: Request<pb::GetLoadRequest>) -> Answer<pb::GetLoadResponse> {
+        let shim = self.shim(&request, |request| &request.shim)?;
+        let request = request.into_inner();
+        let partition = partition(&shim, &request.partition);
+        super::load::of_shim(&shim, partition, &request.known_checksum).await.map(Response::new)
+    }
+
     async fn get_config(
         &self,
         request: Request<pb::GetConfigRequest>,

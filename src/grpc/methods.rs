@@ -13,6 +13,7 @@ pub const METHODS: Table = &[
     ("allot.v1.Admin/ListNodes", ReadOwn),
     ("allot.v1.Admin/ListApplications", ReadOwn),
     ("allot.v1.Admin/Explain", ReadOwn),
+    ("allot.v1.Admin/GetLoad", ReadOwn),
     ("allot.v1.Admin/GetConfig", ReadOwn),
     ("allot.v1.Admin/UpdateConfig", ChangeOwn),
     ("allot.v1.Admin/Watch", ReadOwn),

@@ -1,6 +1,7 @@
 //! gRPC services, and the conversion between wire and engine types.
 
 mod admin;
+pub mod load;
 mod methods;
 mod observe;
 mod port;

@@ -6,6 +6,7 @@ pub mod si {
 
 pub mod admin {
     tonic::include_proto!("allot.v1");
+    include!(concat!(env!("OUT_DIR"), "/allot.v1.serde.rs"));
 }
 
 /// Both protocols, for reflection.

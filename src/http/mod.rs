@@ -1,6 +1,6 @@
 //! The HTTP port: metrics and probes.
 
-mod exposition;
+pub(crate) mod exposition;
 mod scrape;
 
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use axum::routing::get;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use scrape::Metrics;
+pub use scrape::{Metrics, install_recorder};
 
 use crate::security::{Access, Table};
 
@@ -29,7 +29,20 @@ pub fn router(
     leading: watch::Receiver<bool>,
     shutdown: CancellationToken,
 ) -> Router {
-    let scrape = async move || match metrics.scrape().await {
+    let scrape = move || {
+        let metrics = Arc::clone(&metrics);
+        async move { metrics.scrape().await }
+    };
+    monitoring(scrape, leading, shutdown)
+}
+
+/// `/metrics` and the probes, which a router of a federation has too.
+pub fn monitoring<Scrape: Future<Output = anyhow::Result<String>> + Send>(
+    scrape: impl Fn() -> Scrape + Clone + Send + Sync + 'static,
+    leading: watch::Receiver<bool>,
+    shutdown: CancellationToken,
+) -> Router {
+    let scrape = async move || match scrape().await {
         Ok(text) => Ok(([(header::CONTENT_TYPE, exposition::CONTENT_TYPE)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     };

@@ -72,20 +72,25 @@ struct Snapshot {
     partitions: Vec<(PartitionView, Vec<QueueView>)>,
 }
 
+/// Installs the recorder of this process.
+pub fn install_recorder() -> anyhow::Result<PrometheusHandle> {
+    let process = PrometheusBuilder::new().set_buckets(&CALL_BUCKETS)?.install_recorder()?;
+    describe_gauge!("allot_build_info", "Always 1; the label gives the version.");
+    gauge!("allot_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+    let kept = process.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(UPKEEP).await;
+            kept.run_upkeep();
+        }
+    });
+    Ok(process)
+}
+
 impl Metrics {
-    /// Installs the recorder of this process.
     pub fn install(registry: Arc<Registry>) -> anyhow::Result<Self> {
-        let process = PrometheusBuilder::new().set_buckets(&CALL_BUCKETS)?.install_recorder()?;
-        describe_gauge!("allot_build_info", "Always 1; the label gives the version.");
-        gauge!("allot_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+        let process = install_recorder()?;
         describe_gauge!("allot_shims", "Shims that are registered.");
-        let kept = process.clone();
-        tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(UPKEEP).await;
-                kept.run_upkeep();
-            }
-        });
         Ok(Self { registry, process, previous: Arc::default() })
     }
 

@@ -83,18 +83,38 @@ impl ConfigFile {
         Ok(Self { path: std::path::absolute(path)?, seen: Stamp::of(path) })
     }
 
-    /// Reloads on a thread of its own: when the file changes, and for each trigger sent.
+    /// Follows a server's `queues.yaml`.
     pub fn follow(self, registry: Arc<Registry>) -> std::io::Result<Sender<Trigger>> {
+        let path = self.path.clone();
+        self.follow_with(move |trigger| {
+            let config = Config::load(&path)?;
+            if trigger == Trigger::File && config.text == registry.server_config().text {
+                return Ok(None);
+            }
+            log_warnings(&config);
+            let checksum = config.checksum.clone();
+            registry.set_file_config(Arc::new(config));
+            Ok(Some(checksum))
+        })
+    }
+
+    /// Reloads on a thread of its own: when the file changes, and for each trigger sent.
+    /// `load` gives the checksum of what it applied, or `None` if nothing was new.
+    pub fn follow_with(
+        self,
+        load: impl Fn(Trigger) -> anyhow::Result<Option<String>> + Send + 'static,
+    ) -> std::io::Result<Sender<Trigger>> {
         let (triggers, triggered) = channel();
         let changes = triggers.clone();
         let thread = std::thread::Builder::new().name("config".into());
-        thread.spawn(move || self.run(&registry, &changes, &triggered))?;
+        let reload = move |trigger| report(trigger, load(trigger));
+        thread.spawn(move || self.run(reload, &changes, &triggered))?;
         Ok(triggers)
     }
 
     fn run(
         mut self,
-        registry: &Registry,
+        reload: impl Fn(Trigger),
         changes: &Sender<Trigger>,
         triggered: &Receiver<Trigger>,
     ) {
@@ -105,7 +125,7 @@ impl ConfigFile {
                 // A swapped link leads to another directory.
                 _watcher = self.watch(changes);
                 self.settle();
-                self.reload(registry, trigger);
+                reload(trigger);
             }
             let Ok(first) = triggered.recv() else { return };
             // Other files in the directory may be busy.
@@ -149,25 +169,19 @@ impl ConfigFile {
             }
         }
     }
+}
 
-    fn reload(&self, registry: &Registry, trigger: Trigger) {
-        let loaded = Config::load(&self.path);
-        gauge!(FILE_VALID).set(u8::from(loaded.is_ok()));
-        match loaded {
-            Ok(config) => {
-                if trigger == Trigger::File && config.text == registry.server_config().text {
-                    return;
-                }
-                log_warnings(&config);
-                let config = Arc::new(config);
-                registry.set_file_config(Arc::clone(&config));
-                trigger.count(true);
-                tracing::info!(checksum = %config.checksum, "reloaded the configuration");
-            }
-            Err(error) => {
-                trigger.count(false);
-                tracing::error!("kept the old configuration: {error}");
-            }
+fn report(trigger: Trigger, outcome: anyhow::Result<Option<String>>) {
+    gauge!(FILE_VALID).set(u8::from(outcome.is_ok()));
+    match outcome {
+        Ok(None) => {}
+        Ok(Some(checksum)) => {
+            trigger.count(true);
+            tracing::info!(%checksum, "reloaded the configuration");
+        }
+        Err(error) => {
+            trigger.count(false);
+            tracing::error!("kept the old configuration: {error:#}");
         }
     }
 }

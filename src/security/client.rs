@@ -27,7 +27,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// What a generated client is made from: `AdminClient::new(connection)`.
 pub type Connection = InterceptedService<Channel, Bearer>;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Credentials {
     /// Without it, TLS trusts the system's authorities.
     pub ca: Option<PathBuf>,

@@ -60,9 +60,12 @@ impl Identities {
             ("shim", Some(shim)) => Role::Shim(shim.into()),
             ("shim", None) => bail!("the role shim needs an `rmID`"),
             ("reader", None) => Role::Reader,
+            ("submitter", None) => Role::Submitter,
             ("admin", None) => Role::Admin,
-            ("reader" | "admin", Some(_)) => bail!("only the role shim has an `rmID`"),
-            _ => bail!("`role` must be shim, reader or admin"),
+            ("reader" | "submitter" | "admin", Some(_)) => {
+                bail!("only the role shim has an `rmID`")
+            }
+            _ => bail!("`role` must be shim, reader, submitter or admin"),
         };
         let filed = token_file.map(|file| pem::token(&directory.join(file))).transpose()?;
         let mut proofs: Vec<_> = certificate.map(Proof::Certificate).into_iter().collect();

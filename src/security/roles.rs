@@ -9,6 +9,8 @@ pub enum Role {
     /// Acts as this `rmID`, and sees nothing of any other.
     Shim(Arc<str>),
     Reader,
+    /// A reader who may also ask a router for homes.
+    Submitter,
     Admin,
 }
 
@@ -25,6 +27,8 @@ pub enum Access {
     ReadOwn,
     /// Shims. The handler must use [`Caller::shim`].
     ChangeOwn,
+    /// Submitters.
+    Submit,
     /// Nobody else.
     Change,
 }
@@ -46,6 +50,7 @@ impl Role {
         match self {
             Self::Shim(_) => "shim",
             Self::Reader => "reader",
+            Self::Submitter => "submitter",
             Self::Admin => "admin",
         }
     }
@@ -55,6 +60,7 @@ impl Role {
         match self {
             Self::Admin => true,
             Self::Reader => matches!(access, Open | Known | Read | ReadOwn),
+            Self::Submitter => matches!(access, Open | Known | Read | ReadOwn | Submit),
             Self::Shim(_) => matches!(access, Open | Known | ReadOwn | ChangeOwn),
         }
     }
@@ -81,7 +87,7 @@ impl Caller {
                 "{:?} may act only as the shim {own:?}",
                 self.name
             ))),
-            Role::Reader | Role::Admin => Ok(named),
+            Role::Reader | Role::Submitter | Role::Admin => Ok(named),
         }
     }
 }

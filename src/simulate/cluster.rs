@@ -82,6 +82,15 @@ impl Cluster {
         }
     }
 
+    /// Goes through every event that comes before `end`.
+    pub fn run_before(&mut self, end: Duration) -> Result<()> {
+        while let Some(next) = self.next_event().filter(|next| *next < end) {
+            check_time(next)?;
+            self.advance(next);
+        }
+        Ok(())
+    }
+
     /// How many jobs were completed or rejected.
     pub fn closed_jobs(&self) -> usize {
         self.shim.closed_jobs()
@@ -123,7 +132,7 @@ pub fn run_virtual(
     while let Some(now) =
         arrivals.peek().map(|job| job.submit).into_iter().chain(cluster.next_event()).min()
     {
-        ensure!(now < LONGEST * 10, "the jobs are not done after 100 years of virtual time");
+        check_time(now)?;
         while let Some(job) = arrivals.next_if(|job| job.submit <= now) {
             cluster.submit(job.clone());
         }
@@ -131,6 +140,11 @@ pub fn run_virtual(
         progress(cluster.closed_jobs());
     }
     Ok(cluster.finish())
+}
+
+fn check_time(now: Duration) -> Result<()> {
+    ensure!(now < LONGEST * 10, "the jobs are not done after 100 years of virtual time");
+    Ok(())
 }
 
 fn command(request: Request) -> Command {

@@ -2,6 +2,7 @@
 //! real time, and reports how the jobs fared.
 
 mod cluster;
+mod federation;
 mod record;
 mod remote;
 pub mod report;
@@ -10,6 +11,7 @@ mod wire;
 pub mod workload;
 
 pub use cluster::{Cluster, run_virtual};
+pub use federation::run_federation;
 pub use record::{Fate, JobRecord, PodRun, Record, RunEnd};
 pub use remote::run_remote;
 

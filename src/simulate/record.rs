@@ -19,6 +19,14 @@ pub struct JobRecord {
     /// When a pod of it first got a node, even one that it later lost.
     pub admitted: Option<Duration>,
     pub fate: Fate,
+    /// In a federation, which of the workload's members it was sent to.
+    pub member: Option<usize>,
+}
+
+impl JobRecord {
+    pub fn new(job: Job) -> Self {
+        Self { job, admitted: None, fate: Fate::Waiting(Name::default()), member: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -75,8 +75,7 @@ impl Shim {
 
     pub fn submit(&mut self, job: Job) {
         let index = self.record.jobs.len();
-        let fate = Fate::Waiting(Name::default());
-        self.record.jobs.push(JobRecord { job, admitted: None, fate });
+        self.record.jobs.push(JobRecord::new(job));
         self.add_application(format_smolstr!("job-{}", index + 1), index, None);
     }
 

@@ -139,7 +139,7 @@ fn kueue_baseline_keeps_the_cluster_busy_and_large_jobs_wait_least() {
     assert_eq!([small.1, medium.1, large.1], [10_500, 3000, 1500]);
     assert!(large < medium && large < small, "{small:?} {medium:?} {large:?}");
 
-    let run = allot::simulate::report::Run::new("kueue".into(), record, &workload.nodes, &config);
+    let run = allot::simulate::report::Run::new("kueue".into(), record, &workload, &[config]);
     let csv = String::from_utf8(allot::simulate::report::summary_csv(&[run]).unwrap()).unwrap();
     let used =
         crate::support::Report { csv, html: String::new() }.figure("Use while work waits (%)");

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Run;
 use super::chart::{Chart, time_text};
 use super::measures::Sample;
+use super::members::members;
 use super::summary::figures;
 use super::timeline::{Series, Timeline};
 use crate::resource::{Name, format_quantity};
@@ -56,6 +57,7 @@ fn section(index: usize, run: &Run) -> String {
     ]
     .map(|(figure, name)| format!(r#"<div class="card"><b>{figure}</b>{name}</div>"#));
     let cards = [
+        if run.members.is_empty() { String::new() } else { card("Members", members(run)) },
         card("Use over time", usage(&timeline)),
         card("Pods waiting", wide_chart(&timeline, 150.0, 1, &timeline.waiting_pods)),
         card("Each queue's share against its guarantee", queues(run, &timeline)),
@@ -200,7 +202,7 @@ fn unfinished(run: &Run) -> String {
 }
 
 /// Headings and cells are HTML.
-fn table(
+pub(super) fn table(
     class: &str,
     headings: impl IntoIterator<Item: AsRef<str>>,
     rows: Vec<Vec<String>>,
@@ -223,6 +225,6 @@ fn left_out(count: usize, shown: usize) -> String {
 }
 
 /// For the content of an element.
-fn escape(text: &str) -> String {
+pub(super) fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -1,24 +1,38 @@
 //! The workload's YAML, and the nodes and jobs that it stands for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Deserializer};
 use smol_str::format_smolstr;
 
-use super::{Job, LONGEST, NODES_MAX, Node, check_pod_count, value};
+use super::{Job, LONGEST, Member, NODES_MAX, Node, check_pod_count, value};
 use crate::resource::{Name, Quantities};
+
+const MEMBERS_MAX: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WorkloadFile {
     pub config: Option<PathBuf>,
     pub trace: Option<PathBuf>,
+    pub federation: Option<PathBuf>,
     seed: Option<Text<u64>>,
+    #[serde(default)]
     nodes: Vec<NodeGroup>,
+    #[serde(default)]
+    members: Vec<MemberEntry>,
     jobs: Option<Vec<JobClass>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MemberEntry {
+    name: String,
+    config: Option<PathBuf>,
+    nodes: Vec<NodeGroup>,
 }
 
 #[derive(Deserialize)]
@@ -51,6 +65,7 @@ struct Arrivals {
     start: Option<Text<Duration>>,
     every: Option<Text<Duration>>,
     random: Option<Text<bool>>,
+    burst: Option<Text<u64>>,
 }
 
 impl WorkloadFile {
@@ -63,36 +78,38 @@ impl WorkloadFile {
         serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))
     }
 
+    pub fn seed(&self) -> u64 {
+        or(self.seed, 1)
+    }
+
     pub fn offered_resources(&self) -> BTreeSet<Name> {
-        self.nodes
-            .iter()
-            .flat_map(|group| group.resources.0.iter())
-            .map(|(n, _)| n.clone())
-            .collect()
+        let groups = self.nodes.iter().chain(self.members.iter().flat_map(|member| &member.nodes));
+        groups.flat_map(|group| group.resources.0.iter()).map(|(name, _)| name.clone()).collect()
     }
 
-    pub fn nodes(&self) -> Result<Vec<Node>> {
-        let mut nodes = Vec::new();
-        for group in &self.nodes {
-            let count = or(group.count, 1);
-            ensure!(
-                count <= (NODES_MAX - nodes.len()) as u64,
-                "there are more than {NODES_MAX} nodes"
-            );
-            // Numbering runs through the groups, so two of one name do not clash.
-            for number in nodes.len() + 1..=nodes.len() + count as usize {
-                let id = format_smolstr!("{}-{number:04}", group.name.as_deref().unwrap_or("node"));
-                nodes.push(Node { id, capacity: group.resources.0.clone() });
-            }
+    pub fn clusters(&self, folder: &Path) -> Result<(Vec<Node>, Vec<Member>)> {
+        let (mut nodes, mut members) = (Vec::new(), Vec::<Member>::new());
+        if self.members.is_empty() {
+            ensure!(self.federation.is_none(), "`federation` needs `members`");
+            add_nodes(&self.nodes, &mut nodes)?;
+            return Ok((nodes, members));
         }
-        ensure!(!nodes.is_empty(), "there are no nodes");
-        Ok(nodes)
+        ensure!(self.nodes.is_empty(), "with `members`, all `nodes` go under a member");
+        ensure!(self.members.len() <= MEMBERS_MAX, "there are more than {MEMBERS_MAX} members");
+        for entry in &self.members {
+            let (name, first) = (Name::from(entry.name.trim()), nodes.len());
+            ensure!(members.iter().all(|m| m.name != name), "there are two members {name:?}");
+            add_nodes(&entry.nodes, &mut nodes).with_context(|| format!("member {name:?}"))?;
+            let config = entry.config.as_ref().map(|config| folder.join(config));
+            members.push(Member { name, config, nodes: first..nodes.len() });
+        }
+        Ok((nodes, members))
     }
 
-    pub fn jobs(&self, seed: Option<u64>) -> Result<Vec<Job>> {
+    pub fn jobs(&self, seed: u64) -> Result<Vec<Job>> {
         let classes = self.jobs.as_deref().unwrap_or_default();
         check_pod_count(classes.iter().map(JobClass::pod_count).fold(0, u64::saturating_add))?;
-        let mut seeds = fastrand::Rng::with_seed(seed.unwrap_or(or(self.seed, 1)));
+        let mut seeds = fastrand::Rng::with_seed(seed);
         let mut jobs = Vec::new();
         for (index, class) in classes.iter().enumerate() {
             let name = class.name.clone().unwrap_or_else(|| format!("class-{}", index + 1));
@@ -102,6 +119,21 @@ impl WorkloadFile {
         }
         Ok(jobs)
     }
+}
+
+fn add_nodes(groups: &[NodeGroup], nodes: &mut Vec<Node>) -> Result<()> {
+    let before = nodes.len();
+    for group in groups {
+        let count = or(group.count, 1);
+        ensure!(count <= (NODES_MAX - nodes.len()) as u64, "there are more than {NODES_MAX} nodes");
+        // Numbering runs through the groups, so two of one name do not clash.
+        for number in nodes.len() + 1..=nodes.len() + count as usize {
+            let id = format_smolstr!("{}-{number:04}", group.name.as_deref().unwrap_or("node"));
+            nodes.push(Node { id, capacity: group.resources.0.clone() });
+        }
+    }
+    ensure!(nodes.len() > before, "there are no nodes");
+    Ok(())
 }
 
 impl JobClass {
@@ -128,12 +160,14 @@ impl JobClass {
             gang: or(self.gang, false),
             ..default
         };
-        let Arrivals { start, every, random: is_random } = self.arrivals.unwrap_or_default();
+        let Arrivals { start, every, random: is_random, burst } = self.arrivals.unwrap_or_default();
+        let burst = or(burst, 1);
+        ensure!(burst > 0, "a `burst` needs at least one job");
         let (every, RunTime(shortest, longest)) = (or(every, Duration::ZERO), self.runtime.0);
         let first = jobs.len();
         for queue in queues {
             let mut submit = or(start, Duration::ZERO);
-            for _ in 0..or(self.count, 1) {
+            for number in 1..=or(self.count, 1) {
                 ensure!(submit <= LONGEST, "they arrive for more than ten years");
                 jobs.push(Job {
                     name: format_smolstr!("{}-{}", template.class, jobs.len() - first + 1),
@@ -143,6 +177,7 @@ impl JobClass {
                     ..template.clone()
                 });
                 submit += match or(is_random, false) {
+                    _ if !number.is_multiple_of(burst) => Duration::ZERO,
                     true => whole_microseconds(every, -(1.0 - random.f64()).ln()),
                     false => every,
                 };

@@ -6,6 +6,7 @@ mod trace;
 mod value;
 
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -24,11 +25,26 @@ const TRACE_MIB_MAX: u64 = 512;
 pub struct Workload {
     /// The queue file that it names, if any.
     pub config: Option<PathBuf>,
+    /// In a federation, those of all members.
     pub nodes: Vec<Node>,
+    /// Empty unless it is a federation.
+    pub members: Vec<Member>,
+    /// The router's file that it names, if any.
+    pub federation: Option<PathBuf>,
+    pub seed: u64,
     /// In order of arrival.
     pub jobs: Vec<Job>,
     /// What was read, but is probably a mistake.
     pub warnings: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Member {
+    pub name: Name,
+    /// Its own queue file, if any.
+    pub config: Option<PathBuf>,
+    /// Into [`Workload::nodes`].
+    pub nodes: Range<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -81,7 +97,8 @@ impl Workload {
         let folder = path.parent().unwrap_or(Path::new(""));
         let mut warnings = Vec::new();
         let file = file::WorkloadFile::parse(&read_text(path, WORKLOAD_MIB_MAX, &mut warnings)?)?;
-        let nodes = file.nodes()?;
+        let (nodes, members) = file.clusters(folder)?;
+        let seed = seed.unwrap_or(file.seed());
         let mut jobs = file.jobs(seed)?;
         if let Some(trace) = file.trace.as_ref().map(|trace| folder.join(trace)) {
             let traced = read_text(&trace, TRACE_MIB_MAX, &mut warnings)
@@ -91,7 +108,8 @@ impl Workload {
         ensure!(!jobs.is_empty(), "there are no jobs: give `jobs` or a `trace`");
         check_pod_count(jobs.iter().map(|job| u64::from(job.pods)).sum())?;
         jobs.sort_by_key(|job| job.submit);
-        Ok(Self { config: file.config.map(|config| folder.join(config)), nodes, jobs, warnings })
+        let [config, federation] = [file.config, file.federation].map(|p| Some(folder.join(p?)));
+        Ok(Self { config, nodes, members, federation, seed, jobs, warnings })
     }
 }
 

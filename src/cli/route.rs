@@ -1,0 +1,162 @@
+//! `allot route` and `allot members`, the clients of a router.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::connect::{ConnectArgs, explain};
+use crate::grpc::proto::admin as pb;
+use crate::grpc::proto::admin::federation_client::FederationClient;
+use crate::resource::{VCORE, format_quantity, parse_quantity};
+use crate::security::Connection;
+
+#[derive(Debug, clap::Args)]
+pub struct RouteArgs {
+    /// The application's id; asking again gives the same member
+    #[arg(value_name = "APP")]
+    application: String,
+    /// The queue that it will ask for
+    #[arg(long, short)]
+    queue: Option<String>,
+    /// What it needs in all before it can start, such as vcore=8,memory=32Gi
+    #[arg(long, value_name = "RESOURCE=AMOUNT", value_delimiter = ',', value_parser = amount)]
+    min: Vec<(String, i64)>,
+    /// The minimum is this many equal pods, and each must fit a node
+    #[arg(long, value_name = "N", requires = "min", value_parser = clap::value_parser!(u32).range(1..))]
+    pods: Option<u32>,
+    /// Whom it will run as; without this, ACLs and limits are not checked
+    #[arg(long, short)]
+    user: Option<String>,
+    /// The user's groups
+    #[arg(long, value_delimiter = ',', requires = "user")]
+    group: Vec<String>,
+    /// A tag for the members' placement rules; `namespace` is the queue unless given
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    tag: Vec<(String, String)>,
+    /// Choose afresh, even if it has a home
+    #[arg(long)]
+    rehome: bool,
+    /// `json` adds the reasons
+    #[arg(long, short, default_value = "text", ignore_case = true)]
+    output: Output,
+    #[command(flatten)]
+    connect: ConnectArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct MembersArgs {
+    #[command(subcommand)]
+    change: Option<Change>,
+    /// Form of the output
+    #[arg(long, short, global = true, default_value = "text", ignore_case = true)]
+    output: Output,
+    #[command(flatten)]
+    connect: ConnectArgs,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Change {
+    /// Send no new work to a member; applications keep their homes there
+    Drain { member: String },
+    /// Send work to a drained member again
+    Undrain { member: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+fn pair(text: &str) -> Result<(String, String)> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
+    let (name, value) = pair.context("write a name, then =, then its value")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+fn amount(text: &str) -> Result<(String, i64)> {
+    let (name, amount) = pair(text)?;
+    let name = match name.to_ascii_lowercase() {
+        lower if lower == "cpu" || lower == VCORE => VCORE.to_owned(),
+        lower if lower == "memory" => lower,
+        _ => name,
+    };
+    let amount = parse_quantity(&name, &amount)?;
+    Ok((name, amount))
+}
+
+pub fn route(args: RouteArgs) -> Result<()> {
+    let mut minimum = BTreeMap::new();
+    for (name, amount) in args.min {
+        ensure!(minimum.insert(name.clone(), amount).is_none(), "--min gives {name} twice");
+    }
+    let request = pb::RouteRequest {
+        application: args.application,
+        queue: args.queue.unwrap_or_default(),
+        user: args.user.unwrap_or_default(),
+        groups: args.group,
+        tags: args.tag.into_iter().collect(),
+        minimum,
+        pods: args.pods.unwrap_or(0),
+        explain: args.output == Output::Json,
+        rehome: args.rehome,
+    };
+    let response = call(&args.connect, async |router| router.route(request).await)?;
+    print(args.output, &response, || response.member.clone())
+}
+
+pub fn members(args: MembersArgs) -> Result<()> {
+    let request = match args.change {
+        Some(Change::Drain { member }) => pb::DrainRequest { member, undo: false },
+        Some(Change::Undrain { member }) => pb::DrainRequest { member, undo: true },
+        None => {
+            let all =
+                call(&args.connect, async |router| router.weights(pb::WeightsRequest {}).await)?;
+            return print(args.output, &all, || table(&all.members));
+        }
+    };
+    let changed = call(&args.connect, async |router| router.drain(request).await)?;
+    print(args.output, &changed, || table(changed.member.as_slice()))
+}
+
+fn call<T>(
+    connect: &ConnectArgs,
+    call: impl AsyncFnOnce(&mut FederationClient<Connection>) -> tonic::Result<tonic::Response<T>>,
+) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let connection = (connect.connect().await).map_err(|error| {
+            anyhow!(format!("{error:#}").replace("`allot serve`", "`allot federate`"))
+        })?;
+        Ok(call(&mut FederationClient::new(connection)).await.map_err(explain)?.into_inner())
+    })
+}
+
+fn print(output: Output, json: &impl serde::Serialize, text: impl Fn() -> String) -> Result<()> {
+    let text = if output == Output::Json { serde_json::to_string_pretty(json)? } else { text() };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+fn table(members: &[pb::Member]) -> String {
+    let row = |member: &pb::Member| {
+        let free = member
+            .free
+            .iter()
+            .map(|(name, free)| format!("{name}={}", format_quantity(name, *free)));
+        let free = Vec::from_iter(free).join(",");
+        let (pending, weight) = (member.pending.to_string(), format!("{:.2}", member.weight));
+        [member.name.clone(), member.state.clone(), pending, weight, free, member.reason.clone()]
+            .map(|cell| cell.replace(char::is_control, " "))
+    };
+    let headings = ["NAME", "STATE", "PENDING", "WEIGHT", "FREE", "REASON"].map(String::from);
+    let rows: Vec<_> = [headings].into_iter().chain(members.iter().map(row)).collect();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; 6] = std::array::from_fn(width);
+    let line = |row: &[String; 6]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    Vec::from_iter(rows.iter().map(line)).join("\n")
+}

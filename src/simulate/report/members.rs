@@ -1,0 +1,43 @@
+//! How a federation's work was spread.
+
+use std::collections::BTreeMap;
+
+use super::chart::time_text;
+use super::html::{escape, table};
+use super::measures::{Sample, completed};
+use super::{Member, Run};
+use crate::resource::Name;
+
+pub fn members(run: &Run) -> String {
+    let jobs = &run.record.jobs;
+    let mut routed = vec![(0, Vec::new()); run.members.len()];
+    for (record, span) in jobs.iter().zip(&run.measures.spans) {
+        if let Some((count, waits)) = record.member.map(|member| &mut routed[member]) {
+            *count += 1;
+            waits.extend(span.map(|(start, _)| start.saturating_sub(record.job.submit)));
+        }
+    }
+    let mut work = vec![BTreeMap::<&Name, f64>::new(); run.members.len()];
+    for pod in completed(&run.record) {
+        let Some(member) = jobs[pod.job].member else { continue };
+        for (resource, amount) in jobs[pod.job].job.resources.iter() {
+            *work[member].entry(resource).or_default() +=
+                amount as f64 * (pod.end - pod.start).as_secs_f64();
+        }
+    }
+    let seconds = (run.measures.period.1 - run.measures.period.0).as_secs_f64().max(0.001);
+    let rows = run.members.iter().zip(routed).zip(work).map(|((member, routed), work)| {
+        let (Member { name, nodes, capacity }, (count, waits)) = (member, routed);
+        let shares = work.iter().filter_map(|(name, used)| Some(used / capacity.get(*name)?));
+        let used = format!("{:.1}%", 100.0 * shares.fold(0.0, f64::max) / seconds);
+        let waits = Sample::from_iter(waits);
+        let times = [waits.mean(), waits.percentile(90), waits.percentile(100)];
+        let times = times.map(|time| time.map(time_text).unwrap_or_default());
+        [escape(name), nodes.to_string(), count.to_string(), used]
+            .into_iter()
+            .chain(times)
+            .collect()
+    });
+    let headings = ["Member", "Nodes", "Jobs", "Use", "Mean wait", "P90", "Longest"];
+    table("", headings, rows.collect())
+}
