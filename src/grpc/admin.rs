@@ -284,6 +284,7 @@ impl pb::admin_server::Admin for Service {
         &self,
         request: Request<pb::RemoveShimRequest>,
     ) -> Answer<pb::RemoveShimResponse> {
+        Caller::of(&request)?.shim(&request.get_ref().shim)?;
         let shim = request.into_inner().shim;
         if shim.is_empty() {
             return Err(Status::invalid_argument("name the shim to remove"));

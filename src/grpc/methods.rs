@@ -1,6 +1,6 @@
 //! Every method of `allot serve`, with who may call it. No other is served.
 
-use crate::security::Access::{Change, ChangeOwn, Known, Open, ReadOwn};
+use crate::security::Access::*;
 use crate::security::Table;
 
 pub const METHODS: Table = &[
@@ -17,7 +17,7 @@ pub const METHODS: Table = &[
     ("allot.v1.Admin/GetConfig", ReadOwn),
     ("allot.v1.Admin/UpdateConfig", ChangeOwn),
     ("allot.v1.Admin/Watch", ReadOwn),
-    ("allot.v1.Admin/RemoveShim", Change),
+    ("allot.v1.Admin/RemoveShim", ChangeOwn),
 ];
 
 /// What every gRPC port has beside its own services.

@@ -1,6 +1,7 @@
 //! gRPC services, and the conversion between wire and engine types.
 
 mod admin;
+mod allowance;
 pub mod load;
 mod methods;
 mod observe;
@@ -20,8 +21,7 @@ use tonic::service::Routes;
 pub use methods::METHODS;
 pub use port::Port;
 use proto::admin::admin_server::AdminServer;
-use proto::si::scheduler_server::SchedulerServer;
-use wire::limits::REQUEST_BYTES;
+use wire::limits::CALL_BYTES;
 
 use crate::runtime::Registry;
 use crate::security::Listener;
@@ -36,8 +36,7 @@ pub fn serve(
     let scheduler =
         scheduler::Service { registry: Arc::clone(&registry), shutdown: shutdown.clone() };
     let admin = admin::Service { registry, shutdown: shutdown.clone() };
-    let services = Routes::default()
-        .add_service(SchedulerServer::new(scheduler).max_decoding_message_size(REQUEST_BYTES))
-        .add_service(AdminServer::new(admin).max_decoding_message_size(REQUEST_BYTES));
+    let services = Routes::from(scheduler.routes())
+        .add_service(AdminServer::new(admin).max_decoding_message_size(CALL_BYTES));
     Port { listener, methods: METHODS, ready, shutdown }.serve(services)
 }

@@ -13,6 +13,7 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
 
+use super::allowance::{self, Allowances};
 use super::methods::STANDARD;
 use super::observe::{self, Observed};
 use super::proto;
@@ -63,7 +64,9 @@ impl Port {
                 .include_reflection_service(false);
             service_names(all).into_iter().fold(files, |files, name| files.with_service_name(name))
         };
-        let services = services.into_axum_router().layer(from_fn_with_state(ready.clone(), gate));
+        let services = (services.into_axum_router())
+            .layer(from_fn_with_state(Allowances::default(), allowance::enforce))
+            .layer(from_fn_with_state(ready.clone(), gate));
         let services = Routes::from(services)
             .add_service(health)
             .add_service(reflection().build_v1()?)

@@ -1,14 +1,25 @@
-//! The `si.v1.Scheduler` service.
+//! The `si.v1.Scheduler` service. It is routed by hand, since the generated
+//! server would decode a stream's requests whole.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
+use axum::Router;
+use axum::routing::{MethodRouter, post};
+use prost::Message;
+use prost::bytes::{Buf, Bytes};
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Request, Response, Status, Streaming};
+use tonic::codec::{Codec, DecodeBuf, Decoder};
+use tonic::server::Grpc;
+use tonic::{Code, Request, Response, Status};
+use tonic_prost::{ProstCodec, ProstEncoder};
+use tower::service_fn;
 
 use super::proto::si;
 use super::status::status;
-use super::stream::{self, Replies};
-use super::wire::limits;
+use super::stream;
+use super::wire::limits::{self, CALL_BYTES, REQUEST_BYTES};
+use super::wire::{Reply, Update};
 use crate::config::Config;
 use crate::runtime::{Registration, Registry, reload};
 use crate::security::Caller;
@@ -32,18 +43,40 @@ pub async fn parse_config(text: String) -> Result<Option<Arc<Config>>, Status> {
     Ok(Some(Arc::new(config)))
 }
 
-#[tonic::async_trait]
-impl si::scheduler_server::Scheduler for Service {
-    type UpdateAllocationStream = Replies<si::AllocationResponse>;
-    type UpdateApplicationStream = Replies<si::ApplicationResponse>;
-    type UpdateNodeStream = Replies<si::NodeResponse>;
+impl Service {
+    pub fn routes(self) -> Router {
+        let nodes = self.updates::<si::NodeRequest, si::NodeResponse>();
+        let applications = self.updates::<si::ApplicationRequest, si::ApplicationResponse>();
+        let allocations = self.updates::<si::AllocationRequest, si::AllocationResponse>();
+        let register = post(async move |call: axum::extract::Request| {
+            let handler = service_fn(move |request| self.clone().register(request));
+            let mut grpc = Grpc::new(ProstCodec::new()).max_decoding_message_size(CALL_BYTES);
+            grpc.unary(handler, call).await
+        });
+        Router::new()
+            .route("/si.v1.Scheduler/RegisterResourceManager", register)
+            .route("/si.v1.Scheduler/UpdateNode", nodes)
+            .route("/si.v1.Scheduler/UpdateApplication", applications)
+            .route("/si.v1.Scheduler/UpdateAllocation", allocations)
+    }
 
-    async fn register_resource_manager(
-        &self,
+    fn updates<U: Update, R: Reply + Message + 'static>(&self) -> MethodRouter {
+        let service = self.clone();
+        post(async move |call: axum::extract::Request| {
+            let open = move |request| std::future::ready(stream::open::<U, R>(&service, request));
+            let codec = Undecoded::<R>(PhantomData);
+            let mut grpc = Grpc::new(codec).max_decoding_message_size(REQUEST_BYTES);
+            grpc.streaming(service_fn(open), call).await
+        })
+    }
+
+    async fn register(
+        self,
         request: Request<si::RegisterResourceManagerRequest>,
     ) -> Result<Response<si::RegisterResourceManagerResponse>, Status> {
-        Caller::of(&request)?.shim(&request.get_ref().rm_id)?;
+        let caller = Caller::of(&request)?;
         let request = request.into_inner();
+        caller.shim(&request.rm_id)?;
         if request.rm_id.is_empty() {
             return Err(Status::invalid_argument("rmID is empty"));
         }
@@ -60,28 +93,36 @@ impl si::scheduler_server::Scheduler for Service {
             config,
             recovering: request.recovering,
         })?;
-        tracing::info!(shim = ?shim.id, epoch = shim.epoch, "registered");
+        // Waits for the engine to be built, so that a flood of registrations cannot pile them up.
+        shim.query(|_, _| ()).await?;
+        tracing::info!(shim = ?shim.id, epoch = shim.epoch, by = ?caller.name, "registered");
         Ok(Response::new(si::RegisterResourceManagerResponse { epoch: shim.epoch }))
     }
+}
 
-    async fn update_allocation(
-        &self,
-        request: Request<Streaming<si::AllocationRequest>>,
-    ) -> Result<Response<Self::UpdateAllocationStream>, Status> {
-        stream::open(self.clone(), request)
+/// Encodes responses of type `R`, and leaves requests as bytes.
+struct Undecoded<R>(PhantomData<R>);
+
+impl<R: Message + 'static> Codec for Undecoded<R> {
+    type Encode = R;
+    type Decode = Bytes;
+    type Encoder = ProstEncoder<R>;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstEncoder::default()
     }
 
-    async fn update_application(
-        &self,
-        request: Request<Streaming<si::ApplicationRequest>>,
-    ) -> Result<Response<Self::UpdateApplicationStream>, Status> {
-        stream::open(self.clone(), request)
+    fn decoder(&mut self) -> Self {
+        Self(PhantomData)
     }
+}
 
-    async fn update_node(
-        &self,
-        request: Request<Streaming<si::NodeRequest>>,
-    ) -> Result<Response<Self::UpdateNodeStream>, Status> {
-        stream::open(self.clone(), request)
+impl<R> Decoder for Undecoded<R> {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(message.copy_to_bytes(message.remaining())))
     }
 }

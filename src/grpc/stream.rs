@@ -6,54 +6,28 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use prost::DecodeError;
+use prost::bytes::Bytes;
 use tokio::sync::oneshot;
 use tokio_stream::Stream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::proto::si;
 use super::scheduler::Service;
 use super::status::{shutting_down, status};
-use super::wire::{Inbound, Reply, reply_length};
-use crate::runtime::{Attachment, Closed, Input, Intake, Lane, Shim, Taken};
+use super::wire::limits::clip;
+use super::wire::{Inbound, Parts, Reply, Update, WHOLE_BYTES, reply_length};
+use crate::runtime::{Attachment, Closed, Intake, Shim, Taken};
 use crate::security::Caller;
-
-/// The request of one kind of stream.
-pub trait Update: Send + 'static {
-    const LANE: Lane;
-    fn shim(&self) -> &str;
-    /// Its items and its sequence number.
-    fn convert(self, inbound: &mut Inbound) -> (Vec<Input>, u64);
-}
-
-macro_rules! update {
-    ($request:ty, $lane:expr, $convert:ident) => {
-        impl Update for $request {
-            const LANE: Lane = $lane;
-
-            fn shim(&self) -> &str {
-                &self.rm_id
-            }
-
-            fn convert(self, inbound: &mut Inbound) -> (Vec<Input>, u64) {
-                let sequence = self.sequence;
-                (inbound.$convert(self), sequence)
-            }
-        }
-    };
-}
-update!(si::NodeRequest, Lane::Node, nodes);
-update!(si::ApplicationRequest, Lane::Application, applications);
-update!(si::AllocationRequest, Lane::Allocation, allocations);
 
 /// Returns at once, since some clients send nothing until the response has begun.
 pub fn open<U: Update, R>(
-    service: Service,
-    call: Request<Streaming<U>>,
+    service: &Service,
+    call: Request<Streaming<Bytes>>,
 ) -> Result<Response<Replies<R>>, Status> {
     let caller = Caller::of(&call)?;
     let (attach, attached) = oneshot::channel();
     let (fail, failure) = oneshot::channel();
-    tokio::spawn(read(service, caller, call.into_inner(), attach, fail));
+    tokio::spawn(read::<U>(service.clone(), caller, call.into_inner(), attach, fail));
     Ok(Response::new(Replies { phase: Phase::Unowned(attached), failure, reply: PhantomData }))
 }
 
@@ -63,15 +37,16 @@ type Owner = (Arc<Shim>, Attachment);
 async fn read<U: Update>(
     service: Service,
     caller: Caller,
-    mut requests: Streaming<U>,
+    mut requests: Streaming<Bytes>,
     attach: oneshot::Sender<Owner>,
     fail: oneshot::Sender<Status>,
 ) {
-    let (first, shim, (intake, attachment)) = match claim(&service, &caller, &mut requests).await {
-        Ok(Some(claimed)) => claimed,
-        Ok(None) => return,
-        Err(refusal) => return drop(fail.send(refusal)),
-    };
+    let (first, shim, (intake, attachment)) =
+        match claim::<U>(&service, &caller, &mut requests).await {
+            Ok(Some(claimed)) => claimed,
+            Ok(None) => return,
+            Err(refusal) => return drop(fail.send(refusal)),
+        };
     drop(attach.send((Arc::clone(&shim), attachment)));
     tracing::debug!(shim = ?shim.id, stream = U::LANE.as_str(), "attached");
     let outcome = tokio::select! {
@@ -85,16 +60,16 @@ async fn read<U: Update>(
         fail.send(failure).ok();
     }
     // What came before a failure is still answered.
-    intake.half_close();
+    drop(intake);
 }
 
 /// Gives the stream to the shim that its first message names.
 async fn claim<U: Update>(
     service: &Service,
     caller: &Caller,
-    requests: &mut Streaming<U>,
-) -> Result<Option<(U, Arc<Shim>, (Intake, Attachment))>, Status> {
-    let first = service.shutdown.run_until_cancelled(requests.message()).await;
+    requests: &mut Streaming<Bytes>,
+) -> Result<Option<(Parts<U>, Arc<Shim>, (Intake, Attachment))>, Status> {
+    let first = service.shutdown.run_until_cancelled(receive::<U>(requests)).await;
     let Some(first) = first.ok_or_else(shutting_down)?? else { return Ok(None) };
     caller.shim(first.shim())?;
     let shim = service.registry.get(first.shim()).ok_or_else(|| {
@@ -102,7 +77,7 @@ async fn claim<U: Update>(
             return Closed::Standby.into();
         }
         let message =
-            format!("call RegisterResourceManager first: unknown rmID {:?}", first.shim());
+            format!("call RegisterResourceManager first: unknown rmID {:?}", clip(first.shim()));
         status(Code::FailedPrecondition, message)
     })?;
     let halves = shim.attach(U::LANE).map_err(|closed| match closed {
@@ -113,23 +88,49 @@ async fn claim<U: Update>(
 }
 
 async fn forward<U: Update>(
-    first: U,
-    requests: &mut Streaming<U>,
+    first: Parts<U>,
+    requests: &mut Streaming<Bytes>,
     shim: &Shim,
     intake: &Intake,
 ) -> Result<(), Status> {
     let mut inbound = Inbound::new(shim.id.clone());
     let mut next = Some(first);
-    while let Some(request) = next {
+    while let Some(mut request) = next {
         if !request.shim().is_empty() && request.shim() != shim.id {
-            let message = format!("this stream is {:?}'s, not {:?}'s", shim.id, request.shim());
+            let message =
+                format!("this stream is {:?}'s, not {:?}'s", shim.id, clip(request.shim()));
             return Err(status(Code::InvalidArgument, message));
         }
-        let (inputs, sequence) = request.convert(&mut inbound);
-        intake.submit(inputs, sequence).await?;
-        next = requests.message().await?;
+        while !request.at_last() {
+            let part;
+            (part, request, inbound) =
+                aside(move || Ok((request.next(&mut inbound)?, request, inbound))).await?;
+            intake.submit(part).await?;
+        }
+        intake.submit(request.next(&mut inbound).map_err(malformed)?).await?;
+        next = receive(requests).await?;
     }
     Ok(())
+}
+
+async fn receive<U: Update>(requests: &mut Streaming<Bytes>) -> Result<Option<Parts<U>>, Status> {
+    Ok(Some(match requests.message().await? {
+        None => return Ok(None),
+        Some(bytes) if bytes.len() <= WHOLE_BYTES => Parts::whole(bytes).map_err(malformed)?,
+        Some(bytes) => aside(|| Parts::split(bytes)).await?,
+    }))
+}
+
+/// Keeps long decoding off the threads that serve every shim's connections.
+async fn aside<T: Send + 'static>(
+    decode: impl FnOnce() -> Result<T, DecodeError> + Send + 'static,
+) -> Result<T, Status> {
+    let outcome = tokio::task::spawn_blocking(decode).await;
+    outcome.map_err(|error| status(Code::Internal, error))?.map_err(malformed)
+}
+
+fn malformed(error: DecodeError) -> Status {
+    status(Code::InvalidArgument, error)
 }
 
 pub struct Replies<R> {

@@ -19,6 +19,9 @@ use crate::security::{Access, Table};
 pub const ROUTES: Table = &[
     ("GET /healthz", Access::Open),
     ("GET /readyz", Access::Open),
+    // The web page's own files. Its data needs a reader.
+    ("GET /", Access::Open),
+    ("GET /assets/*", Access::Open),
     ("GET /*", Access::Read),
     ("POST /ws/v1/validate-conf", Access::Read),
 ];

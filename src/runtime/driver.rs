@@ -7,7 +7,7 @@ use std::sync::mpsc::Receiver;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::outbox::{Outbox, StreamId};
-use super::{Clock, Input, Journal, Lane, Outgoing};
+use super::{Clock, Input, Journal, Lane, Outgoing, Part};
 use crate::engine::{Command, Decision, Engine, Time};
 
 /// Requests are applied whole, until this many commands have been, and then a slice is due.
@@ -20,8 +20,7 @@ pub(super) enum Message {
     Request {
         lane: Lane,
         stream: StreamId,
-        inputs: Vec<Input>,
-        sequence: u64,
+        part: Part,
         /// Its room in the inbox.
         permit: OwnedSemaphorePermit,
     },
@@ -50,6 +49,9 @@ pub(super) struct Driver {
     half_closed: Vec<(Lane, StreamId)>,
     busy: bool,
     paused: bool,
+    /// Nothing is placed between the parts of an allocation request, since a
+    /// later one may tell of work that already runs.
+    within_request: bool,
 }
 
 impl Driver {
@@ -64,6 +66,7 @@ impl Driver {
             half_closed: Vec::new(),
             busy: false,
             paused: false,
+            within_request: false,
         }
     }
 
@@ -75,14 +78,16 @@ impl Driver {
                 applied += self.handle(message);
                 next = (applied < COMMANDS_PER_TURN).then(|| inbox.try_recv().ok()).flatten();
             }
-            self.busy = self.paused || self.engine.schedule(self.clock.now(), STEPS_PER_SLICE);
+            self.busy = self.paused
+                || self.within_request
+                || self.engine.schedule(self.clock.now(), STEPS_PER_SLICE);
             self.publish();
             self.finish_streams();
         }
     }
 
     fn wait(&self, inbox: &Receiver<Message>) -> Option<Message> {
-        if self.paused {
+        if self.paused || self.within_request {
             return inbox.recv().ok();
         }
         if self.busy {
@@ -99,8 +104,11 @@ impl Driver {
         let now = self.clock.now();
         match message {
             // Applying it now would put it after what its successor has sent.
-            Message::Request { lane, stream, .. } if stream < self.newest[lane as usize] => {}
-            Message::Request { lane, inputs, sequence, permit, .. } => {
+            Message::Request { lane, stream, .. } | Message::HalfClosed { lane, stream }
+                if stream < self.newest[lane as usize] => {}
+            Message::Request {
+                lane, part: Part { inputs, sequence, last, .. }, permit, ..
+            } => {
                 let commands = inputs.len();
                 self.apply(now, inputs);
                 drop(permit);
@@ -108,10 +116,16 @@ impl Driver {
                     self.stage(None);
                     self.staged[lane as usize].push_back(Outgoing::Acknowledged(sequence));
                 }
+                if lane == Lane::Allocation && std::mem::replace(&mut self.within_request, !last) {
+                    return COMMANDS_PER_TURN;
+                }
                 return commands.max(1);
             }
             Message::Attached { lane, stream } => self.open(now, lane, stream),
-            Message::HalfClosed { lane, stream } => self.half_closed.push((lane, stream)),
+            Message::HalfClosed { lane, stream } => {
+                self.within_request &= lane != Lane::Allocation;
+                self.half_closed.push((lane, stream));
+            }
             Message::Command(command) => self.engine.handle(now, command),
             Message::Query(query) => {
                 query(&mut self.engine, now);
@@ -136,6 +150,7 @@ impl Driver {
         self.half_closed.retain(|&(other, _)| other != lane);
         let mut unconfirmed = Vec::new();
         if lane == Lane::Allocation {
+            self.within_request = false;
             self.publish();
             self.engine.handle(now, Command::ResendReleases);
             let decisions = self.engine.take_decisions();

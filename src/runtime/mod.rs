@@ -15,7 +15,7 @@ pub use clock::Clock;
 pub use journal::{EventPage, Journal, Stats, WAIT_BUCKETS};
 pub use outbox::{Attachment, Closed, Lane, Outgoing, Taken};
 pub use registry::{LookupError, MAX_SHIMS, RegisterError, Registration, Registry};
-pub use shim::{ConfigSource, ConfigState, Input, Intake, Shim};
+pub use shim::{ConfigSource, ConfigState, Input, Intake, Part, Shim};
 
 /// A fault in one shim's thread must not spread through a lock that it held.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -11,15 +11,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::driver::Message;
 use super::lock;
-use crate::engine::{Decision, Release, Termination};
+use crate::engine::{Allocation, Decision, Release, Termination};
 use crate::etcd::Term;
 use crate::resource::Name;
 
 /// Unsent allocation decisions at which scheduling pauses.
 const PAUSE_AT: usize = 1 << 16;
-/// Unsent decisions at which a stream's requests are no longer read. It is far
-/// above `PAUSE_AT`, so that a shim can write a whole replay before it reads.
-const STOP_READING_AT: usize = 1 << 20;
+/// Bytes of unsent decisions at which a stream's requests are no longer read. That is
+/// over a million usual ones, so that a shim can write a whole replay before it reads.
+const STOP_READING_AT: usize = 256 << 20;
 /// Unsent node or application messages at which only the latest of each object is kept.
 const COMPACT_AT: usize = 1 << 16;
 /// Unread changes of state that survive compaction.
@@ -69,6 +69,35 @@ pub enum Outgoing {
     Acknowledged(u64),
 }
 
+impl Outgoing {
+    /// About how much memory it keeps.
+    fn bytes(&self) -> usize {
+        let Self::Decision(decision) = self else { return size_of::<Self>() };
+        let texts = match decision {
+            Decision::NodeAccepted { id } | Decision::ApplicationAccepted { id } => id.len(),
+            Decision::NodeRejected { id, rejection }
+            | Decision::ApplicationRejected { id, rejection } => id.len() + rejection.message.len(),
+            Decision::ApplicationUpdated { id, message, .. } => id.len() + message.len(),
+            Decision::Allocated(Allocation { key, application, node, resources, .. }) => {
+                let kinds: usize = resources.iter().map(|(name, _)| name.len()).sum();
+                key.len() + application.len() + node.len() + kinds
+            }
+            Decision::Released(Release { key, application, message, .. }) => {
+                key.len() + application.len() + message.len()
+            }
+            Decision::AskRejected { key, application, rejection } => {
+                key.len() + application.len() + rejection.message.len()
+            }
+            Decision::Event(_) => 0,
+        };
+        size_of::<Self>() + texts
+    }
+}
+
+fn bytes<'a>(items: impl IntoIterator<Item = &'a Outgoing>) -> usize {
+    items.into_iter().map(Outgoing::bytes).sum()
+}
+
 /// Why a stream or a shim takes nothing more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Closed {
@@ -110,6 +139,8 @@ struct State {
 #[derive(Default)]
 struct Queue {
     items: VecDeque<Outgoing>,
+    /// Of `items`.
+    bytes: usize,
     /// The length after the last compaction.
     compacted: usize,
     newest: StreamId,
@@ -164,7 +195,9 @@ impl Outbox {
                 .collect();
             releases.retain(|release| !queued.contains(&identity(release)));
         }
+        let before = queue.items.len();
         queue.items.extend(releases.into_iter().map(Decision::Released).map(Outgoing::Decision));
+        queue.bytes += bytes(queue.items.range(before..));
         if let Some(reader) = queue.reader_of(stream) {
             reader.open = true;
             reader.wake();
@@ -178,6 +211,7 @@ impl Outbox {
             if staged.is_empty() {
                 continue;
             }
+            queue.bytes += bytes(&*staged);
             if queue.items.is_empty() {
                 std::mem::swap(&mut queue.items, staged);
                 staged.shrink_to(PAUSE_AT);
@@ -186,6 +220,7 @@ impl Outbox {
             }
             if lane != Lane::Allocation {
                 queue.compact();
+                self.drained.notify_waiters();
             }
             if let Some(reader) = &mut queue.reader {
                 reader.wake();
@@ -211,7 +246,7 @@ impl Outbox {
         state.closed.get_or_insert(why);
         for queue in &mut state.lanes {
             queue.dismiss_reader();
-            queue.items = VecDeque::new();
+            (queue.items, queue.bytes) = Default::default();
         }
         self.wake_driver();
     }
@@ -231,7 +266,7 @@ impl Outbox {
     pub async fn wait_for_room(&self, lane: Lane) {
         loop {
             let drained = self.drained.notified();
-            if self.unsent(lane) < STOP_READING_AT {
+            if lock(&self.state).lanes[lane as usize].bytes < STOP_READING_AT {
                 return;
             }
             drained.await;
@@ -299,7 +334,7 @@ impl Queue {
             })
             .collect();
         self.items.retain(|_| keep.pop().unwrap_or(true));
-        self.compacted = self.items.len();
+        (self.compacted, self.bytes) = (self.items.len(), bytes(&self.items));
         if let Some(Reader { remaining: Some(remaining), .. }) = &mut self.reader {
             *remaining = self.compacted;
         }
@@ -336,13 +371,14 @@ impl Attachment {
         let queued = queue.items.len();
         let count = count(&queue.items).clamp(1, queued);
         reader.remaining = reader.remaining.map(|remaining| remaining.saturating_sub(count));
-        let items = queue.items.drain(..count).collect();
+        let items: Vec<_> = queue.items.drain(..count).collect();
         if count == queued {
             queue.items.shrink_to(PAUSE_AT);
         }
-        if queued >= STOP_READING_AT {
+        if queue.bytes >= STOP_READING_AT {
             self.outbox.drained.notify_waiters();
         }
+        queue.bytes -= bytes(&items);
         if self.lane == Lane::Allocation && state.paused && queued - count <= PAUSE_AT / 2 {
             state.paused = false;
             self.outbox.wake_driver();

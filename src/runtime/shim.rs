@@ -15,14 +15,27 @@ use crate::engine::{Command, Decision, Engine, Time};
 use crate::etcd::Term;
 use crate::resource::Name;
 
-/// Commands that may wait for the engine. A larger request waits for an empty inbox.
+/// Commands that may wait for the engine. A larger part waits for an empty inbox.
 const INBOX_COMMANDS: usize = 16_384;
+/// So much of a request counts as a command at least.
+const BYTES_PER_COMMAND: usize = 1024;
 const QUERIES_AT_ONCE: usize = 16;
 /// As much as a main thread has, since queue trees are walked by recursion.
 const STACK_BYTES: usize = 8 << 20;
 
 /// One item of a request: a command, or the rejection of what could not become one.
 pub type Input = Result<Command, Box<Decision>>;
+
+/// A request, or one part of a large one.
+#[derive(Debug)]
+pub struct Part {
+    pub inputs: Vec<Input>,
+    /// Its size on the wire.
+    pub bytes: usize,
+    /// To be acknowledged, unless it is 0.
+    pub sequence: u64,
+    pub last: bool,
+}
 
 /// Who owns a shim's configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,7 +199,8 @@ impl Drop for Shim {
     }
 }
 
-/// The way in for one stream's requests.
+/// The way in for one stream's requests. Once it is dropped, the stream ends
+/// after what it sent has been applied, scheduled and answered.
 pub struct Intake {
     shim: Arc<Shim>,
     lane: Lane,
@@ -196,23 +210,25 @@ pub struct Intake {
 
 impl Intake {
     /// Waits for room, which is what pushes back on the shim.
-    pub async fn submit(&self, inputs: Vec<Input>, sequence: u64) -> Result<(), Closed> {
+    pub async fn submit(&self, part: Part) -> Result<(), Closed> {
         let Self { shim, lane, stream, .. } = self;
         shim.outbox.wait_for_room(*lane).await;
-        let weight = inputs.len().clamp(1, INBOX_COMMANDS) as u32;
+        let weight = part.inputs.len().max(part.bytes / BYTES_PER_COMMAND);
+        let weight = weight.clamp(1, INBOX_COMMANDS) as u32;
         let permit = Arc::clone(&shim.inbox_room).acquire_many_owned(weight).await;
         let permit = permit.map_err(|_| shim.why_gone())?;
-        shim.send(Message::Request { lane: *lane, stream: *stream, inputs, sequence, permit })
-    }
-
-    /// Ends the stream after what it sent has been applied, scheduled and answered.
-    pub fn half_close(self) {
-        // An engine that has gone has ended the stream already.
-        self.shim.send(Message::HalfClosed { lane: self.lane, stream: self.stream }).ok();
+        shim.send(Message::Request { lane: *lane, stream: *stream, part, permit })
     }
 
     /// Completes when the stream has lost its lane.
     pub async fn ended(&self) {
         self.ended.cancelled().await;
+    }
+}
+
+impl Drop for Intake {
+    fn drop(&mut self) {
+        // An engine that has gone has ended the stream already.
+        self.shim.send(Message::HalfClosed { lane: self.lane, stream: self.stream }).ok();
     }
 }

@@ -6,7 +6,6 @@ use axum::Router;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use base64::prelude::*;
 use http::{HeaderValue, Method, StatusCode, header};
 use metrics::{counter, describe_counter};
 use tonic::service::Routes;
@@ -19,8 +18,6 @@ use super::{Access, Listener, Peer, Security, Table};
 const REFUSALS: &str = "allot_refused_callers_total";
 const UNKNOWN: &str = "unauthenticated";
 const DENIED: &str = "permission_denied";
-/// `Basic` makes a browser ask. The token is the password.
-const CHALLENGE: &str = "Basic realm=\"Allot: any user name, and a token as the password\"";
 
 pub fn register_metrics() {
     describe_counter!(REFUSALS, "Calls refused on either port, for no identity or a wrong role.");
@@ -71,8 +68,7 @@ async fn guard_http(State(guard): State<Guard>, mut request: Request, next: Next
     let text = format!("{}\n", refusal.message());
     match refusal.code() {
         Code::Unauthenticated => {
-            (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, CHALLENGE)], text)
-                .into_response()
+            (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], text).into_response()
         }
         Code::PermissionDenied => (StatusCode::FORBIDDEN, text).into_response(),
         _ => (StatusCode::NOT_FOUND, text).into_response(),
@@ -117,12 +113,5 @@ impl Guard {
 
 fn token(authorization: &HeaderValue) -> Option<Proof> {
     let (scheme, value) = authorization.to_str().ok()?.split_once(' ')?;
-    match scheme.to_ascii_lowercase().as_str() {
-        "bearer" => Some(Proof::token(value.trim().as_bytes())),
-        "basic" => {
-            let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
-            pair.splitn(2, |byte| *byte == b':').nth(1).map(Proof::token)
-        }
-        _ => None,
-    }
+    scheme.eq_ignore_ascii_case("Bearer").then(|| Proof::token(value.trim().as_bytes()))
 }

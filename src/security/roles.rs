@@ -74,6 +74,15 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Every caller of a server that has no identities.
+    pub(super) fn anyone() -> Self {
+        Self { name: "anyone".into(), role: Role::Admin }
+    }
+
+    pub fn is_anyone(&self) -> bool {
+        *self == Self::anyone()
+    }
+
     pub fn of<T>(request: &Request<T>) -> Result<Self, Status> {
         let caller = request.extensions().get::<Self>().cloned();
         caller.ok_or_else(|| Status::internal("the call has not passed the guard"))

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::identities::{Identities, Proof};
-use super::{Caller, Listener, Role, crypto, guard, pem};
+use super::{Caller, Listener, crypto, guard, pem};
 
 /// Reading a few small files works for every way in which they are replaced.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -172,7 +172,7 @@ impl Security {
     /// The first of `proofs` that is an identity's. With no identities, there is no need of one.
     pub(super) fn identify(&self, proofs: &[Proof]) -> Option<(Option<Proof>, Caller)> {
         match &*self.identities.borrow() {
-            None => Some((None, Caller { name: "anyone".into(), role: Role::Admin })),
+            None => Some((None, Caller::anyone())),
             Some(identities) => (proofs.iter())
                 .find_map(|proof| Some((Some(proof.clone()), identities.caller(proof)?.clone()))),
         }

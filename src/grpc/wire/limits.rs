@@ -2,10 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use crate::config::bounds::MAX_FILE_BYTES;
 use crate::engine::{Cause, Rejection};
 use crate::resource::Name;
 
+/// Of one request on a shim's stream.
 pub const REQUEST_BYTES: usize = 128 << 20;
+/// Of any other request. The largest configuration fits.
+pub const CALL_BYTES: usize = MAX_FILE_BYTES + (4 << 20);
+/// The largest request of each of a caller's open calls, summed.
+pub const ARRIVING_BYTES: usize = 4 * REQUEST_BYTES;
+/// Of one encoded node, application, ask or release.
+pub const ITEM_BYTES: usize = 4 << 20;
 /// What a gRPC client accepts unless it is told otherwise.
 pub const RESPONSE_BYTES: usize = 4 << 20;
 /// Of an id, a name, a key or a label's value.
