@@ -1,0 +1,8 @@
+//! Checks the engine against `docs/scheduling.md`. `docs/testing.md` is the guide.
+
+mod harness;
+mod model;
+mod nonsense;
+mod oracle;
+mod scenarios;
+mod simulation;

@@ -1,0 +1,228 @@
+//! The specification as a scheduler that sorts everything and scans everything.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use allot::config::{NodePolicy, SortPolicy};
+use allot::engine::{ApplicationState::*, Command, Time};
+use allot::resource::Name;
+
+use crate::model::*;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Admit { application: Name },
+    Place { key: Name, node: Name },
+}
+
+pub struct Naive {
+    pub world: World,
+    pub let_through: u64,
+    pub lapsed: u64,
+}
+
+/// Smaller keys go first. Every integer in a key is exact as a float.
+fn sorted<T>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> Vec<f64>) -> Vec<T> {
+    let mut keyed: Vec<_> = items.map(|item| (key(&item), item)).collect();
+    keyed.sort_by(|a, b| a.0.partial_cmp(&b.0).unwrap());
+    keyed.into_iter().map(|(_, item)| item).collect()
+}
+
+impl World {
+    fn children(&self, queue: usize) -> impl Iterator<Item = usize> + '_ {
+        (0..self.queues.len()).filter(move |&child| self.queues[child].parent == Some(queue))
+    }
+
+    fn apps_in(&self, leaf: usize) -> impl Iterator<Item = &App> {
+        self.apps.values().filter(move |app| app.owner.path[0] == leaf)
+    }
+
+    fn app_priority(&self, app: &App) -> Option<i32> {
+        self.pending_of(app).map(|ask| ask.spec.priority).max()
+    }
+
+    pub fn queue_priority(&self, queue: usize) -> Option<i32> {
+        let children = self.children(queue).filter_map(|child| self.queue_priority(child));
+        let apps = self.apps_in(queue).filter_map(|app| self.app_priority(app));
+        let (highest, settings) =
+            (children.chain(apps).max()?, &self.queues[queue].config.settings);
+        Some(settings.priority_offset.saturating_add(if settings.priority_fence {
+            0
+        } else {
+            highest
+        }))
+    }
+
+    fn divisors(&self, queue: usize) -> Amounts {
+        Amounts(std::array::from_fn(|index| {
+            let max = self.path_from(queue).find_map(|above| self.queues[above].max[index]);
+            self.queues[queue].guaranteed[index].or(max).unwrap_or(self.capacity().0[index])
+        }))
+    }
+
+    /// Every application below a queue, in scheduling order.
+    pub fn order(&self, queue: usize) -> Vec<&App> {
+        let settings = &self.queues[queue].config.settings;
+        let with_priority = |priority: Option<i32>, mut key: Vec<f64>, place_if_disabled| {
+            let place = if settings.sort_by_priority { 0 } else { place_if_disabled };
+            key.insert(place, -f64::from(priority.unwrap_or(i32::MIN)));
+            key
+        };
+        let children = sorted(self.children(queue), |&child| {
+            let share = self.allocated(child).ratios(self.divisors(child))[0];
+            let pending = total(self.pending().filter(|ask| ask.is_under(child)));
+            let key =
+                vec![share, -pending.ratios(self.capacity())[0], self.queues[child].made as f64];
+            with_priority(self.queue_priority(child), key, 1)
+        });
+        let apps = sorted(self.apps_in(queue), |app| {
+            let (age, made) = ((app.age.0 / 1_000) as f64, app.made as f64);
+            if settings.sort_policy == SortPolicy::Fifo {
+                return with_priority(self.app_priority(app), vec![age, made], 1);
+            }
+            let [first, second, third] = total(self.placed_of(app)).ratios(self.divisors(queue));
+            with_priority(self.app_priority(app), vec![first, second, third, age, made], 3)
+        });
+        children.into_iter().flat_map(|child| self.order(child)).chain(apps).collect()
+    }
+
+    pub fn asks_in_order<'a>(&'a self, app: &'a App) -> Vec<&'a Ask> {
+        let mut asks: Vec<_> = self.pending_of(app).collect();
+        asks.sort_by_key(|ask| (Reverse(ask.spec.priority), ask.created));
+        asks
+    }
+
+    fn usage(&self, node: &Node) -> i64 {
+        let used = total(self.placed_on(node));
+        let (mut sum, mut weights) = (0.0, 0.0);
+        for index in node.capacity.named() {
+            let weight = self.partition().resource_weights.get(RESOURCES[index]).unwrap_or(&0.0);
+            sum += weight * used.0[index] as f64 / node.capacity.0[index] as f64;
+            weights += weight;
+        }
+        if weights == 0.0 { 0 } else { (sum / weights * 1e9).round() as i64 }
+    }
+
+    fn best_node(&self, ask: &Ask) -> Option<&Node> {
+        let sign = if self.partition().node_policy == NodePolicy::Fair { 1 } else { -1 };
+        let fitting = self.nodes.values().filter(|node| self.fits(ask, node));
+        fitting.min_by_key(|node| (ask.distaste(node), sign * self.usage(node), &node.id))
+    }
+
+    fn placement(&self, app: &App, ask: &Ask) -> Option<Action> {
+        let node = self.best_node(ask).filter(|_| self.quota_bars(app, ask.size).is_empty())?;
+        Some(Action::Place { key: ask.spec.key.clone(), node: node.id.clone() })
+    }
+
+    /// The admission and placements that start a gated application whole.
+    fn let_through(&self, app: &App) -> Option<Vec<Action>> {
+        let mut missing = self.missing(app);
+        let (capacity, used) = self.schedulable();
+        let allowed = missing.fits_in(capacity - used)
+            && self.quota_bars(app, missing).is_empty()
+            && self.passes_gate(app, |other| self.pending_of(other).next().is_none());
+        let mut needed = self.asks_in_order(app);
+        needed.retain(|ask| {
+            let before = missing;
+            missing = missing.beyond(ask.size);
+            missing != before
+        });
+        if !allowed || needed.is_empty() {
+            return None;
+        }
+        let mut trial = self.clone();
+        let mut actions = vec![Action::Admit { application: app.spec.id.clone() }];
+        for ask in sorted(needed.into_iter(), |ask| vec![-ask.size.ratios(self.capacity())[0]]) {
+            let action = trial.placement(app, ask)?;
+            if let Action::Place { key, node } = &action {
+                trial.place(key, node);
+            }
+            actions.push(action);
+        }
+        Some(actions)
+    }
+}
+
+impl Naive {
+    pub fn handle(&mut self, command: &Command) {
+        self.world.apply(command);
+        self.update_applications();
+    }
+
+    /// Does the most urgent thing, and returns it. Nothing means that it is at rest.
+    pub fn step(&mut self) -> Vec<Action> {
+        let world = &self.world;
+        let order = world.order(0);
+        let standing = |gate| order.iter().filter(move |app| app.gate == gate);
+        let admit = || {
+            let app = standing(Gate::Gated).find(|app| world.passes_gate(app, |_| true))?;
+            Some(Action::Admit { application: app.spec.id.clone() })
+        };
+        let place = || {
+            standing(Gate::Admitted).find_map(|app| {
+                world.asks_in_order(app).into_iter().find_map(|ask| world.placement(app, ask))
+            })
+        };
+        let actions = match admit().or_else(place) {
+            Some(action) => vec![action],
+            None => {
+                standing(Gate::Gated).find_map(|app| world.let_through(app)).unwrap_or_default()
+            }
+        };
+        self.let_through += u64::from(actions.len() > 1);
+        for action in &actions {
+            match action {
+                Action::Admit { application } => self.world.set_gate(application, Gate::Admitted),
+                Action::Place { key, node } => self.world.place(key, node),
+            }
+        }
+        self.update_applications();
+        actions
+    }
+
+    fn lapses_at(&self, app: &App) -> Option<Time> {
+        Some(app.idle_since? + self.world.leaf_of(&app.owner).settings.admission_timeout)
+    }
+
+    fn completes_at(app: &App) -> Option<Time> {
+        (app.state == Completing).then(|| app.state_since + Duration::from_secs(30))
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let apps = self.world.apps.values();
+        apps.flat_map(|app| [self.lapses_at(app), Self::completes_at(app)]).flatten().min()
+    }
+
+    pub fn fire_timers(&mut self) {
+        for id in self.world.app_ids() {
+            let app = &self.world.apps[&id];
+            let is_due = |deadline: Option<Time>| deadline.is_some_and(|at| at <= self.world.now);
+            if is_due(Self::completes_at(app)) {
+                self.world.remove_app(&id);
+            } else if is_due(self.lapses_at(app)) {
+                self.lapsed += 1;
+                self.world.set_gate(&id, Gate::Lapsed);
+                self.world.refresh(&id);
+            }
+        }
+    }
+
+    fn update_applications(&mut self) {
+        for id in self.world.app_ids() {
+            let app = &self.world.apps[&id];
+            let runs = self.world.placed_of(app).next().is_some();
+            let waits = self.world.pending_of(app).next().is_some();
+            let state = match app.state {
+                _ if runs => Running,
+                New if waits => Accepted,
+                Completing if waits => Running,
+                Accepted | Running if !waits => Completing,
+                unchanged => unchanged,
+            };
+            if state != app.state {
+                self.world.set_state(&id, state);
+            }
+            self.world.refresh(&id);
+        }
+    }
+}

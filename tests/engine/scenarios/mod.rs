@@ -1,0 +1,14 @@
+//! One short story for each rule. Amounts are cores unless they name a resource.
+
+mod constraints;
+mod explain;
+mod gangs;
+mod gate;
+mod input;
+mod life_cycle;
+mod nodes;
+mod order;
+mod preemption;
+mod quota;
+mod reload;
+mod reservations;

@@ -1,0 +1,176 @@
+//! Large work does not starve, and short work fills the gaps.
+
+use std::collections::VecDeque;
+
+use allot::engine::{EventKind, NodeAction, ReasonKind::*};
+
+use crate::harness::*;
+
+/// Every 10 s an ask of 1 arrives in `a` and runs for 80 s. At 100 s `submit` sends `big`.
+/// Returns how many seconds `big` waits, if it starts at all.
+fn wait_under_a_stream(queues: &[&str], nodes: &[&str], submit: fn(&mut Sim)) -> Option<u64> {
+    let mut sim = Sim::new(queues, nodes);
+    let mut ends: VecDeque<(u64, String)> = VecDeque::new();
+    for second in (0..600).step_by(10) {
+        while let Some((_, key)) = ends.pop_front_if(|(end, _)| *end <= second) {
+            sim.send(stop(&key));
+        }
+        if second == 100 {
+            submit(&mut sim);
+        }
+        sim.submit(&format!("small{second}"), "p.a", 1, "1");
+        if sim.running("big") > 0 {
+            return Some(second - 100);
+        }
+        ends.extend(sim.placed().split_whitespace().map(|key| (second + 80, key.to_owned())));
+        sim.advance(10);
+    }
+    None
+}
+
+#[test]
+fn large_work_starts_within_the_delay_plus_one_run() {
+    let single: fn(&mut Sim) = |sim| _ = sim.submit("big", "p.a", 1, "8");
+    let in_a_sibling: fn(&mut Sim) = |sim| _ = sim.submit("big", "p.b", 1, "8");
+    let gated: fn(&mut Sim) = |sim| _ = sim.tell(app("big", "p.a").min("8")).send(ask("big", "8"));
+    let gang: fn(&mut Sim) = |sim| {
+        sim.tell(app("big", "p.a").gang("8")).many(2, ask("big", "4").placeholder("w"));
+    };
+    for (case, parent, nodes, submit) in [
+        ("one ask", "p", &["8"][..], single),
+        ("another queue", "p", &["8"], in_a_sibling),
+        ("gated", "p", &["8"], gated),
+        ("a gang", "p", &["4", "4"], gang),
+        ("quota", "p max:8", &["100"], single),
+        ("quota shared with a sibling", "p max:8", &["100"], in_a_sibling),
+        ("a gang's quota", "p max:8", &["100"], gang),
+        ("a user's limit", "p user[*]:8", &["100"], single),
+    ] {
+        let waited = wait_under_a_stream(&[parent, "p.a", "p.b"], nodes, submit);
+        assert!(waited.is_some_and(|seconds| seconds <= 82), "{case}: {waited:?}");
+    }
+}
+
+#[test]
+fn without_reservations_large_work_starves() {
+    let queues = ["p reservation.delay:off", "p.a"];
+    assert_eq!(
+        wait_under_a_stream(&queues, &["8"], |sim| _ = sim.submit("big", "p.a", 1, "8")),
+        None
+    );
+}
+
+/// `old` runs 2 of the 4 cores of `n1`, and `big` has waited long enough for all of them.
+fn big_waits(old: App) -> Sim {
+    let mut sim = Sim::new(&["a"], &["4"]);
+    sim.tell(old).send(ask("old", "2")).submit("big", "a", 1, "4").advance(10).forget();
+    sim
+}
+
+#[test]
+fn a_reservation_holds_off_equals_and_yields_to_higher_priority() {
+    let mut sim = big_waits(app("old", "a"));
+    assert_eq!(sim.submit("equal", "a", 1, "1").why("equal"), HeldForOthers);
+    assert_eq!(sim.misfits("equal"), "1 held");
+    assert_eq!(sim.events(EventKind::Reserved)[0].subject.application, "big");
+    assert_eq!(sim.engine.node("default", "n1").unwrap().0.held_for, ["big"]);
+    assert_eq!(
+        sim.tell(app("urgent", "a")).send(ask("urgent", "1").priority(1)).placed(),
+        "urgent/1"
+    );
+}
+
+#[test]
+fn priorities_of_different_queues_meet_after_offsets_and_fences() {
+    for (other, priority, overtakes) in [
+        ("b", 0, false),
+        ("b priority.offset:1", 0, true),
+        ("b priority.offset:-9", 5, false),
+        ("b priority.policy:fence", 5, false),
+    ] {
+        let mut sim = Sim::new(&["a", other], &["4"]);
+        sim.submit("old", "a", 1, "2").submit("big", "a", 1, "4").advance(10);
+        sim.tell(app("x", "b")).send(ask("x", "1").priority(priority));
+        assert_eq!(sim.running("x") == 1, overtakes, "{other}");
+    }
+}
+
+#[test]
+fn nothing_is_reserved_before_the_delay() {
+    let mut sim = Sim::new(&["a reservation.delay:1m"], &["4"]);
+    sim.submit("old", "a", 1, "2").submit("big", "a", 1, "4");
+    assert_eq!(sim.advance(59).submit("x", "a", 1, "1").running("x"), 1);
+    assert_eq!(sim.advance(1).submit("y", "a", 1, "1").running("y"), 0);
+}
+
+#[test]
+fn work_that_can_never_fit_reserves_nothing() {
+    for (leaf, big) in [
+        ("a", ask("big", "5")),
+        ("a", ask("big", "4")),
+        ("a max:2", ask("big", "3")),
+        ("a user[*]:2", ask("big", "3")),
+        ("a", ask("big", "3").selects("zone=mars")),
+    ] {
+        let mut sim = Sim::new(&[leaf], &["4"]);
+        sim.send(foreign("f", "1", "n1")).submit("old", "a", 1, "1");
+        sim.tell(app("big", "a")).send(big).advance(60);
+        assert_eq!(sim.submit("x", "a", 1, "1").running("x"), 1, "{leaf}");
+    }
+}
+
+#[test]
+fn a_reservation_keeps_only_what_it_needs() {
+    let mut sim = Sim::new(&["a"], &["vcore=8,gpu=2"]);
+    sim.submit("old", "a", 1, "gpu=1").submit("big", "a", 1, "vcore=2,gpu=2").advance(10);
+    assert_eq!(sim.submit("x", "a", 8, "1").running("x"), 6);
+    assert_eq!(sim.send(stop("old/1")).running("big"), 1);
+}
+
+#[test]
+fn a_reservation_ends_with_its_reason() {
+    let endings: [fn(&mut Sim) -> &mut Sim; 5] = [
+        |sim| sim.send(stop("big/1")),
+        |sim| sim.send(remove_app("big")),
+        |sim| sim.send(node("n2", "4")),
+        |sim| sim.send(node("n1", "3").action(NodeAction::Update)),
+        |sim| sim.reload(&["a max:3"]),
+    ];
+    for (index, end) in endings.into_iter().enumerate() {
+        let mut sim = big_waits(app("old", "a"));
+        assert_eq!(sim.submit("x", "a", 1, "1").running("x"), 0);
+        assert_eq!(end(&mut sim).running("x"), 1, "ending {index}");
+        assert_eq!(sim.engine.partitions()[0].reservations, 0);
+    }
+}
+
+#[test]
+fn only_a_node_that_suits_the_ask_is_reserved() {
+    let mut sim = Sim::new(&["a"], &["4", "4"]);
+    sim.submit("old", "a", 2, "2").tell(app("big", "a")).send(ask("big", "4").pinned("n2"));
+    assert_eq!(sim.advance(10).submit("x", "a", 4, "1").nodes_of("x"), "n1 n1");
+}
+
+#[test]
+fn work_that_ends_in_time_backfills() {
+    for (old, short, backfills) in [
+        (app("old", "a").runs_at_most(100), app("x", "a").runs_at_most(60), true),
+        (app("old", "a").runs_at_most(100), app("x", "a").runs_at_most(95), false),
+        (app("old", "a").runs_at_most(100), app("x", "a"), false),
+        (app("old", "a"), app("x", "a").runs_at_most(1), false),
+    ] {
+        let mut sim = big_waits(old);
+        assert_eq!(sim.tell(short).send(ask("x", "1")).running("x") == 1, backfills);
+        assert_eq!(sim.events(EventKind::Backfilled).len() == 1, backfills);
+    }
+}
+
+#[test]
+fn an_application_is_released_when_its_run_time_is_up() {
+    let mut sim = Sim::new(&["a"], &[]);
+    sim.tell(app("x", "a").runs_at_most(60)).many(2, ask("x", "1")).advance(100);
+    assert_eq!(sim.send(node("n1", "1")).advance(59).released(), "");
+    assert_eq!(sim.advance(1).released(), "x/1:Timeout x/2:Timeout");
+    assert_eq!((sim.cores_used(), sim.events(EventKind::RunTimeExceeded).len()), ("1".into(), 1));
+    assert_eq!(sim.confirm().states("x"), "Accepted Running Failing Failed");
+}

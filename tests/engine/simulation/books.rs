@@ -1,0 +1,318 @@
+//! Books each command and decision, and checks invariants 1 to 4 on the way.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use allot::engine::*;
+use allot::resource::Name;
+
+use super::Coverage;
+use super::preemptions::Preemption;
+use crate::model::{Amounts, Ask, Gate, World, total};
+
+pub struct Books {
+    pub world: World,
+    pub gangs: BTreeMap<Name, Gang>,
+    pub budgets: BTreeMap<Name, i64>,
+    pub refused_at: BTreeMap<Name, Time>,
+    pub bind_failed_at: BTreeMap<Name, Time>,
+    pub recovering: bool,
+    /// As of the end of the latest step.
+    pub holds: Holds,
+    pub coverage: Coverage,
+    /// Placeholders just given up, whose room a real ask may take unchecked.
+    replaced: Vec<Ask>,
+}
+
+#[derive(Default)]
+pub struct Gang {
+    /// Its next placeholders must be allocated all at once.
+    pub awaits_placement: bool,
+    pub started: bool,
+    lost_a_node: bool,
+    /// Placeholders that have gone, and may wait again after the loss of a node.
+    former: Vec<Ask>,
+}
+
+/// What the engine says that it keeps for reservations and preemptions.
+#[derive(Clone, Default)]
+pub struct Holds {
+    pub on_nodes: BTreeMap<Name, Amounts>,
+    pub owners: BTreeSet<Name>,
+    pub quota: Amounts,
+}
+
+impl Books {
+    pub fn new(world: World) -> Self {
+        Self {
+            world,
+            gangs: BTreeMap::new(),
+            budgets: BTreeMap::new(),
+            refused_at: BTreeMap::new(),
+            bind_failed_at: BTreeMap::new(),
+            recovering: false,
+            holds: Holds::default(),
+            coverage: Coverage::new(),
+            replaced: Vec::new(),
+        }
+    }
+
+    pub fn count(&mut self, name: &'static str) {
+        *self.coverage.entry(name).or_default() += 1;
+    }
+
+    pub fn record_command(&mut self, command: &Command) {
+        let now = self.world.now;
+        match command {
+            Command::AddApplication(spec)
+                if !spec.placeholder_ask.is_empty() && !self.world.apps.contains_key(&spec.id) =>
+            {
+                self.gangs
+                    .insert(spec.id.clone(), Gang { awaits_placement: true, ..Gang::default() });
+            }
+            Command::Ask(spec) if spec.node.is_some() => {
+                let is_new = self.world.ask(&spec.key).is_none_or(|ask| ask.node.is_none());
+                if let Some(gang) = self.gangs.get_mut(&spec.application).filter(|_| is_new) {
+                    gang.started |= !spec.flags.placeholder;
+                }
+            }
+            Command::Node(node) if node.action == NodeAction::Remove => {
+                for lost in self.world.placed_on(&self.world.nodes[&node.id]) {
+                    if let Some(gang) = self.gangs.get_mut(&lost.spec.application) {
+                        gang.lost_a_node = true;
+                        gang.former.extend(lost.spec.flags.placeholder.then(|| lost.clone()));
+                    }
+                }
+            }
+            Command::Release(release) => {
+                match (release.termination, self.world.ask(&release.key)) {
+                    (Termination::SchedulingFailed, _) => {
+                        self.bind_failed_at.insert(release.key.clone(), now);
+                    }
+                    (Termination::Stopped, None) => {}
+                    (Termination::Stopped, Some(ask)) if ask.releasing.is_none() => {}
+                    (_, Some(ask)) if ask.releasing == Some(Termination::PlaceholderReplaced) => {
+                        self.replaced.push(ask.clone());
+                    }
+                    (_, Some(ask)) if ask.releasing.is_some() => {
+                        if let Some(gang) = self.gangs.get_mut(&release.application) {
+                            gang.former.extend(ask.spec.flags.placeholder.then(|| ask.clone()));
+                        }
+                    }
+                    // A repeated confirmation.
+                    _ => return,
+                }
+            }
+            Command::RefuseRelease(release) => {
+                self.refused_at.insert(release.key.clone(), now);
+                let victim = self.world.ask_mut(&release.key).unwrap();
+                victim.releasing = None;
+                for name in &victim.details().disruption_budgets {
+                    self.budgets.entry(name.clone()).and_modify(|left| *left += 1);
+                }
+            }
+            Command::SetDisruptionBudget { name, allowed } => {
+                self.budgets.remove(name);
+                self.budgets.extend(allowed.map(|allowed| (name.clone(), allowed.into())));
+            }
+            Command::BeginRecovery => self.recovering = true,
+            Command::FinishRecovery => self.recovering = false,
+            _ => {}
+        }
+        self.world.apply(command);
+        self.world.app_ids().iter().for_each(|id| self.world.refresh(id));
+    }
+
+    /// Books the decisions of one step, and then compares the engine's views with the books.
+    pub fn record_step(&mut self, decisions: &[Decision], engine: &Engine) {
+        let nodes = engine.nodes("default", PageRequest::ALL).unwrap().items;
+        let queues = engine.queues("default", PageRequest::ALL).unwrap().items;
+        let holds = Holds {
+            on_nodes: nodes.iter().map(|node| (node.id.clone(), Amounts::of(&node.held))).collect(),
+            owners: nodes.iter().flat_map(|node| node.held_for.clone()).collect(),
+            quota: Amounts::of(&queues.iter().find(|queue| queue.path == "root").unwrap().held),
+        };
+        let holds_before = std::mem::replace(&mut self.holds, holds);
+
+        let mut preemption: Option<Preemption> = None;
+        let mut served = BTreeSet::new();
+        for decision in decisions {
+            if let Some(done) = preemption.take_if(|it| it.ends_before(decision)) {
+                self.check_preemption(&done, &holds_before);
+            }
+            match decision {
+                Decision::Allocated(allocation) if allocation.waited.is_some() => {
+                    self.record_allocation(allocation);
+                    served.insert((&allocation.application, allocation.flags.placeholder));
+                }
+                Decision::Allocated(echo) => {
+                    assert_eq!(self.world.ask(&echo.key).unwrap().node.as_ref(), Some(&echo.node));
+                }
+                Decision::Released(release) => self.record_release(release),
+                Decision::ApplicationUpdated { id, state, .. } => self.record_state(id, *state),
+                Decision::Event(event) => {
+                    self.record_event(event);
+                    if event.kind == EventKind::Preempted {
+                        preemption.get_or_insert_with(|| Preemption::new(event)).add(event);
+                    }
+                }
+                _ => {}
+            }
+        }
+        if let Some(done) = preemption {
+            self.check_preemption(&done, &holds_before);
+        }
+        for (id, got_placeholders) in served {
+            self.check_served(id, got_placeholders);
+        }
+        self.compare_asks(engine);
+        self.compare_totals(&nodes, &queues);
+        assert_eq!(engine.audit(), [""; 0]);
+    }
+
+    pub fn come_to_rest(&mut self) {
+        self.replaced.clear();
+    }
+
+    /// Invariants 1 and 3.
+    fn record_allocation(&mut self, allocation: &Allocation) {
+        let Allocation { key, application, node, .. } = allocation;
+        assert!(!self.recovering, "{key} was placed during recovery");
+        if self.world.ask(key).is_none() {
+            self.revive(application, key);
+        }
+        let world = &self.world;
+        let (ask, app) = (world.ask(key).unwrap(), &world.apps[application]);
+        assert_eq!(ask.node, None, "{key} was allocated twice");
+        assert_eq!(Amounts::of(&allocation.resources), ask.size);
+        assert!(world.suits(ask, &world.nodes[node]), "{node} does not suit {key}");
+
+        let replaces = |placeholder: &Ask| {
+            (&placeholder.spec.application, &placeholder.details().task_group)
+                == (application, &allocation.task_group)
+                && placeholder.node.as_ref() == Some(node)
+                && ask.size.fits_in(placeholder.size)
+        };
+        if let Some(index) = self.replaced.iter().position(replaces) {
+            self.replaced.remove(index);
+        } else {
+            assert!(ask.size.fits_in(world.free(&world.nodes[node])), "{key} overfills {node}");
+            assert_eq!(world.quota_bars(app, ask.size), [], "{key} is over its quota");
+        }
+        if let Some(gang) = self.gangs.get_mut(application).filter(|_| !ask.spec.flags.placeholder)
+        {
+            gang.started = true;
+        }
+        self.world.place(key, node);
+        self.world.refresh(application);
+    }
+
+    /// Invariant 4, and that nothing slips past the gate.
+    fn check_served(&mut self, id: &Name, got_placeholders: bool) {
+        let app = &self.world.apps[id];
+        assert!(
+            app.gate == Gate::Admitted || !got_placeholders && self.gangs.contains_key(id),
+            "{id} is gated"
+        );
+        if let Some(gang) = self.gangs.get_mut(id).filter(|_| got_placeholders) {
+            let whole = app.minimum.fits_in(total(self.world.placed_of(app)));
+            assert!(whole || !gang.awaits_placement, "a part of gang {id} was placed");
+            gang.awaits_placement = false;
+        }
+    }
+
+    fn revive(&mut self, application: &Name, key: &Name) {
+        let gang = self.gangs.get(application).filter(|gang| gang.lost_a_node);
+        let former = gang.and_then(|gang| gang.former.iter().find(|ask| ask.spec.key == *key));
+        let former = former.unwrap_or_else(|| panic!("nobody asked for {key}"));
+        self.world.asks.push(Ask { node: None, releasing: None, ..former.clone() });
+        self.world.refresh(application);
+    }
+
+    fn record_release(&mut self, release: &Release) {
+        let ask = self.world.ask_mut(&release.key);
+        match (release.termination, ask) {
+            (Termination::Stopped, ask) => assert!(ask.is_none(), "{} was stopped", release.key),
+            // Its event books it, and the views show if that is missing.
+            (Termination::Preempted, _) => {}
+            (termination, Some(ask)) if ask.node.is_some() => ask.releasing = Some(termination),
+            _ => self.world.asks.retain(|ask| ask.spec.key != release.key),
+        }
+        self.world.refresh(&release.application);
+    }
+
+    fn record_state(&mut self, id: &Name, state: ApplicationState) {
+        let Some(app) = self.world.apps.get(id) else { return };
+        if let ApplicationState::Completed | ApplicationState::Failed = state {
+            assert_eq!(self.world.placed_of(app).count(), 0, "{id} ended with allocations");
+            return self.world.remove_app(id);
+        }
+        if state == ApplicationState::Resuming {
+            self.gangs.remove(id);
+        }
+        self.world.set_state(id, state);
+        self.world.refresh(id);
+    }
+
+    fn record_event(&mut self, event: &Event) {
+        self.count(event.kind.as_str());
+        let id = &event.subject.application;
+        match event.kind {
+            EventKind::Admitted => self.world.set_gate(id, Gate::Admitted),
+            EventKind::AdmissionLapsed => self.world.set_gate(id, Gate::Lapsed),
+            EventKind::GangRequeued => self.gangs.get_mut(id).unwrap().awaits_placement = true,
+            EventKind::Preempted => self.record_victim(&event.subject.key),
+            _ => {}
+        }
+        self.world.refresh(id);
+    }
+
+    fn compare_asks(&mut self, engine: &Engine) {
+        let mut views = engine.asks("default", None, PageRequest::ALL).unwrap().items;
+        views.retain(|view| view.placed.is_some() || view.releasing.is_none());
+        // A placeholder that waits again gives way, unannounced, to a new one.
+        self.world.asks.retain(|ask| {
+            let is_former = |gang: &Gang| gang.former.iter().any(|it| it.spec.key == ask.spec.key);
+            ask.node.is_some()
+                || !self.gangs.get(&ask.spec.application).is_some_and(is_former)
+                || views.iter().any(|view| view.key == ask.spec.key)
+        });
+        for view in &views {
+            if self.world.ask(&view.key).is_none() {
+                self.revive(&view.application, &view.key);
+            }
+            let ask = self.world.ask(&view.key).unwrap();
+            assert_eq!(
+                (
+                    view.placed.as_ref().map(|it| &it.0),
+                    view.releasing,
+                    Amounts::of(&view.resources)
+                ),
+                (ask.node.as_ref(), ask.releasing, ask.size),
+                "{}",
+                view.key
+            );
+        }
+        assert_eq!(views.len(), self.world.asks.len(), "an ask was lost");
+    }
+
+    /// Invariant 2.
+    fn compare_totals(&self, nodes: &[NodeView], queues: &[QueueView]) {
+        let world = &self.world;
+        assert_eq!(nodes.len(), world.nodes.len());
+        for view in nodes {
+            let here = |foreign| {
+                world.placed_on(&world.nodes[&view.id]).filter(move |it| it.spec.foreign == foreign)
+            };
+            let shown = [&view.allocated, &view.foreign].map(Amounts::of);
+            assert_eq!(shown, [total(here(false)), total(here(true))], "on {}", view.id);
+        }
+        for view in queues {
+            let queue = world.find_queue(&view.path).unwrap();
+            let below = || world.asks.iter().filter(|ask| ask.is_under(queue));
+            let pending = total(below().filter(|ask| ask.node.is_none()));
+            let releasing = total(below().filter(|ask| ask.releasing.is_some()));
+            let shown = [&view.allocated, &view.pending, &view.releasing].map(Amounts::of);
+            assert_eq!(shown, [world.allocated(queue), pending, releasing], "in {}", view.path);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! A model shim drives the engine through random histories that mix every
+//! feature, and checks the invariants from its own books after each step.
+
+mod books;
+mod preemptions;
+mod shim;
+mod waiting;
+
+use std::collections::BTreeMap;
+
+use shim::Shim;
+
+use crate::harness::Seeds;
+
+/// How often each event, reason and check came up.
+type Coverage = BTreeMap<&'static str, u64>;
+
+#[test]
+fn the_invariants_hold_and_all_work_ends() {
+    let mut coverage = Coverage::new();
+    Seeds { steps: 100_000 }.run(|seed| {
+        let mut shim = Shim::new(seed);
+        shim.live();
+        for (name, count) in shim.books.coverage {
+            *coverage.entry(name).or_default() += count;
+        }
+        shim.steps
+    });
+    println!("{coverage:#?}");
+
+    let events = allot::engine::EventKind::ALL.iter().map(|kind| kind.as_str());
+    let reasons = allot::engine::ReasonKind::ALL[2..].iter().map(|kind| kind.as_str());
+    let mut missed: Vec<_> = events.chain(reasons).chain(preemptions::CHECKS).collect();
+    missed.retain(|name| !coverage.contains_key(name));
+    assert!(Seeds::replaying() || missed.is_empty(), "never reached: {missed:?}");
+}
+
+#[test]
+fn the_same_seed_gives_the_same_decisions() {
+    Seeds { steps: 10_000 }.run(|seed| {
+        let [first, second] = [(); 2].map(|()| {
+            let mut shim = Shim::new(seed);
+            shim.transcript = Some(Vec::new());
+            shim.live();
+            shim
+        });
+        let (steps, first, second) =
+            (first.steps, first.transcript.unwrap(), second.transcript.unwrap());
+        first.iter().zip(&second).for_each(|(first, second)| assert_eq!(first, second));
+        assert_eq!(first.len(), second.len());
+        steps
+    });
+}
