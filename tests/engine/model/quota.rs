@@ -70,7 +70,7 @@ impl World {
     }
 
     /// The capacity of schedulable nodes, and what runs on them.
-    pub fn schedulable(&self) -> (Amounts, Amounts) {
+    fn schedulable(&self) -> (Amounts, Amounts) {
         let nodes = || self.nodes.values().filter(|node| node.schedulable);
         (nodes().map(|it| it.capacity).sum(), nodes().map(|it| total(self.placed_on(it))).sum())
     }

@@ -117,8 +117,9 @@ impl World {
     /// The admission and placements that start a gated application whole.
     fn let_through(&self, app: &App) -> Option<Vec<Action>> {
         let mut missing = self.missing(app);
-        let (capacity, used) = self.schedulable();
-        let allowed = missing.fits_in(capacity - used)
+        let schedulable = self.nodes.values().filter(|node| node.schedulable);
+        let free = schedulable.map(|node| self.free(node).beyond(Amounts::ZERO)).sum();
+        let allowed = missing.fits_in(free)
             && self.quota_bars(app, missing).is_empty()
             && self.passes_gate(app, |other| self.pending_of(other).next().is_none());
         let mut needed = self.asks_in_order(app);
@@ -153,21 +154,19 @@ impl Naive {
     pub fn step(&mut self) -> Vec<Action> {
         let world = &self.world;
         let order = world.order(0);
-        let standing = |gate| order.iter().filter(move |app| app.gate == gate);
-        let admit = || {
-            let app = standing(Gate::Gated).find(|app| world.passes_gate(app, |_| true))?;
-            Some(Action::Admit { application: app.spec.id.clone() })
-        };
-        let place = || {
-            standing(Gate::Admitted).find_map(|app| {
+        let advance = |app: &&App| match app.gate {
+            Gate::Admitted => {
                 world.asks_in_order(app).into_iter().find_map(|ask| world.placement(app, ask))
-            })
-        };
-        let actions = match admit().or_else(place) {
-            Some(action) => vec![action],
-            None => {
-                standing(Gate::Gated).find_map(|app| world.let_through(app)).unwrap_or_default()
             }
+            Gate::Gated if world.passes_gate(app, |_| true) => {
+                Some(Action::Admit { application: app.spec.id.clone() })
+            }
+            _ => None,
+        };
+        let mut gated = order.iter().filter(|app| app.gate == Gate::Gated);
+        let actions = match order.iter().find_map(advance) {
+            Some(action) => vec![action],
+            None => gated.find_map(|app| world.let_through(app)).unwrap_or_default(),
         };
         self.let_through += u64::from(actions.len() > 1);
         for action in &actions {
