@@ -2,10 +2,14 @@
 //! decisions come out. It holds no lock and reads no clock, so the same inputs
 //! always give the same decisions.
 
+mod cluster;
+mod collections;
 mod command;
-#[allow(dead_code)]
 mod constraints;
 mod decision;
+mod order;
+mod partition;
+mod queries;
 mod time;
 mod view;
 
@@ -14,39 +18,127 @@ use std::sync::Arc;
 pub use command::*;
 pub use constraints::*;
 pub use decision::*;
+pub use queries::AuditCursor;
 pub use time::Time;
 pub use view::*;
 
-use crate::config::Config;
-use crate::resource::Name;
+use crate::config::{Config, DEFAULT_PARTITION};
+use partition::{Partition, Shared};
+
+/// The node attribute that picks a partition.
+const NODE_PARTITION: &str = "si/node-partition";
+
+/// The most that one partition takes. An item past a limit is rejected.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub resource_kinds: usize,
+    pub pending_asks: usize,
+    pub applications: usize,
+    pub nodes: usize,
+    pub queues: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            resource_kinds: 1024,
+            pending_asks: 5_000_000,
+            applications: 1_000_000,
+            nodes: 500_000,
+            queues: 100_000,
+        }
+    }
+}
 
 /// All the partitions of one shim.
 pub struct Engine {
     config: Arc<Config>,
-    decisions: Vec<Decision>,
+    partitions: Vec<Partition>,
+    shared: Box<Shared>,
+    is_recovering: bool,
 }
 
 impl Engine {
     pub fn new(config: Arc<Config>) -> Self {
-        Self { config, decisions: Vec::new() }
+        Self::with_limits(config, Limits::default())
+    }
+
+    pub fn with_limits(config: Arc<Config>, limits: Limits) -> Self {
+        let partitions = config.partitions.iter().map(Partition::new).collect();
+        let shared = Box::new(Shared { limits, ..Shared::default() });
+ Self { config, partitions, shared, is_recovering: false }
     }
 
     /// Applies a command. It places nothing: call [`Self::schedule`] after a batch.
-    pub fn handle(&mut self, _now: Time, _command: Command) {}
+    pub fn handle(&mut self, now: Time, command: Command) {
+        self.shared.now = now;
+        match command {
+            Command::Node(node) => {
+                let id = node.id.clone();
+                if let Err(rejection) = self.handle_node(*node) {
+                    self.shared.decisions.push(Decision::NodeRejected { id, rejection });
+                }
+            }
+            Command::AddApplication(spec) => match self.find(&spec.partition) {
+                Ok(index) => self.lend(index, |partition| partition.add_application(spec)),
+                Err(rejection) => self.shared.decisions.push(Decision::ApplicationRejected { id: spec.id, rejection }),
+            },
+            Command::RemoveApplication { partition, id } => match self.find(&partition) {
+                Ok(index) => self.lend(index, |partition| partition.remove_application(id)),
+                Err(rejection) => self.shared.decisions.push(Decision::ApplicationRejected { id, rejection }),
+            },
+            Command::Ask(spec) => match self.find(&spec.partition) {
+                Ok(index) => self.lend(index, |partition| partition.submit(&spec)),
+                Err(rejection) => {
+                    let AskSpec { key, application, .. } = spec;
+                    self.shared.decisions.push(Decision::AskRejected { key, application, rejection });
+                }
+            },
+            Command::Release(release) => {
+                if let Ok(index) = self.find(&release.partition) {
+                    self.lend(index, |partition| partition.release(&release));
+                }
+            }
+            Command::RefuseRelease(release) => {
+                if let Ok(index) = self.find(&release.partition) {
+                    self.lend(index, |partition| partition.refuse_release(&release));
+                }
+            }
+            Command::SetDisruptionBudget { name, allowed } => {
+                match allowed {
+                    Some(allowed) => self.shared.budgets.insert(name, allowed),
+                    None => self.shared.budgets.remove(&name),
+                };
+                self.partitions.iter_mut().for_each(Partition::note_budget);
+            }
+            Command::ResendReleases => self.lend_to_all(Partition::resend_releases),
+            Command::Reconfigure(config) => self.reconfigure(config),
+            Command::BeginRecovery => self.set_recovering(true),
+            Command::FinishRecovery => self.set_recovering(false),
+        }
+    }
 
     /// Fires the timers that are due, then schedules for about `steps` steps.
     /// Returns whether there is more to do.
-    pub fn schedule(&mut self, _now: Time, _steps: usize) -> bool {
-        false
+    pub fn schedule(&mut self, now: Time, steps: usize) -> bool {
+        self.shared.now = now;
+        if self.is_recovering {
+            return false;
+        }
+        let (each, mut has_more) = (steps / self.partitions.len().max(1), false);
+        self.lend_to_all(|partition| has_more |= partition.schedule(each));
+        self.partitions.retain(|partition| !partition.is_drained());
+        has_more
     }
 
     /// When to call [`Self::schedule`] if no command comes first.
     pub fn next_deadline(&self) -> Option<Time> {
-        None
+        let deadlines = self.partitions.iter().filter_map(Partition::next_deadline);
+        deadlines.min().filter(|_| !self.is_recovering)
     }
 
     pub fn take_decisions(&mut self) -> std::vec::Drain<'_, Decision> {
-        self.decisions.drain(..)
+        self.shared.decisions.drain(..)
     }
 
     pub fn config(&self) -> &Arc<Config> {
@@ -54,94 +146,68 @@ impl Engine {
     }
 
     pub fn is_recovering(&self) -> bool {
-        false
+        self.is_recovering
     }
 
-    pub fn partitions(&self) -> Vec<PartitionView> {
-        Vec::new()
+    fn set_recovering(&mut self, is_recovering: bool) {
+        self.is_recovering = is_recovering;
+        self.partitions.iter_mut().for_each(|partition| partition.is_recovering = is_recovering);
     }
 
-    pub fn queues(&self, partition: &str, _page: PageRequest) -> Result<Page<QueueView>, NotFound> {
-        missing(partition)
+    fn position(&self, name: &str) -> Option<usize> {
+        let name = if name.is_empty() { DEFAULT_PARTITION } else { name };
+        self.partitions.iter().position(|partition| partition.name.eq_ignore_ascii_case(name))
     }
 
-    pub fn nodes(&self, partition: &str, _page: PageRequest) -> Result<Page<NodeView>, NotFound> {
-        missing(partition)
+    fn find(&self, name: &str) -> Result<usize, Rejection> {
+        let shown = if name.is_empty() { DEFAULT_PARTITION } else { name };
+        self.position(name).ok_or_else(|| Rejection::new(Cause::UnknownPartition, format!("no partition {shown:?}")))
     }
 
-    /// A node with everything that runs on it.
-    pub fn node(&self, partition: &str, _id: &str) -> Result<(NodeView, Vec<AskView>), NotFound> {
-        missing(partition)
+    fn lend<T>(&mut self, index: usize, work: impl FnOnce(&mut Partition) -> T) -> T {
+        let partition = &mut self.partitions[index];
+        std::mem::swap(&mut partition.shared, &mut self.shared);
+        let result = work(partition);
+        std::mem::swap(&mut partition.shared, &mut self.shared);
+        result
     }
 
-    pub fn applications(
-        &self,
-        partition: &str,
-        _page: PageRequest,
-    ) -> Result<Page<ApplicationView>, NotFound> {
-        missing(partition)
+    fn lend_to_all(&mut self, mut work: impl FnMut(&mut Partition)) {
+        (0..self.partitions.len()).for_each(|index| self.lend(index, &mut work));
     }
 
-    pub fn application(&self, partition: &str, _id: &str) -> Result<ApplicationView, NotFound> {
-        missing(partition)
+    /// Only a new node needs to name its partition.
+    fn handle_node(&mut self, command: NodeCommand) -> Result<(), Rejection> {
+        let known = self.partitions.iter().position(|partition| partition.has_node(&command.id));
+        let index = match (known, command.action) {
+            (Some(index), _) => index,
+            (None, NodeAction::Create | NodeAction::CreateDrained) => {
+                self.find(command.attributes.get(NODE_PARTITION).map_or("", |name| name))?
+            }
+            (None, _) if command.id.is_empty() => return Err(Rejection::new(Cause::Invalid, "the node id is empty")),
+            (None, _) => return Err(Rejection::new(Cause::UnknownNode, format!("no node {:?}", command.id))),
+        };
+        self.lend(index, |partition| partition.handle_node(command))
     }
 
-    /// The latest applications that were completed, failed, rejected or removed.
-    pub fn finished_applications(&self, partition: &str) -> Result<Vec<ApplicationView>, NotFound> {
-        missing(partition)
+    fn reconfigure(&mut self, config: Arc<Config>) {
+        let mut kept = vec![false; self.partitions.len()];
+        for wanted in &config.partitions {
+            match self.position(&wanted.name) {
+                Some(index) => {
+                    kept[index] = true;
+                    self.lend(index, |partition| partition.reconfigure(wanted));
+                }
+                None => {
+                    kept.push(true);
+                    self.partitions.push(Partition::new(wanted));
+                }
+            }
+        }
+        for index in (0..kept.len()).filter(|index| !kept[*index]) {
+            self.lend(index, Partition::drain);
+        }
+        self.config = config;
+        self.set_recovering(self.is_recovering);
     }
-
-    /// The asks and allocations of one application, or with `None` all of them, foreign ones too.
-    pub fn asks(
-        &self,
-        partition: &str,
-        _application: Option<&str>,
-        _page: PageRequest,
-    ) -> Result<Page<AskView>, NotFound> {
-        missing(partition)
-    }
-
-    /// Why an application waits, or one of its asks.
-    pub fn explain(
-        &mut self,
-        _now: Time,
-        partition: &str,
-        _application: &str,
-        _ask: Option<&str>,
-    ) -> Result<Explanation, NotFound> {
-        missing(partition)
-    }
-
-    /// The applications that wait in a leaf, in scheduling order.
-    pub fn application_order(
-        &mut self,
-        partition: &str,
-        _queue: &str,
-    ) -> Result<Vec<Name>, NotFound> {
-        missing(partition)
-    }
-
-    /// Calls `visit` with the key of each pending ask of an application, in scheduling order.
-    pub fn visit_pending(
-        &self,
-        partition: &str,
-        _application: &str,
-        _visit: impl FnMut(&Name),
-    ) -> Result<(), NotFound> {
-        missing(partition)
-    }
-
-    /// Recomputes every total from its parts, and lists what disagrees.
-    pub fn audit(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// How many records of any kind are kept beside queues and nodes. It is 0 when all work has gone.
-    pub fn live_records(&self) -> usize {
-        0
-    }
-}
-
-fn missing<T>(name: &str) -> Result<T, NotFound> {
-    Err(NotFound { what: "partition", name: name.into() })
 }

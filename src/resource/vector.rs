@@ -21,11 +21,12 @@ impl Kind {
     }
 }
 
-/// The resource names that one partition has seen.
+/// The resource names that one partition uses.
 #[derive(Default)]
 pub struct Kinds {
     names: Vec<Name>,
     ids: foldhash::HashMap<Name, Kind>,
+    unused: Vec<Kind>,
 }
 
 impl Kinds {
@@ -33,8 +34,11 @@ impl Kinds {
         if let Some(kind) = self.find(name) {
             return kind;
         }
-        let kind = Kind(self.names.len() as u32);
-        self.names.push(name.clone());
+        let kind = self.unused.pop().unwrap_or(Kind(self.names.len() as u32));
+        match self.names.get_mut(kind.index()) {
+            Some(reused) => *reused = name.clone(),
+            None => self.names.push(name.clone()),
+        }
         self.ids.insert(name.clone(), kind);
         kind
     }
@@ -48,7 +52,13 @@ impl Kinds {
     }
 
     pub fn count(&self) -> usize {
-        self.names.len()
+        self.ids.len()
+    }
+
+    /// Forgets the other kinds, whose ids will be used again.
+    pub fn retain(&mut self, is_used: impl Fn(Kind) -> bool) {
+        self.unused.extend(self.ids.extract_if(|_, kind| !is_used(*kind)).map(|(_, kind)| kind));
+        self.unused.sort_unstable_by(|a, b| b.cmp(a));
     }
 
     /// Keeps amounts of 0, which mean something in a limit.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::fit_tree::Slot;
 use super::{Cluster, GroupId, ShapeId};
 use crate::engine::collections::{Sign, id};
-use crate::engine::partition::{AskId, HoldId, QueueId};
+use crate::engine::partition::{AskId, HoldId, QueueId, VictimClass};
 use crate::engine::{AskDetails, HostPort, NodeTraits, Time};
 use crate::resource::{Kind, Name, Quantities, Total, Vector};
 
@@ -22,7 +22,7 @@ pub(crate) struct Node {
     /// Own and foreign allocations.
     pub used: Total,
     pub held: Total,
-    /// The part of `used` whose release the shim has yet to confirm.
+    /// The part of `used` that comes free when the shim confirms its release.
     pub releasing: Total,
     pub foreign_used: Total,
     pub residents: Vec<Resident>,
@@ -47,6 +47,9 @@ pub(crate) struct Resident {
     pub shape: ShapeId,
     pub queue: QueueId,
     pub priority: i32,
+    pub class: VictimClass,
+    /// Higher for one that was placed later.
+    pub sequence: u64,
 }
 
 /// Something that another scheduler placed.

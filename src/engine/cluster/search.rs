@@ -30,7 +30,7 @@ pub(crate) struct Search<'a> {
 }
 
 impl Domain {
-    fn has(&self, node: &Node) -> bool {
+    pub fn has(&self, node: &Node) -> bool {
         node.traits.labels.get(&self.key) == Some(&self.value)
     }
 }

@@ -25,6 +25,13 @@ impl Sign {
         }
     }
 
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Plus => Self::Minus,
+            Self::Minus => Self::Plus,
+        }
+    }
+
     pub fn step(self, count: &mut u64) {
         let stepped = count.checked_add_signed(self.times().into());
         *count = stepped.expect("nothing leaves the books that did not enter them");

@@ -92,6 +92,12 @@ impl Ask {
         }
     }
 
+    /// Whether its room comes free once the shim confirms. That of a replaced placeholder does not.
+    pub fn is_leaving(&self) -> bool {
+        let releasing = self.placement().and_then(|placement| placement.releasing);
+        releasing.is_some_and(|termination| termination != Termination::PlaceholderReplaced)
+    }
+
     pub fn task_group(&self) -> Option<&Name> {
         self.details.as_ref().map(|details| &details.task_group).filter(|name| !name.is_empty())
     }

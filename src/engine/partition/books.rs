@@ -60,6 +60,9 @@ impl Partition {
         }
         for &meter in &app.meters {
             self.meters[meter].used.add_times(size.iter(), times);
+            if ask.is_leaving() {
+                self.meters[meter].leaving.add_times(size.iter(), times);
+            }
         }
         let mut at = Some(app.queue);
         while let Some(queue) = at.map(|id| &mut self.queues[id]) {
@@ -70,10 +73,12 @@ impl Partition {
             at = queue.parent;
         }
 
-        if releasing.is_some() {
-            sign.step(&mut app.unconfirmed);
+        if ask.is_leaving() {
             self.cluster.nodes[node].releasing.add_times(size.iter(), times);
             self.preemption.vacating.count(node, sign);
+        }
+        if releasing.is_some() {
+            sign.step(&mut app.unconfirmed);
         } else if !shape.is_pinned() {
             self.queues[app.queue].victims.count((VictimClass::of(ask.flags), ask.priority), sign);
         }
@@ -83,10 +88,11 @@ impl Partition {
 
     /// Puts a loose ask on a node.
     pub(super) fn place(&mut self, id: AskId, node: NodeId) {
+        let sequence = self.next_sequence();
         let ask = &mut self.asks[id];
         let (app, residents) = (ask.app, &mut self.cluster.nodes[node].residents);
         let resident = residents.len() as u32;
-        residents.push(Resident { ask: id, shape: ask.shape, queue: self.apps[app].queue, priority: ask.priority });
+        residents.push(Resident { ask: id, shape: ask.shape, queue: self.apps[app].queue, priority: ask.priority, class: VictimClass::of(ask.flags), sequence });
         ask.state = AskState::Placed(Placement { node, resident, since: self.shared.now, releasing: None });
         self.count_placed(id, Sign::Plus);
         self.queues[self.apps[app].queue].counters.allocations += 1;

@@ -125,7 +125,7 @@ impl Partition {
         }
     }
 
-    fn seat(&mut self, id: DemandId) -> Option<Seating> {
+    pub(super) fn seat(&mut self, id: DemandId) -> Option<Seating> {
         let demand = &self.demands[id];
         if let (Some(shape), Site::Anywhere | Site::Within(_)) = (demand.single(), &demand.site) {
             let node = self.cluster.find(shape, Search { within: demand.within(), pack: false })?;

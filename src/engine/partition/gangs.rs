@@ -97,7 +97,7 @@ impl Gang {
         lacking.filter(|(_, amount)| *amount > 0).collect()
     }
 
-    fn is_going(&self) -> bool {
+    pub fn is_going(&self) -> bool {
         self.groups.values().any(|group| group.going > 0)
     }
 

@@ -78,6 +78,9 @@ impl Partition {
         for &meter in &hold.meters {
             let meter = &mut self.meters[meter];
             meter.held.add_times(hold.quota.iter(), sign.times());
+            if hold.firm {
+                meter.held_firmly.add_times(hold.quota.iter(), sign.times());
+            }
             if sign == Sign::Plus {
                 meter.holds.insert(id);
             } else {

@@ -20,7 +20,11 @@ pub(super) struct Meter {
     /// 0 is unlimited.
     pub max_applications: u64,
     pub used: Total,
+    /// The part of `used` that comes free when the shim confirms its release.
+    pub leaving: Total,
     pub held: Total,
+    /// The part of `held` that is for asks that have preempted.
+    pub held_firmly: Total,
     pub holds: std::collections::BTreeSet<HoldId>,
     /// The one reservation that this leaf, user or group may have.
     pub reservation: Option<HoldId>,
@@ -47,7 +51,9 @@ impl Meter {
             max: Vector::default(),
             max_applications: 0,
             used: Total::default(),
+            leaving: Total::default(),
             held: Total::default(),
+            held_firmly: Total::default(),
             holds: Default::default(),
             reservation: None,
             running: 0,
@@ -59,6 +65,10 @@ impl Meter {
     /// Holds are not taken off. `None` is unlimited.
     pub fn room(&self, kind: Kind) -> Option<i128> {
         Some(i128::from(self.max.get(kind)?) - self.used.get(kind))
+    }
+
+    pub fn staying(&self, kind: Kind) -> i128 {
+        self.used.get(kind) - self.leaving.get(kind)
     }
 
     pub fn is_out_of_slots(&self) -> bool {

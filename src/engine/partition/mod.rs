@@ -37,7 +37,9 @@ use std::collections::{BTreeSet, VecDeque};
 use foldhash::HashMap;
 
 pub(crate) use asks::AskId;
+pub(crate) use audit::Cursor as AuditCursor;
 pub(crate) use holds::HoldId;
+pub(crate) use preemption::VictimClass;
 pub(crate) use queues::QueueId;
 
 use super::cluster::{Cluster, NodeId};
@@ -64,6 +66,7 @@ pub(crate) struct Shared {
 pub(crate) struct Partition {
     pub name: Name,
     pub shared: Box<Shared>,
+    pub is_recovering: bool,
     draining: bool,
     placement: PlacementRules,
     preemption_enabled: bool,

@@ -216,6 +216,7 @@ impl Partition {
         meter.max_applications = tags.max_applications.unwrap_or(meter.max_applications);
         if before != (meter.max.clone(), queue.guaranteed.clone(), meter.max_applications) {
             self.find_divisors(id);
+            self.watch_max(id);
             for app in self.queues[id].apps.clone() {
                 self.reconsider(app);
             }
@@ -244,13 +245,13 @@ impl Partition {
         while self.is_droppable(id)
             && let Some(parent) = self.queues[id].parent
         {
+            self.note_max_eased(id);
             let queue = self.queues.remove(id);
             self.queue_ids.remove(&queue.path);
             self.queues[parent].children.remove(&id);
             self.meters.remove(queue.meter);
             self.ranking.remove(queue.seat);
             self.timers.cancel(Timer::IdleQueue(id));
-            self.timers.cancel(Timer::OverMax(id));
             self.record(EventKind::QueueRemoved, queue.subject(), "it is empty".to_owned());
             id = parent;
         }

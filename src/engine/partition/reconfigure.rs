@@ -22,7 +22,11 @@ impl Partition {
         // Holds and tickets name the meters of limits, which are all made anew.
         let apps = self.apps_by_age();
         for hold in self.holds.ids() {
-            self.count_hold_quota(hold, Sign::Minus);
+            if self.holds[hold].firm {
+                self.count_hold_quota(hold, Sign::Minus);
+            } else {
+                self.revoke(hold);
+            }
         }
         for &app in &apps {
             self.recall_tickets(app);
@@ -52,6 +56,7 @@ impl Partition {
         for &app in &apps {
             self.reconsider(app);
         }
+        self.preemption.note_change();
     }
 
     /// The partition has left the configuration.

@@ -234,6 +234,6 @@ impl Partition {
 }
 
 /// What a node offers once its own allocations have ended. Foreign ones may never end.
-fn lasting_room(node: &Node, kind: Kind) -> i128 {
+pub(super) fn lasting_room(node: &Node, kind: Kind) -> i128 {
     node.capacity.amount(kind) - node.foreign_used.get(kind)
 }

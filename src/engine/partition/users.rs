@@ -10,7 +10,7 @@ use super::{Partition, QueueId};
 use crate::config::{Limit, User};
 use crate::engine::Time;
 use crate::engine::collections::Sign;
-use crate::resource::Name;
+use crate::resource::{Name, Total};
 
 const ANYONE: &str = "*";
 const GROUPS_KEPT_FOR: Duration = Duration::from_secs(300);
@@ -87,6 +87,7 @@ impl Partition {
         let owners = [Some(MeterOwner::User(app.user.name.clone())), group.clone().map(MeterOwner::Group)];
         let queues: Vec<QueueId> = limited.map(|(queue, _)| queue).collect();
 
+        let leaving = self.leaving_of(id);
         let app = &mut self.apps[id];
         app.group = group;
         for (queue, owner) in queues.iter().flat_map(|queue| owners.iter().flatten().map(|owner| (*queue, owner))) {
@@ -101,16 +102,25 @@ impl Partition {
             meter.members += 1;
             meter.running += u64::from(app.has_slot);
             meter.used.add(app.allocated.iter());
+            meter.leaving.add(leaving.iter());
             app.meters.push(meter_id);
         }
     }
 
+    fn leaving_of(&self, id: AppId) -> Total {
+        let app = &self.apps[id];
+        let asks = app.asks.iter().take_while(|_| app.unconfirmed > 0).map(|ask| &self.asks[*ask]);
+        asks.filter(|ask| ask.is_leaving()).flat_map(|ask| self.cluster.shapes[ask.shape].size.iter()).collect()
+    }
+
     pub(super) fn detach_limits(&mut self, id: AppId) {
+        let leaving = self.leaving_of(id);
         let app = &mut self.apps[id];
         for meter_id in app.meters.drain(self.queues[app.queue].depth + 1..) {
             let meter = &mut self.meters[meter_id];
             meter.running -= u64::from(app.has_slot);
             meter.used.subtract(app.allocated.iter());
+            meter.leaving.subtract(leaving.iter());
             Sign::Minus.step(&mut meter.members);
             if meter.members == 0 {
                 let meter = self.meters.remove(meter_id);
