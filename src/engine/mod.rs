@@ -66,7 +66,7 @@ impl Engine {
     pub fn with_limits(config: Arc<Config>, limits: Limits) -> Self {
         let partitions = config.partitions.iter().map(Partition::new).collect();
         let shared = Box::new(Shared { limits, ..Shared::default() });
- Self { config, partitions, shared, is_recovering: false }
+        Self { config, partitions, shared, is_recovering: false }
     }
 
     /// Applies a command. It places nothing: call [`Self::schedule`] after a batch.
@@ -81,17 +81,26 @@ impl Engine {
             }
             Command::AddApplication(spec) => match self.find(&spec.partition) {
                 Ok(index) => self.lend(index, |partition| partition.add_application(spec)),
-                Err(rejection) => self.shared.decisions.push(Decision::ApplicationRejected { id: spec.id, rejection }),
+                Err(rejection) => self
+                    .shared
+                    .decisions
+                    .push(Decision::ApplicationRejected { id: spec.id, rejection }),
             },
             Command::RemoveApplication { partition, id } => match self.find(&partition) {
                 Ok(index) => self.lend(index, |partition| partition.remove_application(id)),
-                Err(rejection) => self.shared.decisions.push(Decision::ApplicationRejected { id, rejection }),
+                Err(rejection) => {
+                    self.shared.decisions.push(Decision::ApplicationRejected { id, rejection })
+                }
             },
             Command::Ask(spec) => match self.find(&spec.partition) {
                 Ok(index) => self.lend(index, |partition| partition.submit(&spec)),
                 Err(rejection) => {
                     let AskSpec { key, application, .. } = spec;
-                    self.shared.decisions.push(Decision::AskRejected { key, application, rejection });
+                    self.shared.decisions.push(Decision::AskRejected {
+                        key,
+                        application,
+                        rejection,
+                    });
                 }
             },
             Command::Release(release) => {
@@ -161,7 +170,9 @@ impl Engine {
 
     fn find(&self, name: &str) -> Result<usize, Rejection> {
         let shown = if name.is_empty() { DEFAULT_PARTITION } else { name };
-        self.position(name).ok_or_else(|| Rejection::new(Cause::UnknownPartition, format!("no partition {shown:?}")))
+        self.position(name).ok_or_else(|| {
+            Rejection::new(Cause::UnknownPartition, format!("no partition {shown:?}"))
+        })
     }
 
     fn lend<T>(&mut self, index: usize, work: impl FnOnce(&mut Partition) -> T) -> T {
@@ -184,8 +195,12 @@ impl Engine {
             (None, NodeAction::Create | NodeAction::CreateDrained) => {
                 self.find(command.attributes.get(NODE_PARTITION).map_or("", |name| name))?
             }
-            (None, _) if command.id.is_empty() => return Err(Rejection::new(Cause::Invalid, "the node id is empty")),
-            (None, _) => return Err(Rejection::new(Cause::UnknownNode, format!("no node {:?}", command.id))),
+            (None, _) if command.id.is_empty() => {
+                return Err(Rejection::new(Cause::Invalid, "the node id is empty"));
+            }
+            (None, _) => {
+                return Err(Rejection::new(Cause::UnknownNode, format!("no node {:?}", command.id)));
+            }
         };
         self.lend(index, |partition| partition.handle_node(command))
     }

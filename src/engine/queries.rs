@@ -2,7 +2,8 @@
 
 use super::partition::{self, Partition};
 use super::{
-    ApplicationView, AskView, Engine, Explanation, NodeView, NotFound, Page, PageRequest, PartitionView, QueueView, Time,
+    ApplicationView, AskView, Engine, Explanation, NodeView, NotFound, Page, PageRequest,
+    PartitionView, QueueView, Time,
 };
 use crate::resource::Name;
 
@@ -39,7 +40,11 @@ impl Engine {
         self.partition(partition)?.node_with_asks(id)
     }
 
-    pub fn applications(&self, partition: &str, page: PageRequest) -> Result<Page<ApplicationView>, NotFound> {
+    pub fn applications(
+        &self,
+        partition: &str,
+        page: PageRequest,
+    ) -> Result<Page<ApplicationView>, NotFound> {
         Ok(self.partition(partition)?.application_views(page))
     }
 
@@ -53,12 +58,23 @@ impl Engine {
     }
 
     /// The asks and allocations of one application, or with `None` all of them, foreign ones too.
-    pub fn asks(&self, partition: &str, application: Option<&str>, page: PageRequest) -> Result<Page<AskView>, NotFound> {
+    pub fn asks(
+        &self,
+        partition: &str,
+        application: Option<&str>,
+        page: PageRequest,
+    ) -> Result<Page<AskView>, NotFound> {
         self.partition(partition)?.ask_views(application, page)
     }
 
     /// Why an application waits, or one of its asks.
-    pub fn explain(&mut self, now: Time, partition: &str, application: &str, ask: Option<&str>) -> Result<Explanation, NotFound> {
+    pub fn explain(
+        &mut self,
+        now: Time,
+        partition: &str,
+        application: &str,
+        ask: Option<&str>,
+    ) -> Result<Explanation, NotFound> {
         self.shared.now = now;
         self.lend(self.index_of(partition)?, |partition| partition.explain(application, ask))
     }
@@ -69,7 +85,12 @@ impl Engine {
     }
 
     /// Calls `visit` with the key of each pending ask of an application, in scheduling order.
-    pub fn visit_pending(&self, partition: &str, application: &str, visit: impl FnMut(&Name)) -> Result<(), NotFound> {
+    pub fn visit_pending(
+        &self,
+        partition: &str,
+        application: &str,
+        visit: impl FnMut(&Name),
+    ) -> Result<(), NotFound> {
         self.partition(partition)?.visit_pending(application, visit)
     }
 
@@ -83,7 +104,11 @@ impl Engine {
     }
 
     /// A short part of [`Self::audit`]. Commands may come between two of them.
-    pub fn audit_slice(&self, cursor: AuditCursor, findings: &mut Vec<String>) -> Option<AuditCursor> {
+    pub fn audit_slice(
+        &self,
+        cursor: AuditCursor,
+        findings: &mut Vec<String>,
+    ) -> Option<AuditCursor> {
         Some(match self.partitions.get(cursor.partition)?.audit(cursor.within, findings) {
             Some(within) => AuditCursor { within, ..cursor },
             None => AuditCursor { partition: cursor.partition + 1, ..AuditCursor::default() },

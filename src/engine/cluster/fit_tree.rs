@@ -46,7 +46,8 @@ impl FitTree {
 
     pub fn insert(&mut self, node: NodeId, name: Name, order: i64, free: &[i64]) -> Slot {
         let slot = self.vacant.pop().unwrap_or(self.entries.len() as Slot);
-        let entry = Entry { order, name, node, parent: NONE, children: [NONE; 2], weight: scatter(slot) };
+        let entry =
+            Entry { order, name, node, parent: NONE, children: [NONE; 2], weight: scatter(slot) };
         match self.entries.get_mut(slot as usize) {
             Some(reused) => *reused = entry,
             None => {
@@ -76,7 +77,12 @@ impl FitTree {
     }
 
     /// Offers the nodes with at least `need` free, in order or in reverse.
-    pub fn visit(&self, need: &[i64], reverse: bool, mut offer: impl FnMut(NodeId, i64) -> ControlFlow<()>) {
+    pub fn visit(
+        &self,
+        need: &[i64],
+        reverse: bool,
+        mut offer: impl FnMut(NodeId, i64) -> ControlFlow<()>,
+    ) {
         let _ = self.visit_below(self.root, need, usize::from(reverse), &mut offer);
     }
 
@@ -110,7 +116,9 @@ impl FitTree {
                 *most = (*most).max(*free);
             }
             let (new, old) = (self.entry(slot), self.entry(at));
-            side = usize::from(new.order.cmp(&old.order).then_with(|| new.name.cmp(&old.name)).is_gt());
+            side = usize::from(
+                new.order.cmp(&old.order).then_with(|| new.name.cmp(&old.name)).is_gt(),
+            );
             (parent, at) = (at, old.children[side]);
         }
         self.entries[slot as usize].children = [NONE; 2];
@@ -128,7 +136,11 @@ impl FitTree {
             && left != NONE
             && right != NONE
         {
-            self.rotate_up(if self.entry(left).weight > self.entry(right).weight { left } else { right });
+            self.rotate_up(if self.entry(left).weight > self.entry(right).weight {
+                left
+            } else {
+                right
+            });
         }
         let Entry { parent, children: [left, right], .. } = *self.entry(slot);
         self.adopt(parent, self.side(slot), left.min(right));
@@ -172,7 +184,9 @@ impl FitTree {
         let [left, right] = self.entry(slot).children.map(below);
         let mut changed = false;
         for kind in 0..width {
-            let most = self.amounts[start + kind].max(self.amounts[left + kind]).max(self.amounts[right + kind]);
+            let most = self.amounts[start + kind]
+                .max(self.amounts[left + kind])
+                .max(self.amounts[right + kind]);
             changed |= std::mem::replace(&mut self.amounts[start + width + kind], most) != most;
         }
         changed

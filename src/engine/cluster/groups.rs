@@ -67,7 +67,9 @@ impl Cluster {
         let labels: Labels = self.grouped_keys.iter().filter_map(labelled).collect();
         let taints = &node.traits.taints;
         let hash = self.groups.hash((&kinds, &labels, taints));
-        let same = |group: &Group| group.kinds == kinds && group.labels == labels && group.taints == *taints;
+        let same = |group: &Group| {
+            group.kinds == kinds && group.labels == labels && group.taints == *taints
+        };
         self.groups.share(hash, same).unwrap_or_else(|| {
             self.layout += 1;
             let (tree, largest) = (FitTree::new(kinds.len()), Amounts::from_elem(0, kinds.len()));
@@ -90,7 +92,9 @@ impl Cluster {
 
     pub(super) fn ungroup_crowded_keys(&mut self) {
         let before = self.grouped_keys.len();
-        let is_few = |key: &Name| self.labelled.get(key).is_some_and(|values| values.len() <= GROUPED_VALUES_MAX);
+        let is_few = |key: &Name| {
+            self.labelled.get(key).is_some_and(|values| values.len() <= GROUPED_VALUES_MAX)
+        };
         self.grouped_keys.retain(is_few);
         if self.grouped_keys.len() != before {
             self.regroup_all();

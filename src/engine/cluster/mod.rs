@@ -76,7 +76,8 @@ impl Schedulable {
 impl Cluster {
     pub fn set_policy(&mut self, policy: NodePolicy, weights: &BTreeMap<Name, f64>) {
         self.policy = policy;
-        self.weights = weights.iter().map(|(name, weight)| (self.kinds.intern(name), *weight)).collect();
+        self.weights =
+            weights.iter().map(|(name, weight)| (self.kinds.intern(name), *weight)).collect();
         for node in self.nodes.ids() {
             self.mark_moved(node);
         }
@@ -127,7 +128,8 @@ impl Cluster {
 /// `part / whole` for sorting; 1 when there is no whole.
 pub(crate) fn ratio(part: i128, whole: i128) -> f64 {
     // Converting from 64 bits is one instruction, and from 128 a call.
-    let float = |amount: i128| i64::try_from(amount).map_or_else(|_| wide(amount), |small| small as f64);
+    let float =
+        |amount: i128| i64::try_from(amount).map_or_else(|_| wide(amount), |small| small as f64);
     if whole > 0 { float(part) / float(whole) } else { 1.0 }
 }
 

@@ -62,14 +62,20 @@ impl Shape {
 
 impl Cluster {
     /// The first thing that keeps a prepared shape off a node, with the kind that is lacking.
-    pub fn misfit(&self, shape: &Shape, node: &Node, within: Option<&Domain>) -> Option<(Misfit, Option<Kind>)> {
+    pub fn misfit(
+        &self,
+        shape: &Shape,
+        node: &Node,
+        within: Option<&Domain>,
+    ) -> Option<(Misfit, Option<Kind>)> {
         if let Some(misfit) = shape.unsuited(node, within) {
             return Some((misfit, None));
         }
         let Some(held) = shape.lacks(|kind| node.unheld(kind)) else {
             return self.conflict(shape, node).map(|(misfit, _)| (misfit, None));
         };
-        let too_small = shape.lacks(|kind| node.capacity.amount(kind)).map(|kind| (Misfit::TooSmall, kind));
+        let too_small =
+            shape.lacks(|kind| node.capacity.amount(kind)).map(|kind| (Misfit::TooSmall, kind));
         let short = || shape.lacks(|kind| node.free(kind)).map(|kind| (Misfit::Short, kind));
         let (misfit, kind) = too_small.or_else(short).unwrap_or((Misfit::Held, held));
         Some((misfit, Some(kind)))
@@ -80,14 +86,19 @@ impl Cluster {
         self.prepare(id);
         let reverse = search.pack && self.policy == NodePolicy::Fair;
         let mut best: Option<((Liking, i64), NodeId)> = None;
-        let offer = |cluster: &Self, best: &mut Option<_>, id: NodeId, liking: Liking, order: i64| {
-            let rank = (liking, if reverse { -order } else { order });
-            let name = |id: NodeId| &cluster.nodes[id].name;
-            if best.is_none_or(|(top, other)| rank < top || (rank == top && name(id) < name(other))) {
-                *best = Some((rank, id));
-            }
+        let offer =
+            |cluster: &Self, best: &mut Option<_>, id: NodeId, liking: Liking, order: i64| {
+                let rank = (liking, if reverse { -order } else { order });
+                let name = |id: NodeId| &cluster.nodes[id].name;
+                if best.is_none_or(|(top, other)| {
+                    rank < top || (rank == top && name(id) < name(other))
+                }) {
+                    *best = Some((rank, id));
+                }
+            };
+        let liking = |shape: &Shape, node: &Node| {
+            shape.constraints.liking(&node.traits.labels, &node.traits.taints)
         };
-        let liking = |shape: &Shape, node: &Node| shape.constraints.liking(&node.traits.labels, &node.traits.taints);
 
         if let Some(shortlist) = self.shortlist(&self.shapes[id], search.within) {
             let shape = &self.shapes[id];
@@ -108,7 +119,9 @@ impl Cluster {
                 break;
             }
             self.groups[reach.group].tree.visit(&reach.need, reverse, |id, order| {
-                if checks_nodes && let Some(next) = self.refusal(shape, &self.nodes[id], search.within) {
+                if checks_nodes
+                    && let Some(next) = self.refusal(shape, &self.nodes[id], search.within)
+                {
                     return next;
                 }
                 if shape.prefers_by_node {
@@ -123,7 +136,12 @@ impl Cluster {
     }
 
     /// If a node of a fitting group is refused, whether the rest of the group is worth trying.
-    fn refusal(&self, shape: &Shape, node: &Node, within: Option<&Domain>) -> Option<ControlFlow<()>> {
+    fn refusal(
+        &self,
+        shape: &Shape,
+        node: &Node,
+        within: Option<&Domain>,
+    ) -> Option<ControlFlow<()>> {
         let deciding_label = if let Some(domain) = within.filter(|domain| !domain.has(node)) {
             Some(&domain.key)
         } else if shape.selects_by_node && !shape.constraints.selects(&node.traits.labels) {
@@ -141,21 +159,29 @@ impl Cluster {
             return Some(self.node_ids.get(name).copied().into_iter().collect());
         }
         let named = |wanted: &Requirement| match &wanted.test {
-            LabelTest::In(values) if !self.is_uniform(&wanted.key) => self.few_labelled(&wanted.key, values),
+            LabelTest::In(values) if !self.is_uniform(&wanted.key) => {
+                self.few_labelled(&wanted.key, values)
+            }
             _ => None,
         };
         let selected = || {
-            let selector = shape.constraints.node_selector.as_ref().filter(|_| shape.selects_by_node)?;
+            let selector =
+                shape.constraints.node_selector.as_ref().filter(|_| shape.selects_by_node)?;
             let mut nodes = Shortlist::new();
             for term in &selector.any_of {
                 nodes.extend(term.all_of.iter().find_map(named)?);
             }
             Some(nodes)
         };
-        selected().or_else(|| within.and_then(|domain| self.few_labelled(&domain.key, [&domain.value])))
+        selected()
+            .or_else(|| within.and_then(|domain| self.few_labelled(&domain.key, [&domain.value])))
     }
 
-    fn few_labelled<'a>(&self, key: &Name, values: impl IntoIterator<Item = &'a Name>) -> Option<Shortlist> {
+    fn few_labelled<'a>(
+        &self,
+        key: &Name,
+        values: impl IntoIterator<Item = &'a Name>,
+    ) -> Option<Shortlist> {
         let by_value = self.labelled.get(key);
         let nodes = values.into_iter().filter_map(|value| by_value?.get(value)).flatten();
         let nodes: Shortlist = nodes.copied().take(SHORTLIST_MAX + 1).collect();
@@ -166,16 +192,22 @@ impl Cluster {
     pub fn scarce_kinds(&self, shape: &Shape) -> impl Iterator<Item = (GroupId, Kind)> {
         shape.reach.iter().filter_map(|reach| {
             let group = &self.groups[reach.group];
-            let above = |bound: &[i64]| reach.need.iter().zip(bound).position(|(need, bound)| need > bound);
+            let above =
+                |bound: &[i64]| reach.need.iter().zip(bound).position(|(need, bound)| need > bound);
             let scarce = above(&group.largest).or_else(|| above(group.tree.most_free()));
-            Some((reach.group, scarce.map(|index| group.kinds[index]).or(shape.size.kinds().next())?))
+            Some((
+                reach.group,
+                scarce.map(|index| group.kinds[index]).or(shape.size.kinds().next())?,
+            ))
         })
     }
 
     /// False when no node that may suit a prepared shape would hold it even if empty.
     pub fn may_ever_fit(&self, shape: &Shape) -> bool {
-        let holds = |need: &[i64], largest: &[i64]| need.iter().zip(largest).all(|(need, has)| need <= has);
-        shape.is_pinned() || shape.reach.iter().any(|reach| holds(&reach.need, &self.groups[reach.group].largest))
+        let holds =
+            |need: &[i64], largest: &[i64]| need.iter().zip(largest).all(|(need, has)| need <= has);
+        shape.is_pinned()
+            || shape.reach.iter().any(|reach| holds(&reach.need, &self.groups[reach.group].largest))
     }
 
     /// The emptiest nodes of each of a shape's groups that pass a test, room or no room.
@@ -189,33 +221,53 @@ impl Cluster {
         self.prepare(id);
         self.sort_moved_nodes();
         let shape = &self.shapes[id];
-        let is_wanted = |id: NodeId| shape.unsuited(&self.nodes[id], within).is_none() && passes(self, id);
+        let is_wanted =
+            |id: NodeId| shape.unsuited(&self.nodes[id], within).is_none() && passes(self, id);
         if let Some(shortlist) = self.shortlist(shape, within) {
             return shortlist.into_iter().filter(|id| is_wanted(*id)).collect();
         }
         let mut found = Vec::new();
         for reach in &shape.reach {
             let enough = found.len() + per_group;
-            self.groups[reach.group].tree.visit(&[], self.policy == NodePolicy::Binpacking, |id, _| {
-                found.extend(is_wanted(id).then_some(id));
-                if found.len() < enough { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            });
+            self.groups[reach.group].tree.visit(
+                &[],
+                self.policy == NodePolicy::Binpacking,
+                |id, _| {
+                    found.extend(is_wanted(id).then_some(id));
+                    if found.len() < enough {
+                        ControlFlow::Continue(())
+                    } else {
+                        ControlFlow::Break(())
+                    }
+                },
+            );
         }
         found
     }
 
     /// The domains of a label whose `room` covers `need`, the one with the least free first.
-    pub fn domains(&self, key: &Name, need: &Total, room: impl Fn(&Node, Kind) -> i128) -> Vec<Domain> {
+    pub fn domains(
+        &self,
+        key: &Name,
+        need: &Total,
+        room: impl Fn(&Node, Kind) -> i128,
+    ) -> Vec<Domain> {
         let mut ranked = Vec::new();
         for (value, nodes) in self.labelled.get(key).into_iter().flatten() {
             let nodes = || nodes.iter().map(|id| &self.nodes[*id]).filter(|node| node.schedulable);
-            if need.iter().all(|(kind, amount)| nodes().map(|node| room(node, kind).max(0)).sum::<i128>() >= amount) {
+            if need.iter().all(|(kind, amount)| {
+                nodes().map(|node| room(node, kind).max(0)).sum::<i128>() >= amount
+            }) {
                 let free = |kind| nodes().map(|node| node.unheld(kind).max(0)).sum::<i128>();
-                let spare = need.iter().map(|(kind, amount)| super::ratio(free(kind), amount).to_bits());
+                let spare =
+                    need.iter().map(|(kind, amount)| super::ratio(free(kind), amount).to_bits());
                 ranked.push((spare.min(), value));
             }
         }
         ranked.sort();
-        ranked.into_iter().map(|(_, value)| Domain { key: key.clone(), value: value.clone() }).collect()
+        ranked
+            .into_iter()
+            .map(|(_, value)| Domain { key: key.clone(), value: value.clone() })
+            .collect()
     }
 }

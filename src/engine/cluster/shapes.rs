@@ -96,7 +96,8 @@ impl Cluster {
             return false;
         }
         if self.named_labels.len() > NAMED_LABELS_KEPT {
-            let in_use = self.shapes.iter().flat_map(|(_, shape)| shape.constraints.allocation_keys());
+            let in_use =
+                self.shapes.iter().flat_map(|(_, shape)| shape.constraints.allocation_keys());
             self.named_labels = in_use.cloned().collect::<BTreeSet<Name>>();
         }
         self.named_labels.extend(constraints.allocation_keys().cloned());
@@ -110,7 +111,9 @@ impl Cluster {
         let labels: Labels = named.map(|(key, value)| (key.clone(), value.clone())).collect();
         let hash = self.shapes.hash((quantities, constraints, &labels));
         let same = |shape: &Shape| {
-            shape.quantities == *quantities && shape.constraints == *constraints && shape.labels == labels
+            shape.quantities == *quantities
+                && shape.constraints == *constraints
+                && shape.labels == labels
         };
         if let Some(id) = self.shapes.share(hash, same) {
             return id;
@@ -152,13 +155,17 @@ impl Cluster {
 
         let Shape { size, constraints, .. } = &self.shapes[id];
         let may_match = |term: &Term, group: &Group| {
-            term.all_of.iter().all(|wanted| !self.is_uniform(&wanted.key) || wanted.holds(&group.labels))
+            term.all_of
+                .iter()
+                .all(|wanted| !self.is_uniform(&wanted.key) || wanted.holds(&group.labels))
         };
         let may_suit = |(_, group): &(GroupId, &Group)| {
             let selector = constraints.node_selector.as_ref();
             size.kinds().all(|kind| group.kinds.contains(&kind))
                 && constraints.tolerates(&group.taints)
-                && selector.is_none_or(|selector| selector.any_of.iter().any(|term| may_match(term, group)))
+                && selector.is_none_or(|selector| {
+                    selector.any_of.iter().any(|term| may_match(term, group))
+                })
         };
         let reach_of = |(id, group): (GroupId, &Group)| Reach {
             group: id,

@@ -134,21 +134,33 @@ impl Cluster {
         };
         let of_spread = |spread: &Spread| {
             let filter = Constraints {
-                node_selector: constraints.node_selector.clone().filter(|_| !spread.ignore_node_selector),
-                tolerations: if spread.honor_taints { constraints.tolerations.clone() } else { Vec::new() },
+                node_selector: constraints
+                    .node_selector
+                    .clone()
+                    .filter(|_| !spread.ignore_node_selector),
+                tolerations: if spread.honor_taints {
+                    constraints.tolerations.clone()
+                } else {
+                    Vec::new()
+                },
                 ..Constraints::default()
             };
-            let keys = constraints.spread.iter().map(|spread| spread.topology_key.clone()).collect();
+            let keys =
+                constraints.spread.iter().map(|spread| spread.topology_key.clone()).collect();
             Subject {
                 selector: spread.selector.clone(),
                 topology_key: spread.topology_key.clone(),
                 scope: Some(Scope { keys, filter, honor_taints: spread.honor_taints }),
             }
         };
-        let affinity = constraints.affinity.iter().map(|term| self.counter(of_term(term))).collect();
-        let anti_affinity = constraints.anti_affinity.iter().map(|term| self.counter(of_term(term))).collect();
-        let spread = constraints.spread.iter().map(|spread| self.counter(of_spread(spread))).collect();
-        let matching = self.counters.iter().filter(|(_, counter)| counter.subject.selector.matches(labels));
+        let affinity =
+            constraints.affinity.iter().map(|term| self.counter(of_term(term))).collect();
+        let anti_affinity =
+            constraints.anti_affinity.iter().map(|term| self.counter(of_term(term))).collect();
+        let spread =
+            constraints.spread.iter().map(|spread| self.counter(of_spread(spread))).collect();
+        let matching =
+            self.counters.iter().filter(|(_, counter)| counter.subject.selector.matches(labels));
         Ties { affinity, anti_affinity, spread, matched_by: matching.map(|(id, _)| id).collect() }
     }
 
@@ -167,7 +179,8 @@ impl Cluster {
         if let Some(id) = self.counters.share(hash, |counter| counter.subject == subject) {
             return id;
         }
-        let matching = self.shapes.iter().filter(|(_, shape)| subject.selector.matches(&shape.labels));
+        let matching =
+            self.shapes.iter().filter(|(_, shape)| subject.selector.matches(&shape.labels));
         let matching: foldhash::HashSet<ShapeId> = matching.map(|(id, _)| id).collect();
         let mut by_node = HashMap::default();
         for (id, node) in self.nodes.iter().take_while(|_| !matching.is_empty()) {
@@ -177,7 +190,9 @@ impl Cluster {
             }
         }
         let (by_domain, levels) = Default::default();
-        let id = self.counters.insert(hash, Counter { subject, by_node, by_domain, levels, roster: None });
+        let id = self
+            .counters
+            .insert(hash, Counter { subject, by_node, by_domain, levels, roster: None });
         for shape in matching {
             self.shapes[shape].ties.matched_by.push(id);
         }
@@ -223,10 +238,12 @@ impl Cluster {
             }
         }
         for &counter in &shape.ties.matched_by {
-            self.counters[counter].step(id, node, self.roster, |count| sign.step(&mut count.matches));
+            self.counters[counter]
+                .step(id, node, self.roster, |count| sign.step(&mut count.matches));
         }
         for &counter in &shape.ties.anti_affinity {
-            self.counters[counter].step(id, node, self.roster, |count| sign.step(&mut count.shunners));
+            self.counters[counter]
+                .step(id, node, self.roster, |count| sign.step(&mut count.shunners));
         }
     }
 
@@ -234,24 +251,33 @@ impl Cluster {
     /// node label whose value decided that.
     pub fn conflict(&self, shape: &Shape, node: &Node) -> Option<(Misfit, Option<&Name>)> {
         let Shape { ties, constraints, .. } = shape;
-        if constraints.host_ports.iter().any(|port| node.ports.iter().any(|used| port.clashes_with(used))) {
+        if constraints
+            .host_ports
+            .iter()
+            .any(|port| node.ports.iter().any(|used| port.clashes_with(used)))
+        {
             return Some((Misfit::HostPort, None));
         }
         let counter = |id: &CounterId| &self.counters[*id];
-        let blame = |misfit, id: &CounterId| Some((misfit, Some(&self.counters[*id].subject.topology_key)));
+        let blame =
+            |misfit, id: &CounterId| Some((misfit, Some(&self.counters[*id].subject.topology_key)));
 
         let is_first_of_its_kind = || {
             let unmatched = |id| counter(id).levels.max().unwrap_or(0) == 0;
             ties.affinity.iter().all(|id| ties.matched_by.contains(id) && unmatched(id))
         };
-        let is_met = |id| counter(id).at(node).is_some_and(|count| count.matches > 0 || is_first_of_its_kind());
+        let is_met = |id| {
+            counter(id).at(node).is_some_and(|count| count.matches > 0 || is_first_of_its_kind())
+        };
         if let Some(id) = ties.affinity.iter().find(|id| !is_met(id)) {
             return blame(Misfit::Affinity, id);
         }
 
         let here = |id| counter(id).at(node).unwrap_or_default();
         let shunned = ties.anti_affinity.iter().find(|id| here(id).matches > 0);
-        if let Some(id) = shunned.or_else(|| ties.matched_by.iter().find(|id| here(id).shunners > 0)) {
+        if let Some(id) =
+            shunned.or_else(|| ties.matched_by.iter().find(|id| here(id).shunners > 0))
+        {
             return blame(Misfit::AntiAffinity, id);
         }
 
@@ -260,7 +286,8 @@ impl Cluster {
             let has_domains = by_domain.len() >= spread.min_domains as usize;
             let emptiest = levels.min().filter(|_| has_domains).unwrap_or(0);
             let itself = u64::from(ties.matched_by.contains(id));
-            let is_level = |count: Count| count.matches + itself <= emptiest + u64::from(spread.max_skew);
+            let is_level =
+                |count: Count| count.matches + itself <= emptiest + u64::from(spread.max_skew);
             if !counter(id).at(node).is_some_and(is_level) {
                 return blame(Misfit::Spread, id);
             }

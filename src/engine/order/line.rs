@@ -103,7 +103,14 @@ impl<T: Copy> Line<T> {
     }
 
     /// Parks a ticket, and with it all of its class below `top`. Returns what to wake.
-    pub fn park(&mut self, ranking: &Ranking, ticket: SeatId, class: Class, top: SeatId, wait: WaitId) -> BranchId {
+    pub fn park(
+        &mut self,
+        ranking: &Ranking,
+        ticket: SeatId,
+        class: Class,
+        top: SeatId,
+        wait: WaitId,
+    ) -> BranchId {
         let mut at = self.tickets[&ticket];
         self.cut(at);
         while let Branch { seat, link, .. } = self.branches[at]

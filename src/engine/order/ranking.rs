@@ -35,7 +35,14 @@ impl Ranking {
             self.seats[parent].children += 1;
             self.seats[parent].depth + 1
         });
-        self.seats.insert(Seat { parent, depth, children: 0, key, rises: 0, risen: VecDeque::new() })
+        self.seats.insert(Seat {
+            parent,
+            depth,
+            children: 0,
+            key,
+            rises: 0,
+            risen: VecDeque::new(),
+        })
     }
 
     pub fn remove(&mut self, seat: SeatId) {

@@ -115,9 +115,13 @@ impl Partition {
 
     fn repeat_application(&mut self, known: AppId, spec: &ApplicationSpec) {
         let (id, app) = (spec.id.clone(), &self.apps[known]);
-        if *app.spec != (ApplicationSpec { partition: app.spec.partition.clone(), ..spec.clone() }) {
+        if *app.spec != (ApplicationSpec { partition: app.spec.partition.clone(), ..spec.clone() })
+        {
             let message = format!("a different application already has the id {id:?}");
-            return self.decide(Decision::ApplicationRejected { id, rejection: Rejection::new(Cause::Duplicate, message) });
+            return self.decide(Decision::ApplicationRejected {
+                id,
+                rejection: Rejection::new(Cause::Duplicate, message),
+            });
         }
         if app.state == ApplicationState::Completing {
             // Asks are likely to follow, and must not find it gone.
@@ -126,7 +130,10 @@ impl Partition {
         self.decide(Decision::ApplicationAccepted { id });
     }
 
-    fn place_application(&mut self, spec: &ApplicationSpec) -> Result<(QueueId, User, ApplicationTags), Rejection> {
+    fn place_application(
+        &mut self,
+        spec: &ApplicationSpec,
+    ) -> Result<(QueueId, User, ApplicationTags), Rejection> {
         let invalid = |message: &str| Err(Rejection::new(Cause::Invalid, message));
         if spec.id.is_empty() {
             return invalid("the application id is empty");
@@ -135,7 +142,11 @@ impl Partition {
         self.check_count("applications", self.apps.len(), self.shared.limits.applications)?;
         self.check_quantities("placeholderAsk", &spec.placeholder_ask)?;
         self.check_quantities("minResources", &spec.min_resources)?;
-        if spec.gang_topology.as_ref().is_some_and(|topology| topology.label_key.is_empty() || !spec.is_gang()) {
+        if spec
+            .gang_topology
+            .as_ref()
+            .is_some_and(|topology| topology.label_key.is_empty() || !spec.is_gang())
+        {
             return invalid("gangTopology needs a labelKey and a placeholderAsk");
         }
 
@@ -143,7 +154,9 @@ impl Partition {
         let user = match spec.user.name.as_str() {
             "" if tags.forced => User { name: "nobody".into(), groups: vec!["nogroup".into()] },
             "" => return invalid("the user is empty: set ugi.user"),
-            name if name.contains(char::is_control) => return invalid("the user name has a control character"),
+            name if name.contains(char::is_control) => {
+                return invalid("the user name has a control character");
+            }
             _ => self.known_groups.resolve(&spec.user, self.shared.now),
         };
         let submission = Submission { queue: &spec.queue, user: &user, tags: &spec.tags };
@@ -157,7 +170,13 @@ impl Partition {
         Ok((queue, user, tags))
     }
 
-    fn accept_application(&mut self, spec: Box<ApplicationSpec>, queue: QueueId, user: User, tags: &ApplicationTags) {
+    fn accept_application(
+        &mut self,
+        spec: Box<ApplicationSpec>,
+        queue: QueueId,
+        user: User,
+        tags: &ApplicationTags,
+    ) {
         let now = self.now();
         let minimum = self.cluster.kinds.size(spec.minimum());
         let age = tags.created.map(|created| now.since(Time::from_unix_seconds(created)));
@@ -179,7 +198,9 @@ impl Partition {
             whole: None,
             open: minimum.is_empty(),
             admission: None,
-            gang: spec.is_gang().then(|| Box::new(Gang::new(minimum.clone(), age.unwrap_or_default()))),
+            gang: spec
+                .is_gang()
+                .then(|| Box::new(Gang::new(minimum.clone(), age.unwrap_or_default()))),
             allocated: Total::default(),
             pending: Total::default(),
             priorities: Multiset::default(),
@@ -206,7 +227,10 @@ impl Partition {
         let Some(&id) = self.app_ids.get(&name) else {
             // Removing what has just gone is a repeat, not a mistake.
             if !self.finished.iter().rev().any(|finished| finished.spec.id == name) {
-                let rejection = Rejection::new(Cause::UnknownApplication, format!("no application {name:?} to remove"));
+                let rejection = Rejection::new(
+                    Cause::UnknownApplication,
+                    format!("no application {name:?} to remove"),
+                );
                 self.decide(Decision::ApplicationRejected { id: name, rejection });
             }
             return;
@@ -219,7 +243,10 @@ impl Partition {
             self.delete_ask(ask);
         }
         let was_failing = self.apps[id].state == ApplicationState::Failing;
-        self.note_state(id, if was_failing { ApplicationState::Failed } else { ApplicationState::Completed });
+        self.note_state(
+            id,
+            if was_failing { ApplicationState::Failed } else { ApplicationState::Completed },
+        );
         self.drop_application(id, message);
     }
 
@@ -233,7 +260,8 @@ impl Partition {
         for timer in [Timer::Complete, Timer::Gang, Timer::RunTime] {
             self.timers.cancel(timer(id));
         }
-        let Application { spec, queue, seat, state, history, submitted, deadline, .. } = self.apps.remove(id);
+        let Application { spec, queue, seat, state, history, submitted, deadline, .. } =
+            self.apps.remove(id);
         self.app_ids.remove(&spec.id);
         self.ranking.remove(seat);
         if let Some(deadline) = deadline {

@@ -9,7 +9,8 @@ use super::tickets::TicketId;
 use crate::engine::cluster::{NodeId, ShapeId};
 use crate::engine::collections::{Sign, id};
 use crate::engine::{
-    ApplicationState, AskDetails, AskFlags, AskSpec, Cause, Decision, Rejection, Subject, Termination, Time,
+    ApplicationState, AskDetails, AskFlags, AskSpec, Cause, Decision, Rejection, Subject,
+    Termination, Time,
 };
 use crate::resource::{Name, Quantities};
 
@@ -130,14 +131,23 @@ impl Partition {
         if spec.resources.iter().all(|(_, amount)| amount == 0) {
             return Err(Rejection::new(Cause::Invalid, "resourcePerAlloc is empty or all zero"));
         }
-        let unknown = |name| Rejection::new(Cause::UnknownNode, format!("no node {name:?} in partition {:?}", self.name));
-        spec.node.as_ref().map(|name| self.cluster.node_ids.get(name).copied().ok_or_else(|| unknown(name))).transpose()
+        let unknown = |name| {
+            Rejection::new(
+                Cause::UnknownNode,
+                format!("no node {name:?} in partition {:?}", self.name),
+            )
+        };
+        spec.node
+            .as_ref()
+            .map(|name| self.cluster.node_ids.get(name).copied().ok_or_else(|| unknown(name)))
+            .transpose()
     }
 
     fn submit_own(&mut self, spec: &AskSpec) -> Result<(), Rejection> {
         let node = self.check_ask(spec)?;
         let Some(&app) = self.app_ids.get(&spec.application) else {
-            let message = format!("no application {:?} in partition {:?}", spec.application, self.name);
+            let message =
+                format!("no application {:?} in partition {:?}", spec.application, self.name);
             return Err(Rejection::new(Cause::UnknownApplication, message));
         };
         if let Some(known) = self.find_ask(app, &spec.key) {
@@ -148,10 +158,13 @@ impl Partition {
             return Ok(());
         }
         if self.apps[app].state == ApplicationState::Failing {
-            let message = format!("application {:?} is failing: {}", spec.application, self.apps[app].cause);
+            let message =
+                format!("application {:?} is failing: {}", spec.application, self.apps[app].cause);
             return Err(Rejection::new(Cause::Invalid, message));
         }
-        if spec.flags.placeholder && spec.details.as_ref().is_none_or(|details| details.task_group.is_empty()) {
+        if spec.flags.placeholder
+            && spec.details.as_ref().is_none_or(|details| details.task_group.is_empty())
+        {
             return Err(Rejection::new(Cause::Invalid, "a placeholder needs a taskGroupName"));
         }
         if node.is_none() {
@@ -196,12 +209,20 @@ impl Partition {
     }
 
     /// A known key has come again: a repeat, a resize, or a pending ask that the shim has bound itself.
-    fn repeat_ask(&mut self, id: AskId, spec: &AskSpec, node: Option<NodeId>) -> Result<(), Rejection> {
+    fn repeat_ask(
+        &mut self,
+        id: AskId,
+        spec: &AskSpec,
+        node: Option<NodeId>,
+    ) -> Result<(), Rejection> {
         let placed_on = self.asks[id].node();
         if let (Some(known), Some(named)) = (placed_on, node)
             && known != named
         {
-            let message = format!("it is on node {:?}, and an allocation cannot move", self.cluster.nodes[known].name);
+            let message = format!(
+                "it is on node {:?}, and an allocation cannot move",
+                self.cluster.nodes[known].name
+            );
             return Err(Rejection::new(Cause::Duplicate, message));
         }
         let is_resized = self.cluster.shapes[self.asks[id].shape].quantities != spec.resources;
@@ -236,7 +257,11 @@ impl Partition {
     }
 
     /// The caller becomes a user of the shape.
-    pub(super) fn shape(&mut self, resources: &Quantities, details: Option<&AskDetails>) -> ShapeId {
+    pub(super) fn shape(
+        &mut self,
+        resources: &Quantities,
+        details: Option<&AskDetails>,
+    ) -> ShapeId {
         if details.is_some_and(|details| self.cluster.name_labels(&details.constraints)) {
             self.reshape_labelled();
         }
@@ -245,8 +270,10 @@ impl Partition {
 
     /// A selector has named a label that shapes used to leave out.
     fn reshape_labelled(&mut self) {
-        let has_labels = |ask: &Ask| ask.details.as_ref().is_some_and(|details| !details.labels.is_empty());
-        let labelled: Vec<AskId> = self.asks.iter().filter(|(_, ask)| has_labels(ask)).map(|(id, _)| id).collect();
+        let has_labels =
+            |ask: &Ask| ask.details.as_ref().is_some_and(|details| !details.labels.is_empty());
+        let labelled: Vec<AskId> =
+            self.asks.iter().filter(|(_, ask)| has_labels(ask)).map(|(id, _)| id).collect();
         for id in labelled {
             let quantities = self.cluster.shapes[self.asks[id].shape].quantities.clone();
             let shape = self.cluster.shape(&quantities, self.asks[id].details.as_deref());
@@ -305,7 +332,10 @@ impl Partition {
     }
 
     pub(super) fn find_ask(&self, app: AppId, key: &str) -> Option<AskId> {
-        self.apps[app].asks.find(self.key_hasher.hash_one(key), |id| self.asks[*id].key == key).copied()
+        self.apps[app]
+            .asks
+            .find(self.key_hasher.hash_one(key), |id| self.asks[*id].key == key)
+            .copied()
     }
 
     /// In the order of their arrival.
@@ -324,11 +354,15 @@ impl Partition {
 
 /// A repeat replaces labels, constraints and budgets. What comes from tags
 /// stays, since a client that only resizes need not send those again.
-fn updated_details(old: Option<&Arc<AskDetails>>, new: Option<&Arc<AskDetails>>) -> Option<Arc<AskDetails>> {
+fn updated_details(
+    old: Option<&Arc<AskDetails>>,
+    new: Option<&Arc<AskDetails>>,
+) -> Option<Arc<AskDetails>> {
     if old == new {
         return old.cloned();
     }
-    let [old, mut new] = [old, new].map(|details| details.map(|details| (**details).clone()).unwrap_or_default());
+    let [old, mut new] =
+        [old, new].map(|details| details.map(|details| (**details).clone()).unwrap_or_default());
     (new.task_group, new.tags) = (old.task_group, old.tags);
     new.constraints.required_node = new.constraints.required_node.or(old.constraints.required_node);
     Some(Arc::new(new))

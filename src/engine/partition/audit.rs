@@ -28,7 +28,13 @@ struct Findings<'a> {
 }
 
 impl Findings<'_> {
-    fn compare<T: PartialEq + Debug>(&mut self, (what, name): (&str, &str), field: &str, booked: &T, counted: &T) {
+    fn compare<T: PartialEq + Debug>(
+        &mut self,
+        (what, name): (&str, &str),
+        field: &str,
+        booked: &T,
+        counted: &T,
+    ) {
         if booked != counted {
             let partition = self.partition;
             self.lines.push(format!("{partition}: {what} {name:?} has {field} {booked:?}, and its parts come to {counted:?}"));
@@ -37,7 +43,11 @@ impl Findings<'_> {
 }
 
 /// Checks records until a slice is spent. `check` returns how many parts it read.
-fn slice_of<I: Id, T>(arena: &Arena<I, T>, from: usize, mut check: impl FnMut(I, &T) -> usize) -> Option<usize> {
+fn slice_of<I: Id, T>(
+    arena: &Arena<I, T>,
+    from: usize,
+    mut check: impl FnMut(I, &T) -> usize,
+) -> Option<usize> {
     let mut read = 0;
     arena.iter_from(from).find_map(|(id, record)| {
         if read >= SLICE {
@@ -50,7 +60,11 @@ fn slice_of<I: Id, T>(arena: &Arena<I, T>, from: usize, mut check: impl FnMut(I,
 
 impl Partition {
     /// Adds what disagrees to `lines`, and returns where to go on.
-    pub fn audit(&self, Cursor { stage, index }: Cursor, lines: &mut Vec<String>) -> Option<Cursor> {
+    pub fn audit(
+        &self,
+        Cursor { stage, index }: Cursor,
+        lines: &mut Vec<String>,
+    ) -> Option<Cursor> {
         let found = &mut Findings { lines, partition: &self.name };
         let next = match stage {
             0 => slice_of(&self.cluster.nodes, index, |id, node| self.audit_node(id, node, found)),
@@ -75,16 +89,32 @@ impl Partition {
         let residents = || node.residents.iter().map(|resident| &self.asks[resident.ask]);
         let held = node.holds.iter().flat_map(|hold| self.slots(*hold)).filter(|(on, _)| *on == id);
         found.compare(it, "used", &node.used, &self.sum(node.shapes()));
-        found.compare(it, "foreign", &node.foreign_used, &self.sum(node.foreign.values().map(|foreign| foreign.shape)));
+        found.compare(
+            it,
+            "foreign",
+            &node.foreign_used,
+            &self.sum(node.foreign.values().map(|foreign| foreign.shape)),
+        );
         found.compare(it, "held", &node.held, &self.sum(held.map(|(_, shape)| shape)));
-        found.compare(it, "releasing", &node.releasing, &self.sum(residents().filter(|ask| ask.is_leaving()).map(|ask| ask.shape)));
-        found.compare(it, "allocations", &node.residents.len(), &residents().filter(|ask| ask.node() == Some(id)).count());
+        found.compare(
+            it,
+            "releasing",
+            &node.releasing,
+            &self.sum(residents().filter(|ask| ask.is_leaving()).map(|ask| ask.shape)),
+        );
+        found.compare(
+            it,
+            "allocations",
+            &node.residents.len(),
+            &residents().filter(|ask| ask.node() == Some(id)).count(),
+        );
         node.residents.len()
     }
 
     fn audit_application(&self, app: &Application, found: &mut Findings<'_>) -> usize {
         let it = ("application", app.spec.id.as_str());
-        let (mut allocated, mut pending, mut priorities) = (Total::default(), Total::default(), Multiset::default());
+        let (mut allocated, mut pending, mut priorities) =
+            (Total::default(), Total::default(), Multiset::default());
         let [mut allocations, mut placeholders, mut pending_asks, mut unconfirmed] = [0; 4];
         for ask in app.asks.iter().map(|id| &self.asks[*id]) {
             let size = self.cluster.shapes[ask.shape].size.iter();
@@ -103,7 +133,12 @@ impl Partition {
         found.compare(it, "pending", &app.pending, &pending);
         found.compare(it, "priorities", &app.priorities, &priorities);
         let booked = [app.allocations, app.placeholders, app.pending_asks, app.unconfirmed];
-        found.compare(it, "counts", &booked, &[allocations, placeholders, pending_asks, unconfirmed]);
+        found.compare(
+            it,
+            "counts",
+            &booked,
+            &[allocations, placeholders, pending_asks, unconfirmed],
+        );
         app.asks.len()
     }
 
@@ -115,7 +150,8 @@ impl Partition {
         };
         let [mut used, mut pending, mut promised] = [(); 3].map(|()| Total::default());
         let mut counted = [0; 5];
-        let mut add = |more: [u64; 5]| counted.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+        let mut add =
+            |more: [u64; 5]| counted.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
         for child in queue.children.iter().map(|id| &self.queues[*id]) {
             used.add(self.meters[child.meter].used.iter());
             pending.add(child.pending.iter());
@@ -126,7 +162,8 @@ impl Partition {
             used.add(app.allocated.iter());
             pending.add(app.pending.iter());
             promised.add(app.admission.iter().flat_map(|admission| admission.promise.0.iter()));
-            let [is_waiting, is_gated, has_slot] = [app.pending_asks > 0, app.is_gated(), app.has_slot].map(u64::from);
+            let [is_waiting, is_gated, has_slot] =
+                [app.pending_asks > 0, app.is_gated(), app.has_slot].map(u64::from);
             add([app.allocations, app.pending_asks, is_waiting, is_gated, has_slot]);
         }
         found.compare(it, "allocated", &meter.used, &used);
@@ -139,7 +176,12 @@ impl Partition {
     fn audit_holds(&self, meter: &Meter, found: &mut Findings<'_>) -> usize {
         let it = ("the quota of", self.queues[meter.queue].path.as_str());
         let holds = || meter.holds.iter().map(|id| &self.holds[*id]);
-        found.compare(it, "held", &meter.held, &holds().flat_map(|hold| hold.quota.iter()).collect());
+        found.compare(
+            it,
+            "held",
+            &meter.held,
+            &holds().flat_map(|hold| hold.quota.iter()).collect(),
+        );
         let firm = holds().filter(|hold| hold.firm).flat_map(|hold| hold.quota.iter());
         found.compare(it, "firmly held", &meter.held_firmly, &firm.collect());
         meter.holds.len()
@@ -148,7 +190,9 @@ impl Partition {
     fn audit_limits(&self, found: &mut Findings<'_>) -> Option<usize> {
         let mut counted: HashMap<MeterId, (Total, u64, u64)> = HashMap::default();
         for (_, app) in self.apps.iter().take_while(|_| !self.limit_meters.is_empty()) {
-            for &meter in app.meters.iter().filter(|meter| self.meters[**meter].owner != MeterOwner::Queue) {
+            for &meter in
+                app.meters.iter().filter(|meter| self.meters[**meter].owner != MeterOwner::Queue)
+            {
                 let (used, running, members) = counted.entry(meter).or_default();
                 used.add(app.allocated.iter());
                 (*running, *members) = (*running + u64::from(app.has_slot), *members + 1);
@@ -157,7 +201,12 @@ impl Partition {
         for (id, meter) in self.meters.iter() {
             if let MeterOwner::User(name) | MeterOwner::Group(name) = &meter.owner {
                 let booked = (meter.used.clone(), meter.running, meter.members);
-                found.compare(("the limit of", name), "usage", &booked, &counted.remove(&id).unwrap_or_default());
+                found.compare(
+                    ("the limit of", name),
+                    "usage",
+                    &booked,
+                    &counted.remove(&id).unwrap_or_default(),
+                );
             }
         }
         None

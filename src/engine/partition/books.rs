@@ -92,8 +92,16 @@ impl Partition {
         let ask = &mut self.asks[id];
         let (app, residents) = (ask.app, &mut self.cluster.nodes[node].residents);
         let resident = residents.len() as u32;
-        residents.push(Resident { ask: id, shape: ask.shape, queue: self.apps[app].queue, priority: ask.priority, class: VictimClass::of(ask.flags), sequence });
-        ask.state = AskState::Placed(Placement { node, resident, since: self.shared.now, releasing: None });
+        residents.push(Resident {
+            ask: id,
+            shape: ask.shape,
+            queue: self.apps[app].queue,
+            priority: ask.priority,
+            class: VictimClass::of(ask.flags),
+            sequence,
+        });
+        ask.state =
+            AskState::Placed(Placement { node, resident, since: self.shared.now, releasing: None });
         self.count_placed(id, Sign::Plus);
         self.queues[self.apps[app].queue].counters.allocations += 1;
         self.review_slot(app);

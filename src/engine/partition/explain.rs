@@ -11,7 +11,8 @@ use super::{AppId, AskId, Partition};
 use crate::engine::cluster::{Search, ShapeId};
 use crate::engine::collections::Sign;
 use crate::engine::{
-    ApplicationState, Explanation, Misfit, NodeCount, NotFound, Position, Reason, ReasonKind, Shortfall,
+    ApplicationState, Explanation, Misfit, NodeCount, NotFound, Position, Reason, ReasonKind,
+    Shortfall,
 };
 use crate::resource::{Kind, Total, format_quantity};
 
@@ -52,10 +53,16 @@ impl NodeCount {
 }
 
 impl Partition {
-    pub fn explain(&mut self, application: &str, key: Option<&str>) -> Result<Explanation, NotFound> {
+    pub fn explain(
+        &mut self,
+        application: &str,
+        key: Option<&str>,
+    ) -> Result<Explanation, NotFound> {
         let app = self.find_application(application)?;
         let ask = match key {
-            Some(key) => Some(self.find_ask(app, key).ok_or(NotFound { what: "ask", name: key.into() })?),
+            Some(key) => {
+                Some(self.find_ask(app, key).ok_or(NotFound { what: "ask", name: key.into() })?)
+            }
             None => self.first_pending(app),
         };
         let reason = match self.ticket_for(app, ask) {
@@ -79,8 +86,10 @@ impl Partition {
         let reason = match self.ticket_for(app, self.first_pending(app)) {
             Ok(id) => {
                 let ticket = &self.tickets[id];
-                let wait = ticket.line.and_then(|line| self.lines[line as usize].wait_of(ticket.seat));
-                wait.and_then(|wait| self.waits.block(wait)).map_or_else(in_line, |block| self.describe(id, block))
+                let wait =
+                    ticket.line.and_then(|line| self.lines[line as usize].wait_of(ticket.seat));
+                wait.and_then(|wait| self.waits.block(wait))
+                    .map_or_else(in_line, |block| self.describe(id, block))
             }
             Err(reason) => *reason,
         };
@@ -100,7 +109,10 @@ impl Partition {
         }
         self.refresh_keys();
         let key = |id: AppId| self.ranking.key(self.apps[id].seat);
-        let waiting = self.queues[self.apps[id].queue].apps.iter().filter(|app| self.apps[**app].pending_asks > 0);
+        let waiting = self.queues[self.apps[id].queue]
+            .apps
+            .iter()
+            .filter(|app| self.apps[**app].pending_asks > 0);
         Some(waiting.fold(Position { place: 1, of: 0 }, |Position { place, of }, other| Position {
             place: place + u64::from(key(*other) < key(id)),
             of: of + 1,
@@ -113,30 +125,53 @@ impl Partition {
         let (app, ask) = (&self.apps[id], ask.map(|ask| &self.asks[ask]));
         match ask {
             Some(ask) if !ask.is_pending() => {
-                let node = ask.node().map(|node| format!("it is allocated on {}", self.cluster.nodes[node].name));
-                return because(ReasonKind::NotWaiting, node.as_deref().unwrap_or("it has been released"));
+                let node = ask
+                    .node()
+                    .map(|node| format!("it is allocated on {}", self.cluster.nodes[node].name));
+                return because(
+                    ReasonKind::NotWaiting,
+                    node.as_deref().unwrap_or("it has been released"),
+                );
             }
-            None if !app.is_gated() => return because(ReasonKind::NotWaiting, "it has no pending ask"),
+            None if !app.is_gated() => {
+                return because(ReasonKind::NotWaiting, "it has no pending ask");
+            }
             _ if self.is_recovering => {
-                return because(ReasonKind::Recovering, "the shim is replaying its state, and nothing is placed until it ends");
+                return because(
+                    ReasonKind::Recovering,
+                    "the shim is replaying its state, and nothing is placed until it ends",
+                );
             }
             Some(ask) if ask.state == AskState::BackingOff => {
-                return because(ReasonKind::BackingOff, "the shim could not start it, so it pauses before the next try");
+                return because(
+                    ReasonKind::BackingOff,
+                    "the shim could not start it, so it pauses before the next try",
+                );
             }
             _ => {}
         }
         if app.is_gated() {
             let block = self.gate_block(id, Passage::Admission);
-            return Err(Box::new(block.map_or_else(in_line, |block| self.describe_gate(id, block))));
+            return Err(Box::new(
+                block.map_or_else(in_line, |block| self.describe_gate(id, block)),
+            ));
         }
-        let awaiting = || because(ReasonKind::AwaitingPlaceholder, "it waits for the shim to confirm the release of a placeholder");
+        let awaiting = || {
+            because(
+                ReasonKind::AwaitingPlaceholder,
+                "it waits for the shim to confirm the release of a placeholder",
+            )
+        };
         let Some(ask) = ask.filter(|_| !app.unsettled) else { return Err(Box::new(in_line())) };
         if let Some(gang) = app.gang.as_ref().filter(|_| app.is_gathering()) {
             if gang.is_going() {
                 return awaiting();
             }
             let asked = self.cluster.kinds.quantities(gang.asked.iter());
-            let summary = format!("its placeholder asks come to {{{asked}}} of the {{{}}} that the gang needs", app.minimum());
+            let summary = format!(
+                "its placeholder asks come to {{{asked}}} of the {{{}}} that the gang needs",
+                app.minimum()
+            );
             return because(ReasonKind::GangIncomplete, &summary);
         }
         match (app.whole, ask.state) {
@@ -144,16 +179,23 @@ impl Partition {
             (_, AskState::Replacing(_)) => awaiting(),
             (Some(whole), _) => Ok(whole),
             (None, AskState::Queued(lane)) if app.open => Ok(lane),
-            (None, AskState::Queued(_)) => {
-                because(ReasonKind::BackingOff, "the shim could not start a member of its gang, which pauses before the next try")
-            }
+            (None, AskState::Queued(_)) => because(
+                ReasonKind::BackingOff,
+                "the shim could not start a member of its gang, which pauses before the next try",
+            ),
             (None, _) => {
                 // Its placeholder has yet to be placed, so that is what to explain.
                 let is_coming = |other: &AskId| {
                     let other = &self.asks[*other];
-                    other.flags.placeholder && other.is_pending() && other.task_group() == ask.task_group()
+                    other.flags.placeholder
+                        && other.is_pending()
+                        && other.task_group() == ask.task_group()
                 };
-                match self.queued_asks(id).find(is_coming).or_else(|| app.asks.iter().copied().find(is_coming)) {
+                match self
+                    .queued_asks(id)
+                    .find(is_coming)
+                    .or_else(|| app.asks.iter().copied().find(is_coming))
+                {
                     Some(placeholder) => self.ticket_for(id, Some(placeholder)),
                     None => awaiting(),
                 }
@@ -169,23 +211,31 @@ impl Partition {
     fn describe_gate(&self, id: AppId, block: GateBlock) -> Reason {
         let (app, queue) = (&self.apps[id], &self.queues[block.queue]);
         let Some((factor, limit)) = self.gate_limit(queue, block.kind) else { return in_line() };
-        let (lacking, room) = (app.lacking(), self.gate_room_for(id, block.queue, block.kind, block.passage));
+        let (lacking, room) =
+            (app.lacking(), self.gate_room_for(id, block.queue, block.kind, block.passage));
         let left = room.filter(|_| !block.never).unwrap_or(limit);
         let shortfall = self.shortfall(block.kind, lacking.amount(block.kind), left, limit);
-        let ([needed, left, limit], resource, path) = (shortfall.figures(), &shortfall.resource, &queue.path);
+        let ([needed, left, limit], resource, path) =
+            (shortfall.figures(), &shortfall.resource, &queue.path);
         let (kind, summary) = match block.never {
             true => (
                 ReasonKind::NeverAdmissible,
-                format!("its minimum of {needed} {resource} is above the {limit} that the gate at {path} allows under factor {factor}; it blocks nobody"),
+                format!(
+                    "its minimum of {needed} {resource} is above the {limit} that the gate at {path} allows under factor {factor}; it blocks nobody"
+                ),
             ),
             false => (
                 ReasonKind::Gated,
-                format!("gated at {path}: it needs {needed} {resource}, and {left} of {limit} is left under factor {factor}"),
+                format!(
+                    "gated at {path}: it needs {needed} {resource}, and {left} of {limit} is left under factor {factor}"
+                ),
             ),
         };
         let has_quota = app.meters.iter().map(|meter| &self.meters[*meter]).all(|meter| {
             (app.has_slot || !meter.is_out_of_slots())
-                && lacking.iter().all(|(kind, amount)| meter.room(kind).is_none_or(|room| amount <= room))
+                && lacking
+                    .iter()
+                    .all(|(kind, amount)| meter.room(kind).is_none_or(|room| amount <= room))
         });
         Reason {
             queue: Some(path.clone()),
@@ -199,30 +249,48 @@ impl Partition {
         let (ticket, demand) = (&self.tickets[id], self.demand_of(id));
         let has_preempted = ticket.hold.is_some_and(|hold| self.holds[hold].firm);
         if has_preempted && self.preemption.vacating.min().is_some() {
-            return reason(ReasonKind::AwaitingPreemption, "room is held for it, and it waits for the shim to confirm that its victims have gone");
+            return reason(
+                ReasonKind::AwaitingPreemption,
+                "room is held for it, and it waits for the shim to confirm that its victims have gone",
+            );
         }
         let (kind, mut summary) = match (block, demand.shapes().count()) {
             (Block::Gate(gate), _) => return self.describe_gate(ticket.app, gate),
             (Block::Quota(meter, kind), _) => return self.describe_quota(id, meter, kind),
             (Block::Slots(meter), _) => {
-                let summary = format!("{} is at its limit of {} running applications", self.owner_of(meter), self.meters[meter].max_applications);
+                let summary = format!(
+                    "{} is at its limit of {} running applications",
+                    self.owner_of(meter),
+                    self.meters[meter].max_applications
+                );
                 let queue = Some(self.queues[self.meters[meter].queue].path.clone());
                 return Reason { queue, ..reason(ReasonKind::MaxApplications, summary) };
             }
-            (_, members) if self.apps[ticket.app].is_assembling() => {
-                (ReasonKind::GangDoesNotFit, format!("the {members} members of its gang do not fit at once"))
-            }
+            (_, members) if self.apps[ticket.app].is_assembling() => (
+                ReasonKind::GangDoesNotFit,
+                format!("the {members} members of its gang do not fit at once"),
+            ),
             _ => (ReasonKind::NoNode, format!("0 of {} nodes fit", self.cluster.nodes.len())),
         };
         let mut shortfall = None;
         if let Block::Room(kind) = block {
-            let (free, capacity) = (&self.cluster.schedulable.free, &self.cluster.schedulable.capacity);
-            let short = self.shortfall(kind, self.need_of(demand).get(kind), free.get(kind), capacity.get(kind));
+            let (free, capacity) =
+                (&self.cluster.schedulable.free, &self.cluster.schedulable.capacity);
+            let short = self.shortfall(
+                kind,
+                self.need_of(demand).get(kind),
+                free.get(kind),
+                capacity.get(kind),
+            );
             let [needed, left, _] = short.figures();
             summary += &format!(": they need {needed} {}, and {left} is free", short.resource);
             shortfall = Some(short);
         }
-        Reason { shortfall, more_nodes_would_help: self.pinned_shape(id).is_none(), ..reason(kind, summary) }
+        Reason {
+            shortfall,
+            more_nodes_would_help: self.pinned_shape(id).is_none(),
+            ..reason(kind, summary)
+        }
     }
 
     fn owner_of(&self, meter: MeterId) -> String {
@@ -238,7 +306,8 @@ impl Partition {
         let (meter, needed) = (&self.meters[meter_id], self.need_of(self.demand_of(id)).get(kind));
         let room = meter.room(kind).unwrap_or_default();
         let is_held = needed <= room;
-        let held = if is_held { self.quota_held(meter_id, kind, |hold| self.binds(hold, id)) } else { 0 };
+        let held =
+            if is_held { self.quota_held(meter_id, kind, |hold| self.binds(hold, id)) } else { 0 };
         let shortfall = self.shortfall(kind, needed, room - held, meter.max.amount(kind));
         let (kind, state) = match meter.owner {
             _ if is_held => (ReasonKind::HeldForOthers, "keeps other work's share"),
@@ -247,7 +316,10 @@ impl Partition {
             MeterOwner::Group(_) => (ReasonKind::GroupLimit, "is at its limit"),
         };
         let ([needed, left, limit], owner) = (shortfall.figures(), self.owner_of(meter_id));
-        let summary = format!("{owner} {state} of {}: {needed} is needed, and {left} of {limit} is left", shortfall.resource);
+        let summary = format!(
+            "{owner} {state} of {}: {needed} is needed, and {left} of {limit} is left",
+            shortfall.resource
+        );
         let queue = Some(self.queues[meter.queue].path.clone());
         Reason { queue, shortfall: Some(shortfall), ..reason(kind, summary) }
     }
@@ -260,14 +332,19 @@ impl Partition {
         }
         let all_held: Vec<_> = self.holds.iter().flat_map(|(hold, _)| self.slots(hold)).collect();
         let demand = self.tickets[id].demand;
-        if !all_held.is_empty() && self.with_lifted(&all_held, |partition| partition.seat(demand).is_some()) {
+        if !all_held.is_empty()
+            && self.with_lifted(&all_held, |partition| partition.seat(demand).is_some())
+        {
             reason.kind = ReasonKind::HeldForOthers;
         }
-        let (seated, nodes) = self.with_lifted(&self.holds_that_yield_to(id), |partition| partition.count_misfits(id));
+        let (seated, nodes) = self
+            .with_lifted(&self.holds_that_yield_to(id), |partition| partition.count_misfits(id));
         let phrases: Vec<String> = nodes.iter().map(NodeCount::phrase).collect();
         if let (true, Block::Nodes) = (seated > 0 && !phrases.is_empty(), block) {
             reason.summary += &format!("; after {seated} are placed, the nodes are");
-        } else if let (true, super::tickets::Site::OneDomain(topology)) = (nodes.is_empty(), &self.demands[demand].site) {
+        } else if let (true, super::tickets::Site::OneDomain(topology)) =
+            (nodes.is_empty(), &self.demands[demand].site)
+        {
             reason.summary += &format!(" within one value of {}", topology.label_key);
         }
         if block == Block::Nodes && !phrases.is_empty() {
@@ -281,17 +358,25 @@ impl Partition {
         let demand = self.demand_of(id).clone();
         let runs = self.largest_first(&demand).into_iter();
         let mut seated = Vec::new();
-        let homeless = runs.flat_map(|(shape, count, _)| std::iter::repeat_n(shape, count as usize)).find(|&shape: &ShapeId| {
-            let Some(node) = self.cluster.find(shape, Search { within: demand.within(), pack: false }) else { return true };
-            self.cluster.occupy(node, shape, Sign::Plus);
-            seated.push((node, shape));
-            false
-        });
+        let homeless = runs
+            .flat_map(|(shape, count, _)| std::iter::repeat_n(shape, count as usize))
+            .find(|&shape: &ShapeId| {
+                let Some(node) =
+                    self.cluster.find(shape, Search { within: demand.within(), pack: false })
+                else {
+                    return true;
+                };
+                self.cluster.occupy(node, shape, Sign::Plus);
+                seated.push((node, shape));
+                false
+            });
         let mut counts: BTreeMap<(Misfit, Option<Kind>), u64> = BTreeMap::new();
         if let Some(shape) = homeless.map(|shape| &self.cluster.shapes[shape]) {
             for (_, node) in self.cluster.nodes.iter() {
                 if let Some((misfit, kind)) = self.cluster.misfit(shape, node, demand.within()) {
-                    *counts.entry((misfit, kind.filter(|_| misfit != Misfit::Held))).or_default() += 1;
+                    *counts
+                        .entry((misfit, kind.filter(|_| misfit != Misfit::Held)))
+                        .or_default() += 1;
                 }
             }
         }

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
+use super::Partition;
 use super::gate::GateBlock;
 use super::meters::{MeterId, MeterOwner};
 use super::tickets::{Demand, DemandId, LineKind, Site, TicketId};
 use super::waits::{Filing, Filings, Parking, Source};
-use super::Partition;
 use crate::engine::cluster::{Domain, NodeId, Search, ShapeId};
 use crate::engine::collections::{Id, Sign};
 use crate::engine::order::Class;
@@ -57,7 +57,9 @@ impl Partition {
         }
         if demand.single().is_none()
             && !demand.runs.iter().any(|(shape, _)| self.cluster.shapes[*shape].is_pinned())
-            && let Some((kind, _)) = need.iter().find(|(kind, amount)| self.cluster.schedulable.free.get(*kind) < *amount)
+            && let Some((kind, _)) = need
+                .iter()
+                .find(|(kind, amount)| self.cluster.schedulable.free.get(*kind) < *amount)
         {
             return Err(Block::Room(kind));
         }
@@ -66,13 +68,16 @@ impl Partition {
 
     pub(super) fn slot_block(&self, ticket: TicketId) -> Option<Block> {
         let app = &self.apps[self.tickets[ticket].app];
-        let full = app.meters.iter().find(|meter| !app.has_slot && self.meters[**meter].is_out_of_slots());
+        let full =
+            app.meters.iter().find(|meter| !app.has_slot && self.meters[**meter].is_out_of_slots());
         full.map(|meter| Block::Slots(*meter))
     }
 
     pub(super) fn quota_block(&self, ticket: TicketId, need: &Total) -> Option<Block> {
         let meters = self.apps[self.tickets[ticket].app].meters.iter();
-        meters.copied().find_map(|meter| Some(Block::Quota(meter, self.lacks_quota(ticket, meter, need)?)))
+        meters
+            .copied()
+            .find_map(|meter| Some(Block::Quota(meter, self.lacks_quota(ticket, meter, need)?)))
     }
 
     pub(super) fn lacks_quota(&self, ticket: TicketId, id: MeterId, need: &Total) -> Option<Kind> {
@@ -90,7 +95,9 @@ impl Partition {
     fn find_nodes(&mut self, ticket: TicketId) -> Option<Seating> {
         let demand = self.tickets[ticket].demand;
         let own = self.tickets[ticket].hold.filter(|hold| !self.holds[*hold].nodes.is_empty());
-        if own.is_none() && let Some(seating) = self.seat(demand) {
+        if own.is_none()
+            && let Some(seating) = self.seat(demand)
+        {
             return Some(seating);
         }
         let lifted = self.holds_that_yield_to(ticket);
@@ -99,7 +106,8 @@ impl Partition {
         }
         self.with_lifted(&lifted, |partition| {
             let held = own.map(|hold| partition.holds[hold].nodes.clone());
-            held.filter(|seating| partition.seating_fits(demand, seating)).or_else(|| partition.seat(demand))
+            held.filter(|seating| partition.seating_fits(demand, seating))
+                .or_else(|| partition.seat(demand))
         })
     }
 
@@ -108,7 +116,11 @@ impl Partition {
         let mut taken = Vec::new();
         for (shape, &node) in demand.shapes().zip(seating) {
             self.cluster.prepare(shape);
-            if self.cluster.misfit(&self.cluster.shapes[shape], &self.cluster.nodes[node], demand.within()).is_some() {
+            if self
+                .cluster
+                .misfit(&self.cluster.shapes[shape], &self.cluster.nodes[node], demand.within())
+                .is_some()
+            {
                 break;
             }
             self.cluster.occupy(node, shape, Sign::Plus);
@@ -154,7 +166,9 @@ impl Partition {
             (shape, count, next - count as usize)
         };
         let mut runs: Vec<Run> = demand.runs.iter().map(number).collect();
-        runs.sort_by_cached_key(|(shape, ..)| Reverse(self.cluster_share(self.cluster.shapes[*shape].size.iter())));
+        runs.sort_by_cached_key(|(shape, ..)| {
+            Reverse(self.cluster_share(self.cluster.shapes[*shape].size.iter()))
+        });
         runs
     }
 
@@ -208,17 +222,31 @@ impl Partition {
             Block::Slots(meter) => {
                 self.apps[app].waited_for_slot = true;
                 let filing = Filing::on(Source::Slots(meter));
-                (Likeness::Slots.class(None, Some(meter)), self.seat_of(meter), Filings::from_iter([filing]))
+                (
+                    Likeness::Slots.class(None, Some(meter)),
+                    self.seat_of(meter),
+                    Filings::from_iter([filing]),
+                )
             }
             Block::Quota(meter, kind) => {
                 let limit = (self.meters[meter].owner != MeterOwner::Queue).then_some(meter);
                 let filing = Filing::amount(Source::Meter(meter), kind, need(kind));
-                (Likeness::Demand.class(Some(demand), limit), self.seat_of(meter), Filings::from_iter([filing]))
+                (
+                    Likeness::Demand.class(Some(demand), limit),
+                    self.seat_of(meter),
+                    Filings::from_iter([filing]),
+                )
             }
-            Block::Room(kind) => (alike, root, Filings::from_iter([Filing::amount(Source::Room, kind, need(kind))])),
+            Block::Room(kind) => {
+                (alike, root, Filings::from_iter([Filing::amount(Source::Room, kind, need(kind))]))
+            }
             Block::Nodes => (alike, root, self.node_filings(demand)),
         };
-        self.park(line, id, Parking { class, top: alone.unwrap_or(top), filings, block: Some(block) });
+        self.park(
+            line,
+            id,
+            Parking { class, top: alone.unwrap_or(top), filings, block: Some(block) },
+        );
     }
 
     pub(super) fn seat_of(&self, meter: MeterId) -> crate::engine::order::SeatId {
@@ -235,11 +263,18 @@ impl Partition {
             let shape = &self.cluster.shapes[id];
             if let Some(shortlist) = self.cluster.shortlist(shape, demand.within()) {
                 let first = shape.size.kinds().next().unwrap_or(Kind::FIRST);
-                filings.extend(shortlist.into_iter().map(|node| Filing::shape(Source::Node(node), id, shape, first)));
+                filings.extend(
+                    shortlist
+                        .into_iter()
+                        .map(|node| Filing::shape(Source::Node(node), id, shape, first)),
+                );
                 watches_nodes = true;
             } else {
                 let scarce = self.cluster.scarce_kinds(shape);
-                filings.extend(scarce.map(|(group, kind)| Filing::shape(Source::Group(group), id, shape, kind)));
+                filings.extend(
+                    scarce
+                        .map(|(group, kind)| Filing::shape(Source::Group(group), id, shape, kind)),
+                );
             }
             for counter in shape.counters_read() {
                 filings.push(Filing::on(Source::Counter(counter)));
@@ -254,7 +289,8 @@ impl Partition {
 /// `taken` lists the members as `runs` does.
 pub(super) fn in_demand_order(runs: &[Run], taken: &[(NodeId, ShapeId)]) -> Seating {
     let members = runs.iter().flat_map(|&(_, count, first)| first..first + count as usize);
-    let mut numbered: Vec<(usize, NodeId)> = members.zip(taken.iter().map(|(node, _)| *node)).collect();
+    let mut numbered: Vec<(usize, NodeId)> =
+        members.zip(taken.iter().map(|(node, _)| *node)).collect();
     numbered.sort_unstable();
     numbered.into_iter().map(|(_, node)| node).collect()
 }

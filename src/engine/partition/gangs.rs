@@ -93,7 +93,8 @@ impl Gang {
 
     /// What its pending placeholders must add up to.
     pub fn lacking(&self) -> Total {
-        let lacking = self.total.iter().map(|(kind, amount)| (kind, amount - self.placeholders.get(kind)));
+        let lacking =
+            self.total.iter().map(|(kind, amount)| (kind, amount - self.placeholders.get(kind)));
         lacking.filter(|(_, amount)| *amount > 0).collect()
     }
 
@@ -109,28 +110,42 @@ impl Gang {
 impl Application {
     /// It has placeholders that wait to be placed together, so its other asks wait too.
     pub fn is_assembling(&self) -> bool {
-        self.gang.as_ref().is_some_and(|gang| !gang.placed && !(gang.asked.is_zero() && gang.placeholders.is_zero()))
+        self.gang.as_ref().is_some_and(|gang| {
+            !gang.placed && !(gang.asked.is_zero() && gang.placeholders.is_zero())
+        })
     }
 
     /// It is assembling, and some placeholders have yet to come or to be confirmed.
     pub fn is_gathering(&self) -> bool {
-        let is_short = |gang: &Gang| gang.lacking().iter().any(|(kind, amount)| gang.asked.get(kind) < amount);
-        self.is_assembling() && self.gang.as_deref().is_some_and(|gang| gang.is_going() || is_short(gang))
+        let is_short =
+            |gang: &Gang| gang.lacking().iter().any(|(kind, amount)| gang.asked.get(kind) < amount);
+        self.is_assembling()
+            && self.gang.as_deref().is_some_and(|gang| gang.is_going() || is_short(gang))
     }
 }
 
 impl Partition {
     pub(super) fn check_gang(&self, leaf: QueueId, total: &Quantities) -> Result<(), Rejection> {
         if self.queues[leaf].settings.sort_policy != SortPolicy::Fifo {
-            let message = format!("a gang needs a fifo queue, and {} sorts by fair share", self.queues[leaf].path);
+            let message = format!(
+                "a gang needs a fifo queue, and {} sorts by fair share",
+                self.queues[leaf].path
+            );
             return Err(Rejection::new(Cause::Gang, message));
         }
         for (_, queue) in self.path(leaf) {
             for (name, amount) in total.iter() {
-                let max = self.cluster.kinds.find(name).and_then(|kind| self.meters[queue.meter].max.get(kind));
+                let max = self
+                    .cluster
+                    .kinds
+                    .find(name)
+                    .and_then(|kind| self.meters[queue.meter].max.get(kind));
                 if let Some(max) = max.filter(|max| amount > *max) {
                     let [amount, max] = [amount, max].map(|amount| format_quantity(name, amount));
-                    let message = format!("the gang needs {amount} {name}, and the max of {} is {max}", queue.path);
+                    let message = format!(
+                        "the gang needs {amount} {name}, and the max of {} is {max}",
+                        queue.path
+                    );
                     return Err(Rejection::new(Cause::Gang, message));
                 }
             }
@@ -153,8 +168,13 @@ impl Partition {
         }
 
         let holds_nothing = app.allocations == app.unconfirmed;
-        let gang = app.gang.get_or_insert_with(|| Box::new(Gang::new(Vector::default(), Duration::ZERO)));
-        if holds_nothing && gang.successors.is_empty() && gang.asked.is_zero() && !gang.total.is_empty() {
+        let gang =
+            app.gang.get_or_insert_with(|| Box::new(Gang::new(Vector::default(), Duration::ZERO)));
+        if holds_nothing
+            && gang.successors.is_empty()
+            && gang.asked.is_zero()
+            && !gang.total.is_empty()
+        {
             // All of it has gone and it starts over, so it must be placed whole again.
             (gang.placed, gang.started, gang.domain) = (false, false, None);
         }
@@ -162,7 +182,11 @@ impl Partition {
         let group = gang.groups.entry(name.clone()).or_default();
         let is_requeued = |old: &AskId| {
             let same_group = |old: &Ask| old.app == app_id && old.task_group() == Some(&name);
-            self.asks.get(*old).is_some_and(|old| old.marks.requeued && same_group(old) && (old.is_pending() || old.releasing().is_some()))
+            self.asks.get(*old).is_some_and(|old| {
+                old.marks.requeued
+                    && same_group(old)
+                    && (old.is_pending() || old.releasing().is_some())
+            })
         };
         let replaced = std::iter::from_fn(|| group.requeued.pop()).find(is_requeued);
         if replaced.is_none() && group.owed > 0 && !is_running {
@@ -184,7 +208,9 @@ impl Partition {
     /// Real asks that came before the first placeholder of their group must wait for one too.
     fn gather_early_members(&mut self, app: AppId, group: &Name) {
         let is_member = |id: &AskId| self.asks[*id].task_group() == Some(group);
-        if self.apps[app].pending != self.apps[app].gang.as_ref().map(|gang| gang.asked.clone()).unwrap_or_default() {
+        if self.apps[app].pending
+            != self.apps[app].gang.as_ref().map(|gang| gang.asked.clone()).unwrap_or_default()
+        {
             for id in self.queued_asks(app).filter(is_member).collect::<Vec<_>>() {
                 self.dequeue(id);
                 self.enqueue(id);
@@ -194,15 +220,21 @@ impl Partition {
 
     pub(super) fn gang_members(&self, id: AppId) -> Vec<AskId> {
         let app = &self.apps[id];
-        let Some(gang) = app.gang.as_ref().filter(|_| !app.is_gathering()) else { return Vec::new() };
-        let (members, is_covered) = self.asks_up_to(id, gang.lacking(), |ask| ask.flags.placeholder);
+        let Some(gang) = app.gang.as_ref().filter(|_| !app.is_gathering()) else {
+            return Vec::new();
+        };
+        let (members, is_covered) =
+            self.asks_up_to(id, gang.lacking(), |ask| ask.flags.placeholder);
         if is_covered { members } else { Vec::new() }
     }
 
     pub(super) fn note_member_placed(&mut self, id: AskId) {
         let ask = &self.asks[id];
         let (app_id, app) = (ask.app, &mut self.apps[ask.app]);
-        let (Some(gang), Some(name), Some(node)) = (&mut app.gang, ask.task_group(), ask.node()) else { return };
+        let (Some(gang), Some(name), Some(node)) = (&mut app.gang, ask.task_group(), ask.node())
+        else {
+            return;
+        };
         if !gang.groups.contains_key(name) {
             gang.groups.insert(name.clone(), TaskGroup::default());
         }
@@ -210,7 +242,11 @@ impl Partition {
         let is_now_placed = !gang.placed && (gang.started || gang.placeholders.covers(&gang.total));
         gang.placed |= is_now_placed;
 
-        let required = app.spec.gang_topology.as_ref().filter(|topology| topology.required && gang.domain.is_none());
+        let required = app
+            .spec
+            .gang_topology
+            .as_ref()
+            .filter(|topology| topology.required && gang.domain.is_none());
         let domain = required.and_then(|topology| {
             let value = self.cluster.nodes[node].traits.labels.get(&topology.label_key)?;
             Some(Domain { key: topology.label_key.clone(), value: value.clone() })
@@ -256,11 +292,18 @@ impl Partition {
         if gang.placed {
             let message = format!("{} placeholders were never used", gang.free().count());
             self.record(EventKind::GangTimedOut, subject, message);
-            return self.release_all(id, Name::new_static("the placeholder was never used"), |ask| ask.flags.placeholder);
+            return self.release_all(
+                id,
+                Name::new_static("the placeholder was never used"),
+                |ask| ask.flags.placeholder,
+            );
         }
 
         let asked = self.cluster.kinds.quantities(gang.asked.iter());
-        let message = format!("its placeholder asks come to {{{asked}}}, not {{{}}}", app.spec.placeholder_ask);
+        let message = format!(
+            "its placeholder asks come to {{{asked}}}, not {{{}}}",
+            app.spec.placeholder_ask
+        );
         (gang.total, gang.placed) = (Vector::default(), true);
         let (has_run, is_hard) = (app.allocations > app.placeholders, app.spec.hard_gang);
         self.record(EventKind::GangTimedOut, subject, message);
@@ -300,7 +343,9 @@ impl Partition {
 
     /// Puts a gang that has lost a placeholder back whole, unless it has started.
     pub(super) fn regroup(&mut self, id: AppId, cause: &str) {
-        let Some(gang) = self.apps[id].gang.as_mut().filter(|gang| !gang.started && !gang.total.is_empty()) else {
+        let Some(gang) =
+            self.apps[id].gang.as_mut().filter(|gang| !gang.started && !gang.total.is_empty())
+        else {
             return;
         };
         (gang.placed, gang.domain) = (false, None);

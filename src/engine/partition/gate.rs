@@ -81,7 +81,8 @@ impl Application {
     /// What is not yet allocated of a minimum that has never been met.
     pub fn lacking(&self) -> Vector {
         let minimum = self.admission.iter().flat_map(|admission| admission.minimum.iter());
-        let lacking = minimum.map(|(kind, amount)| (kind, Total::clamp(amount - self.allocated.get(kind))));
+        let lacking =
+            minimum.map(|(kind, amount)| (kind, Total::clamp(amount - self.allocated.get(kind))));
         lacking.filter(|(_, amount)| *amount > 0).collect()
     }
 }
@@ -114,19 +115,35 @@ impl Partition {
     }
 
     /// What one gate on its path leaves for an application.
-    pub(super) fn gate_room_for(&self, id: AppId, gate: QueueId, kind: Kind, passage: Passage) -> Option<i128> {
+    pub(super) fn gate_room_for(
+        &self,
+        id: AppId,
+        gate: QueueId,
+        kind: Kind,
+        passage: Passage,
+    ) -> Option<i128> {
         let (app, (_, limit)) = (&self.apps[id], self.gate_limit(&self.queues[gate], kind)?);
         let lacking = app.lacking();
         let shelters = |queue: &Queue| {
-            let named = || lacking.iter().filter_map(|(kind, amount)| Some((kind, amount, queue.guaranteed.get(kind)?)));
+            let named = || {
+                lacking
+                    .iter()
+                    .filter_map(|(kind, amount)| Some((kind, amount, queue.guaranteed.get(kind)?)))
+            };
             named().next().is_some()
-                && named().all(|(kind, amount, guaranteed)| self.gate_taken(queue, kind, passage) + amount <= guaranteed.into())
+                && named().all(|(kind, amount, guaranteed)| {
+                    self.gate_taken(queue, kind, passage) + amount <= guaranteed.into()
+                })
         };
         Some(match self.below(app.queue, gate).find(|(_, queue)| shelters(queue)) {
             Some((_, shelter)) => limit - self.gate_taken(shelter, kind, passage),
             None => {
-                let claimant = self.queues[gate].gate.claimant.filter(|claimant| self.claim_binds(*claimant, id, passage));
-                let claimed = claimant.map_or(0, |claimant| self.apps[claimant].lacking().amount(kind));
+                let claimant = self.queues[gate]
+                    .gate
+                    .claimant
+                    .filter(|claimant| self.claim_binds(*claimant, id, passage));
+                let claimed =
+                    claimant.map_or(0, |claimant| self.apps[claimant].lacking().amount(kind));
                 limit - self.gate_taken(&self.queues[gate], kind, passage) - claimed
             }
         })
@@ -137,7 +154,12 @@ impl Partition {
     }
 
     /// `gone` gives what no longer counts at each gate.
-    pub(super) fn gate_block_after(&self, app: AppId, passage: Passage, gone: impl Fn(QueueId, Kind) -> i128) -> Option<GateBlock> {
+    pub(super) fn gate_block_after(
+        &self,
+        app: AppId,
+        passage: Passage,
+        gone: impl Fn(QueueId, Kind) -> i128,
+    ) -> Option<GateBlock> {
         let lacking = self.apps[app].lacking();
         let mut first = None;
         for (id, queue) in self.path(self.apps[app].queue) {
@@ -148,7 +170,11 @@ impl Partition {
                     return Some(block);
                 }
                 let is_short = |room: i128| amount > room + gone(id, kind);
-                first = first.or_else(|| self.gate_room_for(app, id, kind, passage).is_some_and(is_short).then_some(block));
+                first = first.or_else(|| {
+                    self.gate_room_for(app, id, kind, passage)
+                        .is_some_and(is_short)
+                        .then_some(block)
+                });
             }
         }
         first
@@ -157,12 +183,17 @@ impl Partition {
     /// Below a guarantee the gate has other rules, so a class is cut off at the first one.
     pub(super) fn gate_parking(&self, id: AppId, block: GateBlock) -> (SeatId, Filings) {
         let app = &self.apps[id];
-        let guaranteed = self.below(app.queue, block.queue).filter(|(_, queue)| !queue.guaranteed.is_empty());
+        let guaranteed =
+            self.below(app.queue, block.queue).filter(|(_, queue)| !queue.guaranteed.is_empty());
         let top = guaranteed.clone().next().map_or(block.queue, |(id, _)| id);
         let filings = if block.never {
             Filings::from_iter([Filing::on(Source::Nodes)])
         } else {
-            let gate = Filing::amount(Source::Gate(block.queue, block.passage), block.kind, app.lacking().amount(block.kind));
+            let gate = Filing::amount(
+                Source::Gate(block.queue, block.passage),
+                block.kind,
+                app.lacking().amount(block.kind),
+            );
             let shelters = guaranteed.map(|(id, _)| Filing::on(Source::Gate(id, block.passage)));
             let growth = (top != block.queue).then_some(Filing::on(Source::Nodes));
             shelters.chain([gate]).chain(growth).collect()
@@ -176,16 +207,25 @@ impl Partition {
             return;
         }
         let promise = Default::default();
-        let admission = Admission { minimum, stage: Stage::Lapsed, ticket: None, promise, claimed: None, was_admitted: false };
+        let admission = Admission {
+            minimum,
+            stage: Stage::Lapsed,
+            ticket: None,
+            promise,
+            claimed: None,
+            was_admitted: false,
+        };
         self.apps[id].admission = Some(Box::new(admission));
         self.set_stage(id, Stage::Gated);
     }
 
     fn set_stage(&mut self, id: AppId, stage: Stage) {
         let Some(admission) = &mut self.apps[id].admission else { return };
-        let (old, ticket) = (std::mem::replace(&mut admission.stage, stage), admission.ticket.take());
+        let (old, ticket) =
+            (std::mem::replace(&mut admission.stage, stage), admission.ticket.take());
         self.up_the_path(self.apps[id].queue, |queue| {
-            queue.gate.gated = queue.gate.gated + u64::from(stage == Stage::Gated) - u64::from(old == Stage::Gated);
+            queue.gate.gated = queue.gate.gated + u64::from(stage == Stage::Gated)
+                - u64::from(old == Stage::Gated);
         });
         self.drop_claims(id);
         if let Some(ticket) = ticket {
@@ -195,7 +235,9 @@ impl Partition {
     }
 
     pub(super) fn admit(&mut self, id: AppId) {
-        let Some(admission) = self.apps[id].admission.as_mut().filter(|admission| admission.stage != Stage::Admitted) else {
+        let Some(admission) =
+            self.apps[id].admission.as_mut().filter(|admission| admission.stage != Stage::Admitted)
+        else {
             return;
         };
         if !std::mem::replace(&mut admission.was_admitted, true) {
@@ -208,7 +250,8 @@ impl Partition {
 
     pub(super) fn note_if_minimum_met(&mut self, id: AppId) {
         let app = &self.apps[id];
-        if app.admission.as_ref().is_some_and(|admission| app.allocated.covers(&admission.minimum)) {
+        if app.admission.as_ref().is_some_and(|admission| app.allocated.covers(&admission.minimum))
+        {
             self.leave_gate(id);
         }
     }
@@ -230,7 +273,9 @@ impl Partition {
 
     pub(super) fn settle_admission(&mut self, id: AppId) {
         let app = &self.apps[id];
-        let Some(mut stage) = app.admission.as_ref().map(|admission| admission.stage) else { return };
+        let Some(mut stage) = app.admission.as_ref().map(|admission| admission.stage) else {
+            return;
+        };
         let is_idle = app.pending_asks == 0 || app.is_gathering();
         if stage == Stage::Lapsed && !is_idle {
             stage = Stage::Gated;
@@ -242,7 +287,11 @@ impl Partition {
         } else {
             self.timers.cancel(Timer::Lapse(id));
         }
-        let promise = if stage == Stage::Admitted { (self.apps[id].lacking(), is_idle) } else { Default::default() };
+        let promise = if stage == Stage::Admitted {
+            (self.apps[id].lacking(), is_idle)
+        } else {
+            Default::default()
+        };
         self.set_promise(id, promise);
         if stage == Stage::Gated {
             self.stand_at_gate(id);
@@ -261,20 +310,31 @@ impl Partition {
             Some(ticket) if self.set_demand(ticket, demand.clone()) => self.enter_line(ticket),
             Some(_) => {}
             None => {
-                let ticket = self.add_ticket(id, demand, Work::Gate { since: self.now() }, GATE_RANK);
-                self.apps[id].admission.iter_mut().for_each(|admission| admission.ticket = Some(ticket));
+                let ticket =
+                    self.add_ticket(id, demand, Work::Gate { since: self.now() }, GATE_RANK);
+                self.apps[id]
+                    .admission
+                    .iter_mut()
+                    .for_each(|admission| admission.ticket = Some(ticket));
                 self.enter_line(ticket);
             }
         }
     }
 
     fn set_promise(&mut self, id: AppId, new: (Vector, bool)) {
-        let Some(admission) = self.apps[id].admission.as_mut().filter(|admission| admission.promise != new) else { return };
+        let Some(admission) =
+            self.apps[id].admission.as_mut().filter(|admission| admission.promise != new)
+        else {
+            return;
+        };
         let old = std::mem::replace(&mut admission.promise, new.clone());
         self.up_the_path(self.apps[id].queue, |queue| {
             for ((amounts, is_idle), sign) in [(&old, Sign::Minus), (&new, Sign::Plus)] {
                 queue.gate.promised.add_times(amounts.iter(), sign.times());
-                queue.gate.promised_idle.add_times(amounts.iter().filter(|_| *is_idle), sign.times());
+                queue
+                    .gate
+                    .promised_idle
+                    .add_times(amounts.iter().filter(|_| *is_idle), sign.times());
             }
         });
         if !old.0.is_empty() {
@@ -301,7 +361,10 @@ impl Partition {
             rival.into_iter().for_each(|rival| self.drop_claims(rival));
             let sequence = self.next_sequence();
             let is_new = self.queues[block.queue].gate.claimant.replace(id) != Some(id);
-            self.apps[id].admission.iter_mut().for_each(|admission| _ = admission.claimed.get_or_insert(sequence));
+            self.apps[id]
+                .admission
+                .iter_mut()
+                .for_each(|admission| _ = admission.claimed.get_or_insert(sequence));
             self.withdraw(LineKind::Claims, ticket);
             if is_new {
                 // It now sees the gate as no other does, so it must wait alone.
@@ -317,13 +380,20 @@ impl Partition {
 
     fn reenter_gate_lines(&mut self, id: AppId) {
         let app = &self.apps[id];
-        for ticket in app.admission.as_ref().and_then(|admission| admission.ticket).into_iter().chain(app.whole) {
+        for ticket in app
+            .admission
+            .as_ref()
+            .and_then(|admission| admission.ticket)
+            .into_iter()
+            .chain(app.whole)
+        {
             self.enter_line(ticket);
         }
     }
 
     pub(super) fn drop_claims(&mut self, id: AppId) {
-        if self.apps[id].admission.as_mut().and_then(|admission| admission.claimed.take()).is_none() {
+        if self.apps[id].admission.as_mut().and_then(|admission| admission.claimed.take()).is_none()
+        {
             return;
         }
         for queue in self.path(self.apps[id].queue).map(|(queue, _)| queue).collect::<Vec<_>>() {
@@ -336,18 +406,23 @@ impl Partition {
     }
 
     fn app_outranks(&self, a: AppId, b: AppId) -> bool {
-        let standing = |id| (self.apps[id].priorities.max().unwrap_or(i32::MIN), self.apps[id].queue);
+        let standing =
+            |id| (self.apps[id].priorities.max().unwrap_or(i32::MIN), self.apps[id].queue);
         self.outranks(standing(a), standing(b))
     }
 
     fn claim_binds(&self, claimant: AppId, other: AppId, passage: Passage) -> bool {
-        let claimed = |id: AppId| self.apps[id].admission.as_ref().and_then(|admission| admission.claimed);
+        let claimed =
+            |id: AppId| self.apps[id].admission.as_ref().and_then(|admission| admission.claimed);
         let is_older = claimed(other).is_some_and(|own| Some(own) < claimed(claimant));
         // A minimum whose asks are all there is protected by reserving nodes instead.
-        let is_partly_asked = |whole: TicketId| !self.size_of(self.demand_of(whole)).covers(&self.demand_of(whole).minimum);
+        let is_partly_asked = |whole: TicketId| {
+            !self.size_of(self.demand_of(whole)).covers(&self.demand_of(whole).minimum)
+        };
         claimant != other
             && !self.app_outranks(other, claimant)
             && (!is_older || self.app_outranks(claimant, other))
-            && (passage == Passage::Admission || self.apps[claimant].whole.is_some_and(is_partly_asked))
+            && (passage == Passage::Admission
+                || self.apps[claimant].whole.is_some_and(is_partly_asked))
     }
 }

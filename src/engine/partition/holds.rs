@@ -41,7 +41,13 @@ pub(super) struct Hold {
 pub(super) type Slot = (NodeId, ShapeId);
 
 impl Hold {
-    pub fn new(ticket: TicketId, sequence: u64, nodes: Seating, quota: Total, meters: Meters) -> Self {
+    pub fn new(
+        ticket: TicketId,
+        sequence: u64,
+        nodes: Seating,
+        quota: Total,
+        meters: Meters,
+    ) -> Self {
         let (firm, counted_by, kept_until, met_at) = Default::default();
         Self { ticket, firm, sequence, nodes, quota, meters, counted_by, kept_until, met_at }
     }
@@ -127,21 +133,34 @@ impl Partition {
 
     /// Whether a node would hold its part of a hold once its own allocations had ended.
     pub(super) fn can_be_met_on(&self, hold: HoldId, id: NodeId) -> bool {
-        let (node, within) = (&self.cluster.nodes[id], self.demand_of(self.holds[hold].ticket).within());
-        let shapes = || self.slots(hold).filter(|(on, _)| *on == id).map(|(_, shape)| &self.cluster.shapes[shape]);
+        let (node, within) =
+            (&self.cluster.nodes[id], self.demand_of(self.holds[hold].ticket).within());
+        let shapes = || {
+            self.slots(hold)
+                .filter(|(on, _)| *on == id)
+                .map(|(_, shape)| &self.cluster.shapes[shape])
+        };
         let need: Total = shapes().flat_map(|shape| shape.size.iter()).collect();
         shapes().all(|shape| shape.unsuited(node, within).is_none())
-            && need.iter().all(|(kind, amount)| amount <= node.capacity.amount(kind) - node.foreign_used.get(kind))
+            && need.iter().all(|(kind, amount)| {
+                amount <= node.capacity.amount(kind) - node.foreign_used.get(kind)
+            })
     }
 
     /// Compares priorities in different queues at their common ancestor.
-    pub(super) fn outranks(&self, (a, queue_a): (i32, QueueId), (b, queue_b): (i32, QueueId)) -> bool {
+    pub(super) fn outranks(
+        &self,
+        (a, queue_a): (i32, QueueId),
+        (b, queue_b): (i32, QueueId),
+    ) -> bool {
         let top = self.common_ancestor(queue_a, queue_b);
         self.carried(a, queue_a, top) > self.carried(b, queue_b, top)
     }
 
     pub(super) fn ticket_outranks(&self, a: TicketId, b: TicketId) -> bool {
-        let [a, b] = [a, b].map(|id| self.demand_of(id)).map(|demand| (demand.priority, demand.priority_domain));
+        let [a, b] = [a, b]
+            .map(|id| self.demand_of(id))
+            .map(|demand| (demand.priority, demand.priority_domain));
         self.outranks(a, b)
     }
 
@@ -156,7 +175,8 @@ impl Partition {
 
     /// Whether `asker` may displace a reservation of `holder`.
     pub(super) fn goes_before(&self, asker: TicketId, holder: TicketId) -> bool {
-        self.ticket_outranks(asker, holder) || (self.is_pressing(asker) && !self.is_pressing(holder))
+        self.ticket_outranks(asker, holder)
+            || (self.is_pressing(asker) && !self.is_pressing(holder))
     }
 
     /// For a ticket without a hold, this depends on its demand alone.
@@ -175,15 +195,20 @@ impl Partition {
 
     /// Whenever such an ask fits, so does the holder, and scheduling order decides between them.
     fn is_no_smaller(&self, asker: TicketId, holder: TicketId) -> bool {
-        let shape = |ticket| self.demand_of(ticket).single().map(|shape| &self.cluster.shapes[shape]);
-        let (Some(asker), Some(held)) = (shape(asker), shape(holder).filter(|_| !self.is_pressing(holder))) else {
+        let shape =
+            |ticket| self.demand_of(ticket).single().map(|shape| &self.cluster.shapes[shape]);
+        let (Some(asker), Some(held)) =
+            (shape(asker), shape(holder).filter(|_| !self.is_pressing(holder)))
+        else {
             return false;
         };
         held.lacks(|kind| asker.size.amount(kind)).is_none()
     }
 
     pub(super) fn ends_before(&self, asker: TicketId, hold: HoldId) -> bool {
-        self.demand_of(asker).run_time.is_some_and(|run_time| self.now() + run_time <= self.met_at(hold))
+        self.demand_of(asker)
+            .run_time
+            .is_some_and(|run_time| self.now() + run_time <= self.met_at(hold))
     }
 
     /// The earliest that a reservation can be met. Work without a run time could end now.
@@ -192,7 +217,9 @@ impl Partition {
         if self.deadlines.is_empty() {
             return Time::default();
         }
-        if let Some((_, time)) = hold.met_at.get().filter(|(sequence, _)| *sequence == self.sequence) {
+        if let Some((_, time)) =
+            hold.met_at.get().filter(|(sequence, _)| *sequence == self.sequence)
+        {
             return time;
         }
         let mut needs: HashMap<NodeId, Total> = HashMap::default();
@@ -210,18 +237,32 @@ impl Partition {
             let room = |kind| Some(node.capacity.amount(kind) - node.foreign_used.get(kind));
             last_in_the_way(need, room, timed.iter().map(|(deadline, size)| (*deadline, size)))
         });
-        let in_quota = hold.meters.iter().filter(|meter| !self.meters[**meter].max.is_empty()).map(|meter| {
-            let timed = self.deadlines.iter().rev().map(|(deadline, app)| (*deadline, &self.apps[*app]));
-            let charged = timed.filter(|(_, app)| app.meters.contains(meter));
-            let room = |kind| self.meters[*meter].max.get(kind).map(i128::from);
-            last_in_the_way(&hold.quota, room, charged.map(|(deadline, app)| (deadline, &app.allocated)))
-        });
+        let in_quota =
+            hold.meters.iter().filter(|meter| !self.meters[**meter].max.is_empty()).map(|meter| {
+                let timed = self
+                    .deadlines
+                    .iter()
+                    .rev()
+                    .map(|(deadline, app)| (*deadline, &self.apps[*app]));
+                let charged = timed.filter(|(_, app)| app.meters.contains(meter));
+                let room = |kind| self.meters[*meter].max.get(kind).map(i128::from);
+                last_in_the_way(
+                    &hold.quota,
+                    room,
+                    charged.map(|(deadline, app)| (deadline, &app.allocated)),
+                )
+            });
         let time = on_nodes.chain(in_quota).flatten().max().unwrap_or_default();
         hold.met_at.set(Some((self.sequence, time)));
         time
     }
 
-    pub(super) fn quota_held(&self, meter: MeterId, kind: Kind, counts: impl Fn(HoldId) -> bool) -> i128 {
+    pub(super) fn quota_held(
+        &self,
+        meter: MeterId,
+        kind: Kind,
+        counts: impl Fn(HoldId) -> bool,
+    ) -> i128 {
         let holds = self.meters[meter].holds.iter().filter(|hold| counts(**hold));
         holds.map(|hold| self.holds[*hold].quota.get(kind)).sum()
     }
@@ -229,19 +270,32 @@ impl Partition {
     /// The held slots that do not bind a ticket, on nodes where that could matter to it.
     pub(super) fn holds_that_yield_to(&self, ticket: TicketId) -> Vec<Slot> {
         let own = self.tickets[ticket].hold.filter(|hold| self.holds[*hold].firm);
-        let neighbours = own.iter().flat_map(|own| &self.holds[*own].nodes).flat_map(|node| &self.cluster.nodes[*node].holds);
-        let mut firm: Vec<HoldId> = neighbours.copied().filter(|hold| self.holds[*hold].firm).collect();
+        let neighbours = own
+            .iter()
+            .flat_map(|own| &self.holds[*own].nodes)
+            .flat_map(|node| &self.cluster.nodes[*node].holds);
+        let mut firm: Vec<HoldId> =
+            neighbours.copied().filter(|hold| self.holds[*hold].firm).collect();
         firm.sort_unstable();
         firm.dedup();
         let could_matter = |(node, _): &Slot| {
-            let fits = |shape: ShapeId| self.cluster.shapes[shape].lacks(|kind| self.cluster.nodes[*node].free(kind)).is_none();
+            let fits = |shape: ShapeId| {
+                self.cluster.shapes[shape]
+                    .lacks(|kind| self.cluster.nodes[*node].free(kind))
+                    .is_none()
+            };
             self.demand_of(ticket).runs.iter().any(|(shape, _)| fits(*shape))
         };
-        let yielding = self.reserved.iter().copied().chain(firm).filter(|hold| !self.binds(*hold, ticket));
+        let yielding =
+            self.reserved.iter().copied().chain(firm).filter(|hold| !self.binds(*hold, ticket));
         yielding.flat_map(|hold| self.slots(hold)).filter(could_matter).collect()
     }
 
-    pub(super) fn with_lifted<T>(&mut self, slots: &[Slot], look: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn with_lifted<T>(
+        &mut self,
+        slots: &[Slot],
+        look: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         slots.iter().for_each(|&(node, shape)| self.cluster.hold(node, shape, Sign::Minus));
         let seen = look(self);
         slots.iter().for_each(|&(node, shape)| self.cluster.hold(node, shape, Sign::Plus));
@@ -258,7 +312,8 @@ fn last_in_the_way<'a>(
     let mut staying = Total::default();
     let in_the_way = latest_first.find(|(_, size)| {
         staying.add(size.iter());
-        need.iter().any(|(kind, amount)| room(kind).is_some_and(|room| staying.get(kind) + amount > room))
+        need.iter()
+            .any(|(kind, amount)| room(kind).is_some_and(|room| staying.get(kind) + amount > room))
     });
     in_the_way.map(|(end, _)| end)
 }

@@ -16,19 +16,28 @@ pub(super) fn priority_rank(priority: Option<i32>) -> u64 {
 impl Partition {
     /// The bits of a float that is not negative sort as the float does.
     fn share(&self, queue: &Queue, (kind, amount): (Kind, i128)) -> u64 {
-        let divisor = queue.divisors.get(kind).map_or_else(|| self.cluster.capacity.get(kind), i128::from);
+        let divisor =
+            queue.divisors.get(kind).map_or_else(|| self.cluster.capacity.get(kind), i128::from);
         ratio(amount, divisor).to_bits()
     }
 
     /// The largest ratio of any of these amounts to the capacity of all nodes.
     pub(super) fn cluster_share(&self, amounts: impl Iterator<Item = (Kind, i128)>) -> u64 {
-        amounts.map(|(kind, amount)| ratio(amount, self.cluster.capacity.get(kind)).to_bits()).max().unwrap_or(0)
+        amounts
+            .map(|(kind, amount)| ratio(amount, self.cluster.capacity.get(kind)).to_bits())
+            .max()
+            .unwrap_or(0)
     }
 
     pub(super) fn queue_key(&self, queue: &Queue) -> Key {
         let Some(parent) = queue.parent else { return Key::default() };
         let priority = priority_rank(queue.priority);
-        let share = self.meters[queue.meter].used.iter().map(|used| self.share(queue, used)).max().unwrap_or(0);
+        let share = self.meters[queue.meter]
+            .used
+            .iter()
+            .map(|used| self.share(queue, used))
+            .max()
+            .unwrap_or(0);
         let less_pending = u64::MAX - self.cluster_share(queue.pending.iter());
         match self.queues[parent].settings.sort_by_priority {
             true => [priority, share, less_pending, 0, 0, queue.sequence],

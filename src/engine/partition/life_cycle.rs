@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::Partition;
 use super::applications::AppId;
 use super::timers::Timer;
-use crate::engine::ApplicationState::{self, Accepted, Completed, Completing, Failed, Failing, New, Resuming, Running};
+use crate::engine::ApplicationState::{
+    self, Accepted, Completed, Completing, Failed, Failing, New, Resuming, Running,
+};
 use crate::engine::collections::Sign;
 use crate::engine::{Decision, EventKind, Termination};
 use crate::resource::Name;
@@ -19,7 +21,9 @@ const COMPLETE: Name = Name::new_static("completeApplication");
 impl Partition {
     pub(super) fn count_state(&mut self, id: AppId, sign: Sign) {
         let state = self.apps[id].state;
-        self.up_the_path(self.apps[id].queue, |queue| sign.step(queue.states.entry(state).or_default()));
+        self.up_the_path(self.apps[id].queue, |queue| {
+            sign.step(queue.states.entry(state).or_default())
+        });
     }
 
     /// Changes the state without telling the shim.
@@ -98,7 +102,12 @@ impl Partition {
         self.release_all(id, cause, |_| true);
     }
 
-    pub(super) fn release_all(&mut self, id: AppId, message: Name, is_meant: impl Fn(&super::asks::Ask) -> bool) {
+    pub(super) fn release_all(
+        &mut self,
+        id: AppId,
+        message: Name,
+        is_meant: impl Fn(&super::asks::Ask) -> bool,
+    ) {
         for ask in self.asks_of(id) {
             if is_meant(&self.asks[ask]) {
                 self.asks[ask].marks.requeued = false;

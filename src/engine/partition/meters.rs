@@ -96,7 +96,8 @@ impl Partition {
     /// Takes or gives back the application's slot under `maxapplications`.
     pub(super) fn review_slot(&mut self, id: AppId) {
         let app = &mut self.apps[id];
-        let needs_slot = app.allocations > 0 || (app.has_slot && app.state == ApplicationState::Running);
+        let needs_slot =
+            app.allocations > 0 || (app.has_slot && app.state == ApplicationState::Running);
         if std::mem::replace(&mut app.has_slot, needs_slot) == needs_slot {
             return;
         }

@@ -149,14 +149,29 @@ impl Partition {
         self.record_for(kind, subject, None, message);
     }
 
-    fn record_for(&mut self, kind: EventKind, subject: Subject, beneficiary: Option<Subject>, message: String) {
-        let event = Event { at: self.now(), kind, partition: self.name.clone(), subject, beneficiary, message };
+    fn record_for(
+        &mut self,
+        kind: EventKind,
+        subject: Subject,
+        beneficiary: Option<Subject>,
+        message: String,
+    ) {
+        let event = Event {
+            at: self.now(),
+            kind,
+            partition: self.name.clone(),
+            subject,
+            beneficiary,
+            message,
+        };
         self.decide(Decision::Event(Box::new(event)));
     }
 
     /// Refuses amounts that the books cannot take.
     fn check_quantities(&mut self, what: &str, quantities: &Quantities) -> Result<(), Rejection> {
-        if let Some((name, amount)) = quantities.iter().find(|(name, amount)| *amount < 0 || name.is_empty()) {
+        if let Some((name, amount)) =
+            quantities.iter().find(|(name, amount)| *amount < 0 || name.is_empty())
+        {
             let fault = match name.is_empty() {
                 true => "a resource without a name".to_owned(),
                 false => format!("a negative amount of {name:?}: {amount}"),
@@ -165,13 +180,16 @@ impl Partition {
         }
         let most = self.shared.limits.resource_kinds;
         let fits = |cluster: &Cluster| {
-            let new = || quantities.iter().filter(|(name, _)| cluster.kinds.find(name).is_none()).count();
-            cluster.kinds.count() + quantities.iter().len() <= most || cluster.kinds.count() + new() <= most
+            let new =
+                || quantities.iter().filter(|(name, _)| cluster.kinds.find(name).is_none()).count();
+            cluster.kinds.count() + quantities.iter().len() <= most
+                || cluster.kinds.count() + new() <= most
         };
         if !fits(&self.cluster) {
             self.forget_unused_kinds();
             if !fits(&self.cluster) {
-                let message = format!("{what} would take the partition past {most} kinds of resource");
+                let message =
+                    format!("{what} would take the partition past {most} kinds of resource");
                 return Err(Rejection::new(Cause::Limit, message));
             }
         }
@@ -201,7 +219,8 @@ impl Partition {
         if !self.draining {
             return Ok(());
         }
-        let message = format!("partition {:?} has left the configuration and is draining", self.name);
+        let message =
+            format!("partition {:?} has left the configuration and is draining", self.name);
         Err(Rejection::new(Cause::UnknownPartition, message))
     }
 }

@@ -16,14 +16,20 @@ impl Partition {
         if command.id.is_empty() {
             return Err(Rejection::new(Cause::Invalid, "the node id is empty"));
         }
-        if let (NodeAction::Create | NodeAction::CreateDrained | NodeAction::Update, Some(capacity)) =
-            (command.action, &command.capacity)
+        if let (
+            NodeAction::Create | NodeAction::CreateDrained | NodeAction::Update,
+            Some(capacity),
+        ) = (command.action, &command.capacity)
         {
             self.check_quantities("schedulableResource", capacity)?;
         }
         match (command.action, self.cluster.node_ids.get(&command.id).copied()) {
-            (NodeAction::Create | NodeAction::CreateDrained, known) => self.create_node(command, known)?,
-            (_, None) => return Err(Rejection::new(Cause::UnknownNode, format!("no node {:?}", command.id))),
+            (NodeAction::Create | NodeAction::CreateDrained, known) => {
+                self.create_node(command, known)?
+            }
+            (_, None) => {
+                return Err(Rejection::new(Cause::UnknownNode, format!("no node {:?}", command.id)));
+            }
             (NodeAction::Update, Some(id)) => self.update_node(id, command),
             (NodeAction::Drain, Some(id)) => self.set_schedulable(id, false),
             (NodeAction::Undrain, Some(id)) => self.set_schedulable(id, true),
@@ -32,12 +38,19 @@ impl Partition {
         Ok(())
     }
 
-    fn create_node(&mut self, command: NodeCommand, known: Option<NodeId>) -> Result<(), Rejection> {
+    fn create_node(
+        &mut self,
+        command: NodeCommand,
+        known: Option<NodeId>,
+    ) -> Result<(), Rejection> {
         let NodeCommand { id: name, action, attributes, capacity, traits } = command;
         let (declared, traits) = (capacity.unwrap_or_default(), traits.unwrap_or_default());
         if let Some(node) = known.map(|id| &self.cluster.nodes[id]) {
             if node.declared != declared || node.attributes != attributes || node.traits != traits {
-                return Err(Rejection::new(Cause::Duplicate, format!("a different node already has the id {name:?}")));
+                return Err(Rejection::new(
+                    Cause::Duplicate,
+                    format!("a different node already has the id {name:?}"),
+                ));
             }
         } else {
             self.check_not_draining()?;
@@ -64,7 +77,8 @@ impl Partition {
         }
         if let Some(declared) = declared {
             let capacity = self.cluster.kinds.size(&declared);
-            self.cluster.change_node(id, |node| (node.capacity, node.declared) = (capacity, declared));
+            self.cluster
+                .change_node(id, |node| (node.capacity, node.declared) = (capacity, declared));
         }
         if let Some(traits) = traits {
             self.cluster.set_traits(id, traits);
@@ -128,7 +142,11 @@ impl Partition {
         let known = self.cluster.nodes[node].foreign.get(&spec.key).map(|known| known.since);
         self.remove_foreign(&spec.key);
         let since = known.unwrap_or(self.now());
-        self.add_foreign(node, spec.key.clone(), Foreign { shape, priority: spec.priority, details: spec.details.clone(), since });
+        self.add_foreign(
+            node,
+            spec.key.clone(),
+            Foreign { shape, priority: spec.priority, details: spec.details.clone(), since },
+        );
         self.drop_holds_on(node, |partition, hold| !partition.can_be_met_on(hold, node));
         Ok(())
     }
@@ -163,7 +181,8 @@ impl Partition {
     }
 
     pub(super) fn reshape_foreign(&mut self) {
-        let keys: Vec<Name> = self.cluster.nodes.iter().flat_map(|(_, node)| node.foreign.keys().cloned()).collect();
+        let keys: Vec<Name> =
+            self.cluster.nodes.iter().flat_map(|(_, node)| node.foreign.keys().cloned()).collect();
         for key in keys {
             let Some((node, old)) = self.take_foreign(&key) else { continue };
             let quantities = self.cluster.shapes[old.shape].quantities.clone();

@@ -14,7 +14,9 @@ impl Partition {
         for line in LineKind::PATIENT {
             match self.due_in(line, id) {
                 Some(due) if due > self.now() => self.timers.set_by(Timer::Patience(id), due),
-                Some(_) if !self.lines[line as usize].contains(self.tickets[id].seat) => self.offer(line, id),
+                Some(_) if !self.lines[line as usize].contains(self.tickets[id].seat) => {
+                    self.offer(line, id)
+                }
                 _ => {}
             }
         }
@@ -35,9 +37,15 @@ impl Partition {
         let ticket = &self.tickets[id];
         let settings = &self.queues[self.apps[ticket.app].queue].settings;
         let (arrived, created) = match &ticket.work {
-            Work::Gate { since } => return Some(*since + settings.reservation_delay.filter(|_| line == LineKind::Claims)?),
+            Work::Gate { since } => {
+                return Some(
+                    *since + settings.reservation_delay.filter(|_| line == LineKind::Claims)?,
+                );
+            }
             Work::Whole { arrived, created, .. } => (*arrived, *created),
-            Work::Lane { .. } => ticket.head().map(|head| (self.asks[head].arrived, self.asks[head].created))?,
+            Work::Lane { .. } => {
+                ticket.head().map(|head| (self.asks[head].arrived, self.asks[head].created))?
+            }
         };
         match line {
             LineKind::Starving if ticket.hold.is_none() => {
@@ -45,7 +53,9 @@ impl Partition {
                 Some(if self.is_pressing(id) { arrived } else { arrived + delay })
             }
             LineKind::Preemption if self.pinned_shape(id).is_some() => Some(arrived),
-            LineKind::Preemption if self.may_preempt(id) => Some(created.min(arrived) + settings.preemption_delay),
+            LineKind::Preemption if self.may_preempt(id) => {
+                Some(created.min(arrived) + settings.preemption_delay)
+            }
             _ => None,
         }
     }

@@ -50,7 +50,8 @@ impl Partition {
         let shape = self.asks[real].shape;
         self.cluster.prepare(shape);
         let (shape, place) = (&self.cluster.shapes[shape], &self.cluster.nodes[node]);
-        let fits = shape.unsuited(place, None).is_none() && shape.lacks(|kind| place.free(kind)).is_none();
+        let fits =
+            shape.unsuited(place, None).is_none() && shape.lacks(|kind| place.free(kind)).is_none();
         if fits && self.cluster.conflict(shape, place).is_none() {
             self.allocate(real, node);
         } else {
@@ -72,7 +73,8 @@ impl Partition {
         let busy = gang.groups.iter().filter(|(_, group)| !group.waiting.is_empty());
         for name in busy.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             let waiting = |partition: &Self| -> Vec<AskId> {
-                let waiting = partition.task_group(app, &name).into_iter().flat_map(|group| &group.waiting);
+                let waiting =
+                    partition.task_group(app, &name).into_iter().flat_map(|group| &group.waiting);
                 waiting.map(|(_, (_, _, id))| *id).collect()
             };
             if self.task_group(app, &name).is_some_and(|group| !group.free.is_empty()) {
@@ -81,7 +83,10 @@ impl Partition {
                     self.release_outgrown(app, &name, real);
                 }
             }
-            if self.task_group(app, &name).is_some_and(|group| group.coming == 0 && group.going == 0) {
+            if self
+                .task_group(app, &name)
+                .is_some_and(|group| group.coming == 0 && group.going == 0)
+            {
                 for real in waiting(self) {
                     self.dequeue(real);
                     self.join_lane(real, false);
@@ -92,14 +97,25 @@ impl Partition {
 
     fn pair(&mut self, app: AppId, group: &Name, real: AskId) {
         let shape = &self.cluster.shapes[self.asks[real].shape];
-        let free = self.task_group(app, group).into_iter().flat_map(|group| &group.free).map(|(_, _, id)| *id);
+        let free = self
+            .task_group(app, group)
+            .into_iter()
+            .flat_map(|group| &group.free)
+            .map(|(_, _, id)| *id);
         let is_large_enough = |id: &AskId| {
             let size = &self.cluster.shapes[self.asks[*id].shape].size;
             shape.lacks(|kind| size.amount(kind)).is_none()
         };
-        let suits = |id: &AskId| self.asks[*id].node().is_some_and(|node| shape.unsuited(&self.cluster.nodes[node], None).is_none());
+        let suits = |id: &AskId| {
+            self.asks[*id]
+                .node()
+                .is_some_and(|node| shape.unsuited(&self.cluster.nodes[node], None).is_none())
+        };
         let mut large_enough = free.filter(is_large_enough);
-        let Some(placeholder) = large_enough.clone().find(suits).or_else(|| large_enough.next()) else { return };
+        let Some(placeholder) = large_enough.clone().find(suits).or_else(|| large_enough.next())
+        else {
+            return;
+        };
 
         self.dequeue(real);
         self.asks[real].state = AskState::Replacing(placeholder);
@@ -116,9 +132,15 @@ impl Partition {
     fn release_outgrown(&mut self, app: AppId, group: &Name, real: AskId) {
         let free = self.task_group(app, group).into_iter().flat_map(|group| &group.free);
         for placeholder in free.map(|(_, _, id)| *id).collect::<Vec<_>>() {
-            let [has, needs] = [placeholder, real].map(|id| &self.cluster.shapes[self.asks[id].shape].quantities);
-            let message = format!("the placeholder has {has}, and {} needs {needs}", self.asks[real].key);
-            self.record(EventKind::PlaceholderTooSmall, self.ask_subject(placeholder), message.clone());
+            let [has, needs] =
+                [placeholder, real].map(|id| &self.cluster.shapes[self.asks[id].shape].quantities);
+            let message =
+                format!("the placeholder has {has}, and {} needs {needs}", self.asks[real].key);
+            self.record(
+                EventKind::PlaceholderTooSmall,
+                self.ask_subject(placeholder),
+                message.clone(),
+            );
             self.asks[placeholder].marks.requeued = false;
             self.start_release(placeholder, Termination::Timeout, message.into());
         }

@@ -9,8 +9,8 @@ use super::{AppId, Partition};
 use crate::engine::cluster::{Foreign, Node, NodeId};
 use crate::engine::collections::{Arena, Id};
 use crate::engine::{
-    ApplicationState, ApplicationView, AskFlags, AskView, GateBudget, NodeView, NotFound, Page, PageRequest,
-    PartitionView, QueueView,
+    ApplicationState, ApplicationView, AskFlags, AskView, GateBudget, NodeView, NotFound, Page,
+    PageRequest, PartitionView, QueueView,
 };
 use crate::resource::{Kind, Name, Quantities, Total};
 
@@ -18,12 +18,20 @@ use crate::resource::{Kind, Name, Quantities, Total};
 const FOREIGN_CURSOR: usize = 1 << 31;
 
 /// `items` come with their cursors, in rising order.
-fn page<T, V>(mut items: impl Iterator<Item = (usize, T)>, limit: usize, view: impl Fn(T) -> V) -> Page<V> {
+fn page<T, V>(
+    mut items: impl Iterator<Item = (usize, T)>,
+    limit: usize,
+    view: impl Fn(T) -> V,
+) -> Page<V> {
     let views = items.by_ref().take(limit).map(|(_, item)| view(item)).collect();
     Page { items: views, next: items.next().map(|(cursor, _)| cursor) }
 }
 
-fn page_of<I: Id, T, V>(arena: &Arena<I, T>, request: PageRequest, view: impl Fn(I, &T) -> V) -> Page<V> {
+fn page_of<I: Id, T, V>(
+    arena: &Arena<I, T>,
+    request: PageRequest,
+    view: impl Fn(I, &T) -> V,
+) -> Page<V> {
     let items = arena.iter_from(request.from).map(|(id, record)| (id.index(), (id, record)));
     page(items, request.limit, |(id, record)| view(id, record))
 }
@@ -38,7 +46,10 @@ impl Partition {
     }
 
     pub(super) fn find_application(&self, name: &str) -> Result<AppId, NotFound> {
-        self.app_ids.get(name).copied().ok_or_else(|| NotFound { what: "application", name: name.into() })
+        self.app_ids
+            .get(name)
+            .copied()
+            .ok_or_else(|| NotFound { what: "application", name: name.into() })
     }
 
     pub fn view(&self) -> PartitionView {
@@ -72,8 +83,15 @@ impl Partition {
         let budget = |&(kind, _): &(Kind, i128)| {
             let (factor, limit) = self.gate_limit(queue, kind)?;
             let [limit, allocated, promised] =
-                [limit, self.gate_allocated(queue, kind), queue.gate.promised.get(kind)].map(Total::clamp);
-            Some(GateBudget { resource: kinds.name(kind).clone(), factor, limit, allocated, promised })
+                [limit, self.gate_allocated(queue, kind), queue.gate.promised.get(kind)]
+                    .map(Total::clamp);
+            Some(GateBudget {
+                resource: kinds.name(kind).clone(),
+                factor,
+                limit,
+                allocated,
+                promised,
+            })
         };
         let mut gate: Vec<GateBudget> = max.iter().filter_map(budget).collect();
         gate.sort_by(|a, b| a.resource.cmp(&b.resource));
@@ -108,7 +126,11 @@ impl Partition {
     }
 
     pub fn node_with_asks(&self, name: &str) -> Result<(NodeView, Vec<AskView>), NotFound> {
-        let id = self.cluster.node_ids.get(name).ok_or_else(|| NotFound { what: "node", name: name.into() })?;
+        let id = self
+            .cluster
+            .node_ids
+            .get(name)
+            .ok_or_else(|| NotFound { what: "node", name: name.into() })?;
         let node = &self.cluster.nodes[*id];
         let own = node.residents.iter().map(|resident| self.ask_view(&self.asks[resident.ask]));
         Ok((self.node_view(node), own.chain(self.foreign_views(*id)).collect()))
@@ -117,7 +139,9 @@ impl Partition {
     fn node_view(&self, node: &Node) -> NodeView {
         let mut own = node.used.clone();
         own.subtract(node.foreign_used.iter());
-        let holder = |hold: &super::HoldId| self.apps[self.tickets[self.holds[*hold].ticket].app].spec.id.clone();
+        let holder = |hold: &super::HoldId| {
+            self.apps[self.tickets[self.holds[*hold].ticket].app].spec.id.clone()
+        };
         NodeView {
             id: node.name.clone(),
             schedulable: node.schedulable,
@@ -157,7 +181,11 @@ impl Partition {
             pending_asks: app.pending_asks,
             allocations: app.allocations,
             priority: app.priorities.max(),
-            message: if app.cause.is_empty() { self.recorded_reason(id) } else { app.cause.to_string() },
+            message: if app.cause.is_empty() {
+                self.recorded_reason(id)
+            } else {
+                app.cause.to_string()
+            },
         }
     }
 
@@ -182,7 +210,11 @@ impl Partition {
         self.finished.iter().map(view).collect()
     }
 
-    pub fn ask_views(&self, application: Option<&str>, request: PageRequest) -> Result<Page<AskView>, NotFound> {
+    pub fn ask_views(
+        &self,
+        application: Option<&str>,
+        request: PageRequest,
+    ) -> Result<Page<AskView>, NotFound> {
         if let Some(name) = application {
             let asks = self.apps[self.find_application(name)?].asks.iter();
             let mut later: Vec<_> = asks.copied().filter(|id| id.index() >= request.from).collect();
@@ -196,7 +228,8 @@ impl Partition {
         }
         let mut found = page_of(&self.asks, request, |_, ask| self.ask_view(ask));
         if found.next.is_none() && !self.foreign_nodes.is_empty() {
-            for (id, _) in self.cluster.nodes.iter_from(request.from.saturating_sub(FOREIGN_CURSOR)) {
+            for (id, _) in self.cluster.nodes.iter_from(request.from.saturating_sub(FOREIGN_CURSOR))
+            {
                 if found.items.len() >= request.limit {
                     found.next = Some(FOREIGN_CURSOR + id.index());
                     break;
@@ -216,7 +249,9 @@ impl Partition {
             flags: ask.flags,
             details: ask.details.clone(),
             arrived: ask.arrived,
-            placed: ask.placement().map(|placed| (self.cluster.nodes[placed.node].name.clone(), placed.since)),
+            placed: ask
+                .placement()
+                .map(|placed| (self.cluster.nodes[placed.node].name.clone(), placed.since)),
             releasing: ask.releasing(),
         }
     }
@@ -238,14 +273,22 @@ impl Partition {
 
     /// It computes every key and sorts afresh.
     pub fn application_order(&self, path: &str) -> Result<Vec<Name>, NotFound> {
-        let queue = self.queue_ids.get(path).ok_or_else(|| NotFound { what: "queue", name: path.into() })?;
+        let queue = self
+            .queue_ids
+            .get(path)
+            .ok_or_else(|| NotFound { what: "queue", name: path.into() })?;
         let apps = self.queues[*queue].apps.iter().map(|id| &self.apps[*id]);
-        let mut keyed: Vec<_> = apps.filter(|app| app.pending_asks > 0).map(|app| (self.app_key(app), app)).collect();
+        let mut keyed: Vec<_> =
+            apps.filter(|app| app.pending_asks > 0).map(|app| (self.app_key(app), app)).collect();
         keyed.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         Ok(keyed.into_iter().map(|(_, app)| app.spec.id.clone()).collect())
     }
 
-    pub fn visit_pending(&self, application: &str, mut visit: impl FnMut(&Name)) -> Result<(), NotFound> {
+    pub fn visit_pending(
+        &self,
+        application: &str,
+        mut visit: impl FnMut(&Name),
+    ) -> Result<(), NotFound> {
         self.visit_queued(self.find_application(application)?, |ask| visit(&self.asks[ask].key));
         Ok(())
     }

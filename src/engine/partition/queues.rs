@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Partition;
 use super::applications::AppId;
 use super::meters::{Meter, MeterId, MeterOwner};
 use super::preemption::VictimClass;
 use super::timers::Timer;
 use super::users::QueueLimits;
-use super::Partition;
-use crate::config::{Acl, ApplicationTags, QueueFacts, QueueLookup, QueueSettings, RECOVERY_QUEUE, Template, User};
+use crate::config::{
+    Acl, ApplicationTags, QueueFacts, QueueLookup, QueueSettings, RECOVERY_QUEUE, Template, User,
+};
 use crate::engine::collections::{Multiset, id};
 use crate::engine::order::{Key, SeatId};
 use crate::engine::{ApplicationState, EventKind, QueueCounters, Rejection, Subject, Time};
@@ -89,7 +91,9 @@ impl Partition {
     /// From a queue up to root.
     pub(super) fn path(&self, from: QueueId) -> impl Iterator<Item = (QueueId, &Queue)> + Clone {
         let with_queue = |id| (id, &self.queues[id]);
-        std::iter::successors(Some(with_queue(from)), move |(_, queue)| queue.parent.map(with_queue))
+        std::iter::successors(Some(with_queue(from)), move |(_, queue)| {
+            queue.parent.map(with_queue)
+        })
     }
 
     pub(super) fn up_the_path(&mut self, from: QueueId, mut change: impl FnMut(&mut Queue)) {
@@ -109,7 +113,11 @@ impl Partition {
     }
 
     /// The queues from `from` up to, but without, its ancestor `top`.
-    pub(super) fn below(&self, from: QueueId, top: QueueId) -> impl Iterator<Item = (QueueId, &Queue)> + Clone {
+    pub(super) fn below(
+        &self,
+        from: QueueId,
+        top: QueueId,
+    ) -> impl Iterator<Item = (QueueId, &Queue)> + Clone {
         self.path(from).take_while(move |(id, _)| *id != top)
     }
 
@@ -198,7 +206,11 @@ impl Partition {
         id
     }
 
-    pub(super) fn apply_quota_tags(&mut self, id: QueueId, tags: &ApplicationTags) -> Result<(), Rejection> {
+    pub(super) fn apply_quota_tags(
+        &mut self,
+        id: QueueId,
+        tags: &ApplicationTags,
+    ) -> Result<(), Rejection> {
         if !self.queues[id].dynamic || self.queues[id].path == RECOVERY_QUEUE {
             return Ok(());
         }

@@ -50,7 +50,8 @@ impl Partition {
             self.attach_limits(app);
         }
         for hold in self.holds.ids() {
-            self.holds[hold].meters = self.apps[self.tickets[self.holds[hold].ticket].app].meters.clone();
+            self.holds[hold].meters =
+                self.apps[self.tickets[self.holds[hold].ticket].app].meters.clone();
             self.count_hold_quota(hold, Sign::Plus);
         }
         for &app in &apps {
@@ -67,7 +68,12 @@ impl Partition {
         }
     }
 
-    fn configure_queue(&mut self, config: &QueueConfig, parent: Option<QueueId>, seen: &mut HashSet<QueueId>) {
+    fn configure_queue(
+        &mut self,
+        config: &QueueConfig,
+        parent: Option<QueueId>,
+        seen: &mut HashSet<QueueId>,
+    ) {
         let known = self.queue_ids.get(&config.path).copied();
         let id = known.unwrap_or_else(|| self.add_queue(config.path.clone(), parent));
         seen.insert(id);
@@ -88,8 +94,11 @@ impl Partition {
 
     /// A dynamic queue follows its parent; any other has been removed.
     fn configure_unlisted_queue(&mut self, id: QueueId) {
-        let Some(parent) = self.queues[id].parent.map(|parent| &self.queues[parent]) else { return };
-        let (is_sheltered, template) = (parent.is_parent && !parent.draining, parent.template.clone());
+        let Some(parent) = self.queues[id].parent.map(|parent| &self.queues[parent]) else {
+            return;
+        };
+        let (is_sheltered, template) =
+            (parent.is_parent && !parent.draining, parent.template.clone());
         let queue = &mut self.queues[id];
         if queue.dynamic && queue.is_parent {
             queue.template = template;

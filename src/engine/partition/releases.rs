@@ -95,7 +95,10 @@ impl Partition {
         let app = ask.app;
         self.timers.set(Timer::BackOff(id), self.now() + pause);
         self.review_slot(app);
-        let message = format!("the shim could not start it, so it waits for {}: {cause}", humantime::format_duration(pause));
+        let message = format!(
+            "the shim could not start it, so it waits for {}: {cause}",
+            humantime::format_duration(pause)
+        );
         self.record(EventKind::BindFailed, subject, message);
     }
 
@@ -125,12 +128,22 @@ impl Partition {
     pub(super) fn announce_release(&mut self, id: AskId, termination: Termination, message: Name) {
         let ask = &self.asks[id];
         let (application, key) = (self.apps[ask.app].spec.id.clone(), ask.key.clone());
-        self.decide(Decision::Released(Release { partition: self.name.clone(), application, key, termination, message }));
+        self.decide(Decision::Released(Release {
+            partition: self.name.clone(),
+            application,
+            key,
+            termination,
+            message,
+        }));
     }
 
     pub(super) fn announce_unconfirmed(&mut self, id: AskId) {
         if let Some(termination) = self.asks[id].releasing() {
-            self.announce_release(id, termination, Name::new_static("repeated, as it is not confirmed"));
+            self.announce_release(
+                id,
+                termination,
+                Name::new_static("repeated, as it is not confirmed"),
+            );
         }
     }
 

@@ -39,14 +39,19 @@ impl Partition {
     /// Lets the first starving ticket reserve before `next` overtakes it.
     /// Returns whether anything changed, in which case `next` must be tried again.
     pub(super) fn protect_overtaken(&mut self, next: TicketId) -> bool {
-        if self.lines[LineKind::Starving as usize].is_at_rest() || self.tickets[next].hold.is_some() {
+        if self.lines[LineKind::Starving as usize].is_at_rest() || self.tickets[next].hold.is_some()
+        {
             return false;
         }
-        let Some(starving) = self.first(LineKind::Starving).filter(|starving| *starving != next) else { return false };
+        let Some(starving) = self.first(LineKind::Starving).filter(|starving| *starving != next)
+        else {
+            return false;
+        };
         if !self.confirm_patience(LineKind::Starving, starving) {
             return true;
         }
-        let is_its_turn = self.tickets[next].waited && self.ranking.precedes(self.tickets[next].seat, self.tickets[starving].seat);
+        let is_its_turn = self.tickets[next].waited
+            && self.ranking.precedes(self.tickets[next].seat, self.tickets[starving].seat);
         if (is_its_turn && !self.is_pressing(starving)) || self.goes_before(next, starving) {
             return false;
         }
@@ -68,7 +73,10 @@ impl Partition {
             (Some(hold), _) if hold.firm => false,
             (Some(hold), Block::Quota(meter, _)) => !hold.meters.contains(&meter),
             (Some(hold), Block::Nodes | Block::Room(_)) => hold.nodes.is_empty(),
-            (None, Block::Nodes) => self.is_pressing(id) && self.lines[LineKind::Starving as usize].contains(self.tickets[id].seat),
+            (None, Block::Nodes) => {
+                self.is_pressing(id)
+                    && self.lines[LineKind::Starving as usize].contains(self.tickets[id].seat)
+            }
             _ => false,
         };
         if wants_more && let Err(Refusal::TooLarge) = self.reserve(id, block) {
@@ -80,7 +88,9 @@ impl Partition {
         let (app_id, own) = (self.tickets[id].app, self.tickets[id].hold);
         let app = &self.apps[app_id];
         let counted_by = match block {
-            Block::Slots(meter) => return Err(Refusal::NotNow(Filings::from_iter([Filing::on(Source::Slots(meter))]))),
+            Block::Slots(meter) => {
+                return Err(Refusal::NotNow(Filings::from_iter([Filing::on(Source::Slots(meter))])));
+            }
             Block::Quota(meter, _) if self.meters[meter].owner != MeterOwner::Queue => meter,
             _ => self.queues[app.queue].meter,
         };
@@ -89,11 +99,15 @@ impl Partition {
             return Err(Refusal::Taken(counted_by));
         }
         let quota = self.need_of(self.demand_of(id));
-        let is_above = |meter: &MeterId| self.meters[*meter].max.iter().any(|(kind, max)| quota.get(kind) > max);
+        let is_above = |meter: &MeterId| {
+            self.meters[*meter].max.iter().any(|(kind, max)| quota.get(kind) > max)
+        };
         if app.meters.iter().any(is_above) {
             return Err(Refusal::NotNow(Filings::new()));
         }
-        if app.is_gated() && self.gate_block(app_id, Passage::Admission).is_some_and(|block| block.never) {
+        if app.is_gated()
+            && self.gate_block(app_id, Passage::Admission).is_some_and(|block| block.never)
+        {
             return Err(Refusal::TooLarge);
         }
 
@@ -102,8 +116,10 @@ impl Partition {
         if let Block::Quota(..) = block {
             // Nodes, and quota that others could use, would stand idle while it waits for its own.
             nodes.clear();
-            let was_held = |meter: &MeterId| own.is_some_and(|own| self.holds[own].meters.contains(meter));
-            meters.retain(|meter| was_held(meter) || self.lacks_quota(id, *meter, &quota).is_some());
+            let was_held =
+                |meter: &MeterId| own.is_some_and(|own| self.holds[own].meters.contains(meter));
+            meters
+                .retain(|meter| was_held(meter) || self.lacks_quota(id, *meter, &quota).is_some());
         }
         rival.into_iter().for_each(|rival| self.revoke(rival));
         let message = match &nodes[..] {
@@ -111,7 +127,8 @@ impl Partition {
             [node] => format!("it reserves room on {}", self.cluster.nodes[*node].name),
             nodes => format!("it reserves room for {} members", nodes.len()),
         };
-        let sequence = own.map(|own| self.holds[own].sequence).unwrap_or_else(|| self.next_sequence());
+        let sequence =
+            own.map(|own| self.holds[own].sequence).unwrap_or_else(|| self.next_sequence());
         let mut hold = Hold::new(id, sequence, nodes, quota, meters);
         hold.counted_by = Some(counted_by);
         self.add_hold(hold);
@@ -127,14 +144,24 @@ impl Partition {
             Refusal::Taken(meter) => {
                 let Class(by_meter, _) = Likeness::Reservation.class(None, Some(meter));
                 let standing = u64::from(demand.priority.cast_unsigned()) << 32;
-                let class = Class(standing | by_meter, Likeness::Reservation as u32 + u32::from(self.is_pressing(id)));
+                let class = Class(
+                    standing | by_meter,
+                    Likeness::Reservation as u32 + u32::from(self.is_pressing(id)),
+                );
                 (class, leaf, Filings::from_iter([Filing::on(Source::Reservation(meter))]))
             }
             Refusal::TooLarge => (alike, leaf, Filings::from_iter([Filing::on(Source::Nodes)])),
             Refusal::NoNodes => {
-                let counters = demand.runs.iter().flat_map(|(shape, _)| self.cluster.shapes[*shape].counters_read());
+                let counters = demand
+                    .runs
+                    .iter()
+                    .flat_map(|(shape, _)| self.cluster.shapes[*shape].counters_read());
                 let sources = counters.map(Source::Counter).chain([Source::Reservable]);
-                (Likeness::Gate.class(Some(ticket.demand), None), leaf, sources.map(Filing::on).collect())
+                (
+                    Likeness::Gate.class(Some(ticket.demand), None),
+                    leaf,
+                    sources.map(Filing::on).collect(),
+                )
             }
             Refusal::NotNow(filings) => (alike, ticket.seat, filings),
         };
@@ -150,7 +177,11 @@ impl Partition {
                 return Err(Refusal::TooLarge);
             }
         }
-        if self.size_of(&demand).iter().any(|(kind, amount)| amount > self.cluster.capacity.get(kind)) {
+        if self
+            .size_of(&demand)
+            .iter()
+            .any(|(kind, amount)| amount > self.cluster.capacity.get(kind))
+        {
             return Err(Refusal::TooLarge);
         }
         let (mut lifted, mut taken) = (Vec::new(), foldhash::HashSet::default());
@@ -166,27 +197,43 @@ impl Partition {
         self.with_lifted(&lifted, |partition| {
             let sites = partition.sites(&demand, lasting_room);
             // The domains with the most free room are the soonest met; the whole cluster comes last.
-            let (domains, anywhere): (Vec<_>, Vec<_>) = sites.into_iter().partition(Option::is_some);
+            let (domains, anywhere): (Vec<_>, Vec<_>) =
+                sites.into_iter().partition(Option::is_some);
             let mut sites = domains.into_iter().rev().chain(anywhere);
-            sites.find_map(|within| partition.choose_within(&runs, within.as_ref(), &taken)).ok_or(Refusal::NoNodes)
+            sites
+                .find_map(|within| partition.choose_within(&runs, within.as_ref(), &taken))
+                .ok_or(Refusal::NoNodes)
         })
     }
 
-    fn choose_within(&mut self, runs: &[Run], within: Option<&Domain>, taken: &foldhash::HashSet<NodeId>) -> Option<Seating> {
+    fn choose_within(
+        &mut self,
+        runs: &[Run],
+        within: Option<&Domain>,
+        taken: &foldhash::HashSet<NodeId>,
+    ) -> Option<Seating> {
         let mut chosen: Vec<Slot> = Vec::new();
         let mut own: HashMap<NodeId, Total> = HashMap::default();
         let is_complete = runs.iter().all(|&(shape, count, _)| {
             let could_hold = |cluster: &Cluster, own: &HashMap<NodeId, Total>, id: NodeId| {
                 let (shape, node) = (&cluster.shapes[shape], &cluster.nodes[id]);
-                let room = |kind| lasting_room(node, kind) - own.get(&id).map_or(0, |own| own.get(kind));
-                !taken.contains(&id) && shape.lacks(room).is_none() && cluster.conflict(shape, node).is_none()
+                let room =
+                    |kind| lasting_room(node, kind) - own.get(&id).map_or(0, |own| own.get(kind));
+                !taken.contains(&id)
+                    && shape.lacks(room).is_none()
+                    && cluster.conflict(shape, node).is_none()
             };
             let wanted = count as usize + SPARE_CANDIDATES;
-            let mut candidates = self.cluster.emptiest(shape, within, wanted, |cluster, id| could_hold(cluster, &own, id));
+            let mut candidates = self
+                .cluster
+                .emptiest(shape, within, wanted, |cluster, id| could_hold(cluster, &own, id));
             candidates.extend(self.cluster.find(shape, Search { within, pack: false }));
-            let mut nearest: BinaryHeap<_> = candidates.into_iter().map(|node| self.nearness(shape, node)).collect();
+            let mut nearest: BinaryHeap<_> =
+                candidates.into_iter().map(|node| self.nearness(shape, node)).collect();
             let mut left = count;
-            while left > 0 && let Some(entry @ Reverse((.., node))) = nearest.pop() {
+            while left > 0
+                && let Some(entry @ Reverse((.., node))) = nearest.pop()
+            {
                 if !could_hold(&self.cluster, &own, node) {
                     continue;
                 }
@@ -207,8 +254,18 @@ impl Partition {
     /// Greater for a node that must free a smaller part of itself.
     fn nearness(&self, shape: ShapeId, id: NodeId) -> Reverse<(u64, NodeId)> {
         let node = &self.cluster.nodes[id];
-        let short = |(kind, amount): (Kind, i128)| ratio((amount - node.unheld_soon(kind)).max(0), node.capacity.amount(kind));
-        Reverse((self.cluster.shapes[shape].size.iter().map(|need| short(need).to_bits()).max().unwrap_or(0), id))
+        let short = |(kind, amount): (Kind, i128)| {
+            ratio((amount - node.unheld_soon(kind)).max(0), node.capacity.amount(kind))
+        };
+        Reverse((
+            self.cluster.shapes[shape]
+                .size
+                .iter()
+                .map(|need| short(need).to_bits())
+                .max()
+                .unwrap_or(0),
+            id,
+        ))
     }
 
     pub(super) fn note_backfill(&mut self, id: TicketId, seating: &[NodeId]) {
@@ -216,7 +273,11 @@ impl Partition {
             return;
         }
         let mut holds = seating.iter().flat_map(|node| &self.cluster.nodes[*node].holds).copied();
-        let is_filled = |hold: &super::HoldId| self.reserved.contains(hold) && self.holds[*hold].ticket != id && self.ends_before(id, *hold);
+        let is_filled = |hold: &super::HoldId| {
+            self.reserved.contains(hold)
+                && self.holds[*hold].ticket != id
+                && self.ends_before(id, *hold)
+        };
         if let Some(hold) = holds.find(is_filled) {
             let holder = &self.apps[self.tickets[self.holds[hold].ticket].app].spec.id;
             let message = format!("it will end before the reservation of {holder} can be met");

@@ -39,7 +39,9 @@ impl Partition {
         }
         self.refresh_keys();
         self.wake_waiters();
-        if let Some(ticket) = self.first(LineKind::Urgent).or_else(|| self.first(LineKind::Placement)) {
+        if let Some(ticket) =
+            self.first(LineKind::Urgent).or_else(|| self.first(LineKind::Placement))
+        {
             return Some(self.serve(ticket));
         }
         if let Some(ticket) = self.first(LineKind::Claims) {
@@ -109,7 +111,10 @@ impl Partition {
                     let members = std::mem::take(members);
                     self.admit(app);
                     self.drop_whole(app);
-                    members.into_iter().zip(&seating).for_each(|(ask, node)| self.allocate(ask, *node));
+                    members
+                        .into_iter()
+                        .zip(&seating)
+                        .for_each(|(ask, node)| self.allocate(ask, *node));
                 } else if let Some(ask) = self.tickets[id].head() {
                     self.allocate(ask, seating[0]);
                 }

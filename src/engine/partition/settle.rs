@@ -34,7 +34,10 @@ impl Partition {
         self.settle_admission(id);
         self.settle_whole(id);
         let app = &mut self.apps[id];
-        let open = app.whole.is_none() && !app.is_gated() && !app.is_assembling() && app.state != ApplicationState::Resuming;
+        let open = app.whole.is_none()
+            && !app.is_gated()
+            && !app.is_assembling()
+            && app.state != ApplicationState::Resuming;
         if std::mem::replace(&mut app.open, open) != open {
             for lane in app.lanes.values().copied().collect::<Vec<_>>() {
                 if open { self.enter_line(lane) } else { self.leave_lines(lane) }
@@ -46,7 +49,10 @@ impl Partition {
     fn settle_whole(&mut self, id: AppId) {
         let app = &self.apps[id];
         // An application that was admitted by preempting keeps its whole, which owns the freed room.
-        let has_preempted = app.whole.and_then(|whole| self.tickets[whole].hold).is_some_and(|hold| self.holds[hold].firm);
+        let has_preempted = app
+            .whole
+            .and_then(|whole| self.tickets[whole].hold)
+            .is_some_and(|hold| self.holds[hold].firm);
         let lacking = app.lacking();
         let (members, site) = if app.is_assembling() {
             let topology = app.spec.gang_topology.clone().map(Site::OneDomain);
@@ -71,12 +77,18 @@ impl Partition {
             site: site.filter(|_| bare.site == Site::Anywhere).unwrap_or(bare.site.clone()),
             ..bare
         };
-        let latest = |time: fn(&super::asks::Ask) -> Time| asks().map(time).max().unwrap_or_default();
-        let work = Work::Whole { arrived: latest(|ask| ask.arrived), created: latest(|ask| ask.created), members: ordered };
+        let latest =
+            |time: fn(&super::asks::Ask) -> Time| asks().map(time).max().unwrap_or_default();
+        let work = Work::Whole {
+            arrived: latest(|ask| ask.arrived),
+            created: latest(|ask| ask.created),
+            members: ordered,
+        };
         match app.whole {
             Some(whole) => {
                 self.tickets[whole].work = work;
-                let is_only_admitted = *self.demand_of(whole) == Demand { minimum: self.demand_of(whole).minimum.clone(), ..demand.clone() };
+                let is_only_admitted = *self.demand_of(whole)
+                    == Demand { minimum: self.demand_of(whole).minimum.clone(), ..demand.clone() };
                 // Admission changes the demand but not the members, so what is held for them stays.
                 let hold = self.tickets[whole].hold.take_if(|_| is_only_admitted);
                 let has_left = self.set_demand(whole, demand);

@@ -56,10 +56,19 @@ pub(super) struct Ticket {
 }
 
 pub(super) enum Work {
-    Lane { key: LaneKey, asks: OrderedSet<AskOrder> },
+    Lane {
+        key: LaneKey,
+        asks: OrderedSet<AskOrder>,
+    },
     /// `members` follow the runs of the demand. The times are those of the last to come.
-    Whole { members: Vec<AskId>, arrived: Time, created: Time },
-    Gate { since: Time },
+    Whole {
+        members: Vec<AskId>,
+        arrived: Time,
+        created: Time,
+    },
+    Gate {
+        since: Time,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -159,17 +168,29 @@ impl Partition {
             runs: SmallVec::new(),
             minimum: Vector::default(),
             priority,
-            priority_domain: self.path(app.queue).find(changes_priority).map_or(self.root(), |(id, _)| id),
+            priority_domain: self
+                .path(app.queue)
+                .find(changes_priority)
+                .map_or(self.root(), |(id, _)| id),
             urgent: false,
             may_preempt: false,
             run_time: app.spec.max_run_time,
-            site: app.gang.as_ref().and_then(|gang| gang.domain.clone()).map_or(Site::Anywhere, Site::Within),
+            site: app
+                .gang
+                .as_ref()
+                .and_then(|gang| gang.domain.clone())
+                .map_or(Site::Anywhere, Site::Within),
         }
     }
 
     fn lane_demand(&self, app: AppId, key: LaneKey) -> Demand {
         let LaneKey { priority: Reverse(priority), shape, urgent, may_preempt, .. } = key;
-        Demand { runs: SmallVec::from_buf([(shape, 1)]), urgent, may_preempt, ..self.bare_demand(app, priority) }
+        Demand {
+            runs: SmallVec::from_buf([(shape, 1)]),
+            urgent,
+            may_preempt,
+            ..self.bare_demand(app, priority)
+        }
     }
 
     fn share_demand(&mut self, demand: Demand) -> DemandId {
@@ -186,9 +207,24 @@ impl Partition {
         }
     }
 
-    pub(super) fn add_ticket(&mut self, app: AppId, demand: Demand, work: Work, key: Key) -> TicketId {
-        let (seat, demand) = (self.ranking.add(Some(self.apps[app].seat), key), self.share_demand(demand));
-        self.tickets.insert(Ticket { app, seat, demand, work, line: None, hold: None, waited: false })
+    pub(super) fn add_ticket(
+        &mut self,
+        app: AppId,
+        demand: Demand,
+        work: Work,
+        key: Key,
+    ) -> TicketId {
+        let (seat, demand) =
+            (self.ranking.add(Some(self.apps[app].seat), key), self.share_demand(demand));
+        self.tickets.insert(Ticket {
+            app,
+            seat,
+            demand,
+            work,
+            line: None,
+            hold: None,
+            waited: false,
+        })
     }
 
     pub(super) fn drop_ticket(&mut self, id: TicketId) {
@@ -316,7 +352,9 @@ impl Partition {
     }
 
     fn change_lane(&mut self, id: TicketId, change: impl FnOnce(&mut OrderedSet<AskOrder>)) {
-        let Ticket { app, seat, work: Work::Lane { key, asks }, .. } = &mut self.tickets[id] else { return };
+        let Ticket { app, seat, work: Work::Lane { key, asks }, .. } = &mut self.tickets[id] else {
+            return;
+        };
         change(asks);
         if let Some(head) = asks.first() {
             self.ranking.set_key(*seat, lane_rank(*key, *head));
@@ -336,7 +374,8 @@ impl Partition {
         let entry = |index: usize, (priority, asks): &mut (Reverse<i32>, _)| {
             Iterator::next(asks).map(|order: &AskOrder| Reverse((*priority, *order, index)))
         };
-        let mut heads: BinaryHeap<_> = lanes.iter_mut().enumerate().filter_map(|(index, lane)| entry(index, lane)).collect();
+        let mut heads: BinaryHeap<_> =
+            lanes.iter_mut().enumerate().filter_map(|(index, lane)| entry(index, lane)).collect();
         std::iter::from_fn(move || {
             let Reverse((_, (_, _, id), index)) = heads.pop()?;
             heads.extend(entry(index, &mut lanes[index]));

@@ -46,7 +46,8 @@ impl QueueLimits {
     }
 
     fn group_for(&self, user: &User) -> Option<Name> {
-        let listed = user.groups.iter().filter_map(|group| Some((self.groups.get(group)?.1, group)));
+        let listed =
+            user.groups.iter().filter_map(|group| Some((self.groups.get(group)?.1, group)));
         let anyone = || self.groups.contains_key(ANYONE).then(|| ANYONE.into());
         listed.min().map(|(_, group)| group.clone()).or_else(anyone)
     }
@@ -81,16 +82,21 @@ impl Partition {
     pub(super) fn attach_limits(&mut self, id: AppId) {
         let app = &self.apps[id];
         let limited = self.path(app.queue).filter(|(_, queue)| !queue.limits.entries.is_empty());
-        let is_listed = |group: &Name| limited.clone().any(|(_, queue)| queue.limits.groups.contains_key(group));
+        let is_listed = |group: &Name| {
+            limited.clone().any(|(_, queue)| queue.limits.groups.contains_key(group))
+        };
         let chosen = || limited.clone().find_map(|(_, queue)| queue.limits.group_for(&app.user));
         let group = app.group.clone().filter(is_listed).or_else(chosen);
-        let owners = [Some(MeterOwner::User(app.user.name.clone())), group.clone().map(MeterOwner::Group)];
+        let owners =
+            [Some(MeterOwner::User(app.user.name.clone())), group.clone().map(MeterOwner::Group)];
         let queues: Vec<QueueId> = limited.map(|(queue, _)| queue).collect();
 
         let leaving = self.leaving_of(id);
         let app = &mut self.apps[id];
         app.group = group;
-        for (queue, owner) in queues.iter().flat_map(|queue| owners.iter().flatten().map(|owner| (*queue, owner))) {
+        for (queue, owner) in
+            queues.iter().flat_map(|queue| owners.iter().flatten().map(|owner| (*queue, owner)))
+        {
             let Some(limit) = self.queues[queue].limits.of(owner) else { continue };
             let meter_id = *self.limit_meters.entry((queue, owner.clone())).or_insert_with(|| {
                 let mut meter = Meter::new(queue, owner.clone());
@@ -110,7 +116,9 @@ impl Partition {
     fn leaving_of(&self, id: AppId) -> Total {
         let app = &self.apps[id];
         let asks = app.asks.iter().take_while(|_| app.unconfirmed > 0).map(|ask| &self.asks[*ask]);
-        asks.filter(|ask| ask.is_leaving()).flat_map(|ask| self.cluster.shapes[ask.shape].size.iter()).collect()
+        asks.filter(|ask| ask.is_leaving())
+            .flat_map(|ask| self.cluster.shapes[ask.shape].size.iter())
+            .collect()
     }
 
     pub(super) fn detach_limits(&mut self, id: AppId) {

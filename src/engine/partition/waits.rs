@@ -121,7 +121,12 @@ impl Waits {
     }
 
     fn file(&mut self, id: WaitId, index: usize, filing: Filing) {
-        self.index.entry(filing.source).or_default().entries.insert((filing.kind, filing.amount, id, index));
+        self.index.entry(filing.source).or_default().entries.insert((
+            filing.kind,
+            filing.amount,
+            id,
+            index,
+        ));
     }
 
     fn unfile(&mut self, id: WaitId, index: usize, filing: Filing) {
@@ -163,7 +168,13 @@ impl Partition {
     pub(super) fn park(&mut self, line: LineKind, ticket: TicketId, parking: Parking) {
         let Parking { class, top, filings, block } = parking;
         let id = self.waits.waits.next_id();
-        let branch = self.lines[line as usize].park(&self.ranking, self.tickets[ticket].seat, class, top, id);
+        let branch = self.lines[line as usize].park(
+            &self.ranking,
+            self.tickets[ticket].seat,
+            class,
+            top,
+            id,
+        );
         for (index, filing) in filings.iter().enumerate() {
             self.waits.file(id, index, *filing);
         }
@@ -189,7 +200,8 @@ impl Partition {
     /// Wakes whoever the marked changes may have unblocked.
     pub(super) fn wake_waiters(&mut self) {
         if std::mem::replace(&mut self.marks.layout, self.cluster.layout) != self.cluster.layout {
-            let on_nodes = self.waits.waits.iter().filter(|(_, wait)| wait.block == Some(Block::Nodes));
+            let on_nodes =
+                self.waits.waits.iter().filter(|(_, wait)| wait.block == Some(Block::Nodes));
             for id in on_nodes.map(|(id, _)| id).collect::<Vec<_>>() {
                 self.wake(id);
             }
@@ -217,7 +229,9 @@ impl Partition {
             if let Some(drawer) = self.waits.index.get_mut(&source) {
                 drawer.signalled = false;
             }
-            for (id, _) in self.waits.satisfied(source, |kind| self.room_at(source, kind).unwrap_or(i128::MAX)) {
+            for (id, _) in
+                self.waits.satisfied(source, |kind| self.room_at(source, kind).unwrap_or(i128::MAX))
+            {
                 self.wake(id);
             }
         }
@@ -234,8 +248,11 @@ impl Partition {
     }
 
     fn wake_for_node(&mut self, source: Source, node: NodeId) {
-        for (id, index) in self.waits.satisfied(source, |kind| self.cluster.nodes[node].free(kind)) {
-            let Some(filing) = self.waits.waits.get(id).map(|wait| wait.filings[index]) else { continue };
+        for (id, index) in self.waits.satisfied(source, |kind| self.cluster.nodes[node].free(kind))
+        {
+            let Some(filing) = self.waits.waits.get(id).map(|wait| wait.filings[index]) else {
+                continue;
+            };
             let Some(shape_id) = filing.shape else { continue };
             let (shape, node) = (&self.cluster.shapes[shape_id], &self.cluster.nodes[node]);
             if let Some(kind) = shape.lacks(|kind| node.free(kind)) {

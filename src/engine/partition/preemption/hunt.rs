@@ -89,7 +89,9 @@ impl Partition {
         }
         let Some(rank) = self.worst_rank(hunt, &asks) else { return false };
         let floors = self.floors_kept(hunt, &asks, short);
-        let Some(floors) = floors.filter(|_| self.is_within_budgets(hunt, &asks)) else { return false };
+        let Some(floors) = floors.filter(|_| self.is_within_budgets(hunt, &asks)) else {
+            return false;
+        };
         let unit = Unit { asks, rank, app, is_whole, floors };
         self.count_unit(hunt, &unit, Sign::Plus);
         hunt.units.push(unit);
@@ -105,7 +107,8 @@ impl Partition {
     fn is_elastic(&self, hunt: &Hunt, id: AskId) -> bool {
         let (ask, app) = (&self.asks[id], &self.apps[self.asks[id].app]);
         let Some(gang) = &app.gang else { return true };
-        let (size, gone) = (&self.cluster.shapes[ask.shape].size, hunt.gone_from_gangs.get(&ask.app));
+        let (size, gone) =
+            (&self.cluster.shapes[ask.shape].size, hunt.gone_from_gangs.get(&ask.app));
         gang.total.iter().all(|(kind, minimum)| {
             let lost = gang.releasing.get(kind) + gone.map_or(0, |gone| gone.get(kind));
             app.allocated.get(kind) - lost - size.amount(kind) >= minimum
@@ -121,8 +124,13 @@ impl Partition {
                 return None;
             }
             let queue = self.apps[ask.app].queue;
-            worst = worst.max(Some(hunt.prey.rank_of(queue, VictimClass::of(ask.flags), ask.priority)?));
-            let has_run = ask.placement()?.since + self.queues[queue].settings.preemption_min_runtime;
+            worst = worst.max(Some(hunt.prey.rank_of(
+                queue,
+                VictimClass::of(ask.flags),
+                ask.priority,
+            )?));
+            let has_run =
+                ask.placement()?.since + self.queues[queue].settings.preemption_min_runtime;
             let exempt_until = self.preemption.exempt_until.get(id).copied().unwrap_or_default();
             ripe = ripe.max(has_run).max(exempt_until);
         }
@@ -143,7 +151,12 @@ impl Partition {
     }
 
     /// The guarantees that justify taking these asks. `None` if one would be broken.
-    fn floors_kept(&self, hunt: &Hunt, asks: &[AskId], short: &[Kind]) -> Option<SmallVec<[Floor; 2]>> {
+    fn floors_kept(
+        &self,
+        hunt: &Hunt,
+        asks: &[AskId],
+        short: &[Kind],
+    ) -> Option<SmallVec<[Floor; 2]>> {
         let mut floors = SmallVec::new();
         let Some(asker) = hunt.prey.leaf else { return Some(floors) };
         let leaf = self.apps[self.asks[*asks.first()?].app].queue;
@@ -152,7 +165,8 @@ impl Partition {
             let mut kept = SmallVec::<[Kind; 4]>::new();
             for (kind, floor) in queue.guaranteed.iter() {
                 let lost: i128 = sizes().map(|size| size.amount(kind)).sum();
-                let left = self.meters[queue.meter].staying(kind) - hunt.gone(queue.meter, kind) - lost;
+                let left =
+                    self.meters[queue.meter].staying(kind) - hunt.gone(queue.meter, kind) - lost;
                 let is_needed = || hunt.floors.get(&(id, kind)).is_some_and(|count| *count > 0);
                 if left >= floor {
                     kept.push(kind);
@@ -160,7 +174,9 @@ impl Partition {
                     return None;
                 }
             }
-            for size in sizes().filter(|size| size.kinds().any(|kind| queue.guaranteed.get(kind).is_some())) {
+            for size in
+                sizes().filter(|size| size.kinds().any(|kind| queue.guaranteed.get(kind).is_some()))
+            {
                 let reason = size.kinds().filter(|kind| kept.contains(kind));
                 let reason = reason.max_by_key(|kind| short.contains(kind))?;
                 floors.extend((!floors.contains(&(id, reason))).then_some((id, reason)));
@@ -175,13 +191,18 @@ impl Partition {
         let app = &self.apps[unit.app];
         for &id in &unit.asks {
             let ask = &self.asks[id];
-            ask.node().into_iter().for_each(|node| self.cluster.occupy(node, ask.shape, sign.opposite()));
+            ask.node()
+                .into_iter()
+                .for_each(|node| self.cluster.occupy(node, ask.shape, sign.opposite()));
             let size = &self.cluster.shapes[ask.shape].size;
             for &meter in &app.meters {
                 hunt.gone.entry(meter).or_default().add_times(size.iter(), sign.times());
             }
             if app.gang.is_some() {
-                hunt.gone_from_gangs.entry(unit.app).or_default().add_times(size.iter(), sign.times());
+                hunt.gone_from_gangs
+                    .entry(unit.app)
+                    .or_default()
+                    .add_times(size.iter(), sign.times());
             }
             for budget in ask.budgets() {
                 sign.step(hunt.spent.entry(budget.clone()).or_default());
@@ -192,7 +213,11 @@ impl Partition {
             sign.step(hunt.floors.entry(*floor).or_default());
         }
         if unit.is_whole {
-            _ = if sign == Sign::Plus { hunt.broken.insert(unit.app) } else { hunt.broken.remove(&unit.app) };
+            _ = if sign == Sign::Plus {
+                hunt.broken.insert(unit.app)
+            } else {
+                hunt.broken.remove(&unit.app)
+            };
         }
     }
 
@@ -230,14 +255,18 @@ impl Partition {
 
     /// Returns the victims, in the order of their arrival.
     pub(super) fn end_hunt(&mut self, hunt: &mut Hunt) -> Vec<AskId> {
-        let mut victims: Vec<AskId> = hunt.units.iter().flat_map(|unit| &unit.asks).copied().collect();
+        let mut victims: Vec<AskId> =
+            hunt.units.iter().flat_map(|unit| &unit.asks).copied().collect();
         victims.sort_unstable_by_key(|id| self.asks[*id].sequence);
         self.put_back(hunt, 0);
         victims
     }
 
     /// Every allocation that may be prey.
-    pub(super) fn all_candidates<'a>(&'a self, hunt: &'a Hunt) -> impl Iterator<Item = (&'a Resident, Candidate)> {
+    pub(super) fn all_candidates<'a>(
+        &'a self,
+        hunt: &'a Hunt,
+    ) -> impl Iterator<Item = (&'a Resident, Candidate)> {
         let nodes = self.cluster.nodes.iter().take_while(|_| hunt.prey.mildest.is_some());
         let residents = nodes.flat_map(|(_, node)| &node.residents);
         residents.filter_map(|resident| Some((resident, hunt.candidate(resident)?)))

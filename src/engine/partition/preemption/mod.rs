@@ -129,11 +129,17 @@ impl Partition {
         self.record_for(EventKind::Preempted, self.ask_subject(victim), beneficiary, message);
     }
 
-    fn hold_freed_room(&mut self, mut id: TicketId, seating: Seating, need: crate::resource::Total) {
+    fn hold_freed_room(
+        &mut self,
+        mut id: TicketId,
+        seating: Seating,
+        need: crate::resource::Total,
+    ) {
         let app = self.tickets[id].app;
         let own = self.tickets[id].hold.map(|hold| &self.holds[hold]).filter(|hold| hold.firm);
         let sequence = own.map(|own| own.sequence).unwrap_or_else(|| self.next_sequence());
-        if let (Work::Lane { key, .. }, Some(head)) = (&self.tickets[id].work, self.tickets[id].head())
+        if let (Work::Lane { key, .. }, Some(head)) =
+            (&self.tickets[id].work, self.tickets[id].head())
             && key.alone.is_none()
         {
             self.tickets[id].hold.into_iter().for_each(|reservation| self.revoke(reservation));

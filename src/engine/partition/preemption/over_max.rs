@@ -14,7 +14,8 @@ impl Partition {
         let queue = &mut self.queues[id];
         let meter = &self.meters[queue.meter];
         let delay = queue.settings.quota_preemption_delay.filter(|_| {
-            self.quota_preemption_enabled && meter.max.iter().any(|(kind, max)| meter.used.get(kind) > max)
+            self.quota_preemption_enabled
+                && meter.max.iter().any(|(kind, max)| meter.used.get(kind) > max)
         });
         if let Some(delay) = delay {
             let due = *queue.over_max_since.get_or_insert(self.shared.now) + delay;
@@ -55,7 +56,8 @@ impl Partition {
             let record = &partition.meters[meter];
             record.staying(kind) - hunt.gone(meter, kind) - record.max.amount(kind)
         };
-        let kinds: Vec<Kind> = self.meters[meter].max.kinds().filter(|kind| excess(self, &hunt, *kind) > 0).collect();
+        let kinds: Vec<Kind> =
+            self.meters[meter].max.kinds().filter(|kind| excess(self, &hunt, *kind) > 0).collect();
         let mut subtree = if kinds.is_empty() { Vec::new() } else { vec![id] };
         while let Some(below) = subtree.pop() {
             let queue = &self.queues[below];
@@ -66,7 +68,9 @@ impl Partition {
         }
         for pass in Pass::BOTH {
             for &kind in &kinds {
-                self.take_evenly(&mut hunt, pass, kind, |partition, hunt| excess(partition, hunt, kind) > 0);
+                self.take_evenly(&mut hunt, pass, kind, |partition, hunt| {
+                    excess(partition, hunt, kind) > 0
+                });
             }
         }
         self.spare(&mut hunt, 0, |partition, hunt, unit| {
@@ -81,7 +85,13 @@ impl Partition {
     }
 
     /// Takes each victim from the leaf that is then furthest above its guarantee.
-    fn take_evenly(&mut self, hunt: &mut Hunt, pass: Pass, kind: Kind, is_over: impl Fn(&Self, &Hunt) -> bool) {
+    fn take_evenly(
+        &mut self,
+        hunt: &mut Hunt,
+        pass: Pass,
+        kind: Kind,
+        is_over: impl Fn(&Self, &Hunt) -> bool,
+    ) {
         if !is_over(self, hunt) {
             return;
         }
@@ -97,7 +107,8 @@ impl Partition {
             let kept = partition.meters[queue.meter].staying(kind) - hunt.gone(queue.meter, kind);
             (kept - queue.guaranteed.amount(kind), id)
         };
-        let mut furthest: BinaryHeap<_> = by_leaf.keys().map(|leaf| above(self, hunt, *leaf)).collect();
+        let mut furthest: BinaryHeap<_> =
+            by_leaf.keys().map(|leaf| above(self, hunt, *leaf)).collect();
         while is_over(self, hunt)
             && let Some((_, leaf)) = furthest.pop()
         {

@@ -120,7 +120,8 @@ impl Partition {
     }
 
     fn find_prey(&self, prey: &mut Prey, id: TicketId, need: &Total) {
-        let (leaf, mut priority) = (self.apps[self.tickets[id].app].queue, self.demand_of(id).priority);
+        let (leaf, mut priority) =
+            (self.apps[self.tickets[id].app].queue, self.demand_of(id).priority);
         prey.leaf = Some(leaf);
         let (own, mut spare, mut is_entitled) = (&self.queues[leaf], Total::default(), false);
         if own.settings.preempt_by_priority
@@ -151,10 +152,14 @@ impl Partition {
     fn gather(&self, prey: &mut Prey, id: QueueId, ceiling: i32, need: &Total) -> Total {
         let queue = &self.queues[id];
         let meter = &self.meters[queue.meter];
-        let is_sheltered = queue.guaranteed.iter().all(|(kind, floor)| meter.staying(kind) <= floor)
+        let is_sheltered = queue
+            .guaranteed
+            .iter()
+            .all(|(kind, floor)| meter.staying(kind) <= floor)
             && queue.guaranteed.kinds().any(|kind| need.get(kind) > 0 && meter.staying(kind) > 0);
         let mut spare = Total::default();
-        let Some(ceiling) = queue.uncarry(ceiling).filter(|_| queue.allocations > 0 && !is_sheltered)
+        let Some(ceiling) =
+            queue.uncarry(ceiling).filter(|_| queue.allocations > 0 && !is_sheltered)
         else {
             return spare;
         };
@@ -185,7 +190,9 @@ impl Partition {
     fn is_within_guarantee(&self, queue: &Queue, asker: TicketId, need: &Total) -> Option<bool> {
         let mut named = queue.guaranteed.iter().filter(|(kind, _)| need.get(*kind) > 0).peekable();
         named.peek()?;
-        Some(named.all(|(kind, floor)| self.committed(queue.meter, kind, asker) + need.get(kind) <= floor))
+        Some(named.all(|(kind, floor)| {
+            self.committed(queue.meter, kind, asker) + need.get(kind) <= floor
+        }))
     }
 
     /// What it may preempt does not count against a gated application.

@@ -37,23 +37,34 @@ struct Plan<'a> {
 
 impl Partition {
     /// A node for each member, once the victims in `hunt` have gone.
-    pub(super) fn make_room(&mut self, hunt: &mut Hunt, id: TicketId, need: &Total) -> Option<Seating> {
+    pub(super) fn make_room(
+        &mut self,
+        hunt: &mut Hunt,
+        id: TicketId,
+        need: &Total,
+    ) -> Option<Seating> {
         let yields = |hold: HoldId| self.yields_to_preemptor(hold, id, &hunt.prey);
-        let is_reserved = |meter, kind| self.quota_held(meter, kind, |hold| !self.holds[hold].firm && !yields(hold));
+        let is_reserved = |meter, kind| {
+            self.quota_held(meter, kind, |hold| !self.holds[hold].firm && !yields(hold))
+        };
         for &meter in &self.apps[self.tickets[id].app].meters {
             let record = &self.meters[meter];
             for (kind, max) in record.max.iter().filter(|(kind, _)| need.get(*kind) > 0) {
                 let has_reservations = record.held.get(kind) > record.held_firmly.get(kind);
                 let reserved = if has_reservations { is_reserved(meter, kind) } else { 0 };
-                if reserved > 0 && self.committed(meter, kind, id) + reserved + need.get(kind) > max {
+                if reserved > 0 && self.committed(meter, kind, id) + reserved + need.get(kind) > max
+                {
                     return None;
                 }
             }
         }
         let own = self.tickets[id].hold.filter(|hold| self.holds[*hold].firm);
-        let (lifted, binding): (Vec<_>, Vec<_>) = self.reserved.iter().copied().partition(|hold| yields(*hold));
-        let lifted: Vec<Slot> = lifted.into_iter().chain(own).flat_map(|hold| self.slots(hold)).collect();
-        let closed = binding.into_iter().flat_map(|hold| &self.holds[hold].nodes).copied().collect();
+        let (lifted, binding): (Vec<_>, Vec<_>) =
+            self.reserved.iter().copied().partition(|hold| yields(*hold));
+        let lifted: Vec<Slot> =
+            lifted.into_iter().chain(own).flat_map(|hold| self.slots(hold)).collect();
+        let closed =
+            binding.into_iter().flat_map(|hold| &self.holds[hold].nodes).copied().collect();
         let held = own.map(|own| self.holds[own].nodes.clone()).unwrap_or_default();
         let phantoms = self.phantoms(id);
         phantoms.iter().for_each(|&((node, shape), sign)| self.cluster.entangle(node, shape, sign));
@@ -83,11 +94,17 @@ impl Partition {
         leaving.chain(coming).filter(|((_, shape), _)| is_entangled(*shape)).collect()
     }
 
-    fn seat_by_force(&mut self, hunt: &mut Hunt, plan: &Plan<'_>, held: Seating) -> Option<Seating> {
+    fn seat_by_force(
+        &mut self,
+        hunt: &mut Hunt,
+        plan: &Plan<'_>,
+        held: Seating,
+    ) -> Option<Seating> {
         let demand = self.demand_of(plan.ticket).clone();
         if !held.is_empty() && self.quota_short(hunt, plan).is_empty() {
             let slots = held.iter().copied().zip(demand.shapes());
-            let seated: Vec<Slot> = slots.take_while(|slot| self.sit(*slot, demand.within())).collect();
+            let seated: Vec<Slot> =
+                slots.take_while(|slot| self.sit(*slot, demand.within())).collect();
             self.vacate(&seated);
             if seated.len() == held.len() {
                 return Some(held);
@@ -100,21 +117,30 @@ impl Partition {
         let mut sites = self.sites(&demand, lasting_room);
         sites.reverse();
         sites.sort_by_key(|site| {
-            let is_held = |domain: &Domain| held.first().is_some_and(|node| domain.has(&self.cluster.nodes[*node]));
+            let is_held = |domain: &Domain| {
+                held.first().is_some_and(|node| domain.has(&self.cluster.nodes[*node]))
+            };
             (site.is_none(), !site.as_ref().is_some_and(is_held))
         });
         sites.iter().find_map(|site| {
-            self.seat_in_site(hunt, &Plan { within: site.as_ref(), freeing: &freeing, ..*plan }, &runs)
+            self.seat_in_site(
+                hunt,
+                &Plan { within: site.as_ref(), freeing: &freeing, ..*plan },
+                &runs,
+            )
         })
     }
 
     fn seat_in_site(&mut self, hunt: &mut Hunt, plan: &Plan<'_>, runs: &[Run]) -> Option<Seating> {
         let mut seated = Vec::new();
-        let is_found = runs.iter().all(|&(shape, count, _)| self.seat_run(hunt, plan, shape, count, &mut seated))
+        let is_found = runs
+            .iter()
+            .all(|&(shape, count, _)| self.seat_run(hunt, plan, shape, count, &mut seated))
             && self.free_quota(hunt, plan);
         if is_found {
             self.spare(hunt, 0, |partition, hunt, unit| {
-                partition.quota_short(hunt, plan).is_empty() && partition.reseat(plan, unit, &mut seated)
+                partition.quota_short(hunt, plan).is_empty()
+                    && partition.reseat(plan, unit, &mut seated)
             });
         } else {
             self.put_back(hunt, 0);
@@ -125,7 +151,8 @@ impl Partition {
 
     fn fits_soon(&self, (node, shape): Slot) -> bool {
         let (shape, node) = (&self.cluster.shapes[shape], &self.cluster.nodes[node]);
-        shape.lacks(|kind| node.unheld_soon(kind)).is_none() && self.cluster.conflict(shape, node).is_none()
+        shape.lacks(|kind| node.unheld_soon(kind)).is_none()
+            && self.cluster.conflict(shape, node).is_none()
     }
 
     /// Seats a member on trial, if it needs no further victim there.
@@ -140,7 +167,12 @@ impl Partition {
     }
 
     /// Seats a member where it needs no further victim. Drops the nodes of `freeing` that have no room.
-    fn sit_anywhere(&mut self, shape: ShapeId, within: Option<&Domain>, freeing: &mut &[NodeId]) -> Option<Slot> {
+    fn sit_anywhere(
+        &mut self,
+        shape: ShapeId,
+        within: Option<&Domain>,
+        freeing: &mut &[NodeId],
+    ) -> Option<Slot> {
         while let Some((&node, rest)) = freeing.split_first() {
             if self.sit((node, shape), within) {
                 return Some((node, shape));
@@ -152,7 +184,14 @@ impl Partition {
         Some((node, shape))
     }
 
-    fn seat_run(&mut self, hunt: &mut Hunt, plan: &Plan<'_>, shape: ShapeId, count: u32, seated: &mut Vec<Slot>) -> bool {
+    fn seat_run(
+        &mut self,
+        hunt: &mut Hunt,
+        plan: &Plan<'_>,
+        shape: ShapeId,
+        count: u32,
+        seated: &mut Vec<Slot>,
+    ) -> bool {
         let (end, mut freeing) = (seated.len() + count as usize, plan.freeing);
         let mut cheapest = BinaryHeap::new();
         while seated.len() < end {
@@ -198,7 +237,9 @@ impl Partition {
                 break;
             }
             let is_bounded = members == 1 || is_tied_out;
-            let is_better = |rank: Rank| best.is_none_or(|best| !is_bounded || rank < best || (rank == best && !is_tied_out));
+            let is_better = |rank: Rank| {
+                best.is_none_or(|best| !is_bounded || rank < best || (rank == best && !is_tied_out))
+            };
             let record = &self.cluster.nodes[node];
             if !self.might_clear(hunt, shape, record, is_better)
                 || self.cluster.shapes[shape].unsuited(record, plan.within).is_some()
@@ -220,10 +261,19 @@ impl Partition {
     }
 
     /// A quick look at a node, which errs on the side of yes.
-    fn might_clear(&self, hunt: &Hunt, shape: ShapeId, node: &Node, is_allowed: impl Fn(Rank) -> bool) -> bool {
+    fn might_clear(
+        &self,
+        hunt: &Hunt,
+        shape: ShapeId,
+        node: &Node,
+        is_allowed: impl Fn(Rank) -> bool,
+    ) -> bool {
         self.cluster.shapes[shape].size.iter().all(|(kind, amount)| {
             let mut short = amount - node.unheld_soon(kind);
-            let mut prey = node.residents.iter().filter(|resident| hunt.prey.rank(resident).is_some_and(&is_allowed));
+            let mut prey = node
+                .residents
+                .iter()
+                .filter(|resident| hunt.prey.rank(resident).is_some_and(&is_allowed));
             short <= 0
                 || (hunt.prey.most(kind).is_none_or(|most| short <= most)
                     && prey.any(|resident| {
@@ -237,20 +287,30 @@ impl Partition {
     fn clear_node(&mut self, hunt: &mut Hunt, slot @ (node, shape): Slot) -> Option<Cost> {
         let before = hunt.units.len();
         let residents = self.cluster.nodes[node].residents.iter();
-        let mut candidates: Vec<Candidate> = residents.filter_map(|resident| hunt.candidate(resident)).collect();
+        let mut candidates: Vec<Candidate> =
+            residents.filter_map(|resident| hunt.candidate(resident)).collect();
         candidates.sort_unstable();
         let lacking = |partition: &Self| -> Kinds {
-            let (size, node) = (&partition.cluster.shapes[shape].size, &partition.cluster.nodes[node]);
-            size.iter().filter(|(kind, amount)| node.unheld_soon(*kind) < *amount).map(|(kind, _)| kind).collect()
+            let (size, node) =
+                (&partition.cluster.shapes[shape].size, &partition.cluster.nodes[node]);
+            size.iter()
+                .filter(|(kind, amount)| node.unheld_soon(*kind) < *amount)
+                .map(|(kind, _)| kind)
+                .collect()
         };
         let short = lacking(self);
-        for (pass, (.., ask)) in Pass::BOTH.into_iter().flat_map(|pass| candidates.iter().map(move |it| (pass, *it))) {
+        for (pass, (.., ask)) in
+            Pass::BOTH.into_iter().flat_map(|pass| candidates.iter().map(move |it| (pass, *it)))
+        {
             let (shapes, lacking) = (&self.cluster.shapes, lacking(self));
-            let has_conflict = self.cluster.conflict(&shapes[shape], &self.cluster.nodes[node]).is_some();
+            let has_conflict =
+                self.cluster.conflict(&shapes[shape], &self.cluster.nodes[node]).is_some();
             if lacking.is_empty() && !has_conflict {
                 break;
             }
-            if self.has_any_of(ask, &lacking) || (has_conflict && shapes[self.asks[ask].shape].is_entangled()) {
+            if self.has_any_of(ask, &lacking)
+                || (has_conflict && shapes[self.asks[ask].shape].is_entangled())
+            {
                 self.take(hunt, ask, pass, &short);
             }
         }
@@ -260,16 +320,22 @@ impl Partition {
         }
         self.spare(hunt, before, |partition, _, _| partition.fits_soon(slot));
         let units = &hunt.units[before..];
-        Some((units.iter().map(|unit| unit.rank).max(), units.iter().map(|unit| unit.asks.len()).sum()))
+        Some((
+            units.iter().map(|unit| unit.rank).max(),
+            units.iter().map(|unit| unit.asks.len()).sum(),
+        ))
     }
 
     /// The kinds in which some `max` on the ticket's path still has too little room.
     fn quota_short(&self, hunt: &Hunt, plan: &Plan<'_>) -> Kinds {
         let meters = self.apps[self.tickets[plan.ticket].app].meters.iter();
-        let maxima = meters.flat_map(|meter| self.meters[*meter].max.iter().map(|(kind, max)| (*meter, kind, max)));
+        let maxima = meters.flat_map(|meter| {
+            self.meters[*meter].max.iter().map(|(kind, max)| (*meter, kind, max))
+        });
         let short = maxima.filter(|&(meter, kind, max)| {
             let need = plan.need.get(kind);
-            need > 0 && self.committed(meter, kind, plan.ticket) - hunt.gone(meter, kind) + need > max
+            need > 0
+                && self.committed(meter, kind, plan.ticket) - hunt.gone(meter, kind) + need > max
         });
         short.map(|(_, kind, _)| kind).collect()
     }
@@ -282,7 +348,8 @@ impl Partition {
             if lacking.is_empty() {
                 break;
             }
-            let mut mildest: BinaryHeap<_> = self.all_candidates(hunt).map(|(_, it)| Reverse(it)).collect();
+            let mut mildest: BinaryHeap<_> =
+                self.all_candidates(hunt).map(|(_, it)| Reverse(it)).collect();
             while !lacking.is_empty()
                 && let Some(Reverse((.., ask))) = mildest.pop()
             {
@@ -297,10 +364,13 @@ impl Partition {
     /// Whether the members that a returning unit displaces find other seats. If not, nothing moves.
     fn reseat(&mut self, plan: &Plan<'_>, unit: &Unit, seated: &mut [Slot]) -> bool {
         let is_entangled = |shape: ShapeId| self.cluster.shapes[shape].is_entangled();
-        let nodes: HashSet<NodeId> = unit.asks.iter().filter_map(|ask| self.asks[*ask].node()).collect();
+        let nodes: HashSet<NodeId> =
+            unit.asks.iter().filter_map(|ask| self.asks[*ask].node()).collect();
         let reaches_far = unit.asks.iter().any(|ask| is_entangled(self.asks[*ask].shape));
-        let is_displaced = |&(node, shape): &Slot| nodes.contains(&node) || (reaches_far && is_entangled(shape));
-        let displaced: Vec<usize> = (0..seated.len()).filter(|index| is_displaced(&seated[*index])).collect();
+        let is_displaced =
+            |&(node, shape): &Slot| nodes.contains(&node) || (reaches_far && is_entangled(shape));
+        let displaced: Vec<usize> =
+            (0..seated.len()).filter(|index| is_displaced(&seated[*index])).collect();
         let old: Vec<Slot> = displaced.iter().map(|index| seated[*index]).collect();
         self.vacate(&old);
         let reseated = old.iter().map_while(|&slot| match self.sit(slot, plan.within) {
