@@ -78,7 +78,7 @@ pub fn parse(text: &str) -> Result<Node<'_>, ConfigError> {
 
 fn syntax_error(text: &str, error: &ScanError) -> ConfigError {
     let line = error.marker().line();
-    let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default().trim();
+    let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default().trim_ascii();
     let bare_star = source.split([' ', '[', ']', ',', '}']).any(|word| word == "*");
     let hint = if bare_star { "; write a wildcard in quotes, as \"*\"" } else { "" };
     ConfigError::at(line, format!("{} is not valid YAML: {}{hint}", quoted(source), error.info()))

@@ -1,0 +1,326 @@
+"""Offers this machine to Allot as a node, and runs a file of jobs as they are allocated."""
+
+import argparse
+import asyncio
+import contextlib
+import getpass
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+
+from allot.v1 import admin_pb2, admin_pb2_grpc
+from jobs import Job, parse_quantity, read_jobs
+from si.v1 import si_pb2 as si
+from si.v1 import si_pb2_grpc
+
+# The time between SIGTERM and SIGKILL.
+GRACE_SECONDS = 5
+# Trying again would not help. ABORTED means that another shim has taken our id.
+FATAL = {"ABORTED", "INVALID_ARGUMENT", "PERMISSION_DENIED", "UNAUTHENTICATED", "UNIMPLEMENTED"}
+QUOTA_REASONS = {"queue_max", "user_limit", "group_limit"}
+
+log = logging.getLogger("shim")
+
+
+class GiveUp(Exception):
+    """The shim cannot go on."""
+
+
+@dataclass
+class Task:
+    """One attempt at one copy of a job. It waits for room until it has a runner."""
+
+    job: Job
+    index: int
+    attempt: int = 1
+    runner: asyncio.Task[None] | None = None
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+    # The scheduler's release, to send back once the process is gone.
+    release: si.AllocationRelease | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.job.name}/{self.index}/{self.attempt}"
+
+    def __str__(self) -> str:
+        return f"{self.job.name}/{self.index}"
+
+
+def resource(amounts: dict[str, int]) -> si.Resource:
+    return si.Resource(resources={name: si.Quantity(value=n) for name, n in amounts.items()})
+
+
+async def execute(task: Task) -> int | None:
+    """Returns the exit status, or None if the task was stopped."""
+    process = await asyncio.create_subprocess_exec(
+        *task.job.command,
+        stdin=asyncio.subprocess.DEVNULL,
+        env=os.environ | {"ALLOT_JOB": task.job.name, "ALLOT_TASK": str(task.index)},
+        start_new_session=True,
+    )
+    exited, stopped = asyncio.create_task(process.wait()), asyncio.create_task(task.stop.wait())
+    await asyncio.wait([exited, stopped], return_when=asyncio.FIRST_COMPLETED)
+    stopped.cancel()
+    status = process.returncode
+    # The whole group goes, since a child left behind would use room that is given back.
+    for number in signal.SIGTERM, signal.SIGKILL:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, number)
+        await asyncio.wait([exited], timeout=GRACE_SECONDS)
+    await exited
+    return status
+
+
+class Shim:
+    """Holds the truth about what waits and what runs, which outlives any connection."""
+
+    def __init__(self, rm_id: str, capacity: dict[str, int], jobs: list[Job]) -> None:
+        self.rm_id = rm_id
+        self.capacity = capacity
+        self.node_id = socket.gethostname()
+        tasks = (Task(job, index) for job in jobs for index in range(job.count))
+        self.tasks = {task.key: task for task in tasks}
+        self.failed: set[str] = set()
+        self.abandoned: set[str] = set()
+        self.finished = asyncio.Event()
+        self.outbox: asyncio.Queue[si.AllocationRequest] = asyncio.Queue()
+
+    async def run(self, server: str, patience: float) -> None:
+        """Returns when no task is left. However it ends, no process is left either."""
+        options = [("grpc.max_reconnect_backoff_ms", 1000)]
+        async with grpc.aio.insecure_channel(server, options) as channel:
+            connection = asyncio.create_task(self.stay_connected(channel, patience))
+            connection.add_done_callback(lambda _: self.finished.set())
+            try:
+                await self.finished.wait()
+                if connection.done():
+                    connection.result()
+            finally:
+                connection.cancel()
+                self.abandoned.update(self.jobs())
+                for task in self.tasks.values():
+                    task.stop.set()
+                await asyncio.gather(*(task.runner for task in self.tasks.values() if task.runner))
+            # Otherwise the server would go on showing our node.
+            with contextlib.suppress(grpc.aio.AioRpcError):
+                request = admin_pb2.RemoveShimRequest(shim=self.rm_id)
+                await admin_pb2_grpc.AdminStub(channel).RemoveShim(request, timeout=5)
+
+    async def stay_connected(self, channel: grpc.aio.Channel, patience: float) -> None:
+        while True:
+            try:
+                await asyncio.wait_for(channel.channel_ready(), patience)
+                await self.session(channel)
+            except TimeoutError:
+                raise GiveUp(f"no server for {patience:g} s; is `allot serve` running?") from None
+            except grpc.aio.AioRpcError as error:
+                if error.code().name in FATAL:
+                    raise GiveUp(f"{error.code().name}: {error.details()}") from None
+                log.warning("lost the server: %s", error.details())
+            await asyncio.sleep(1)
+
+    async def session(self, channel: grpc.aio.Channel) -> None:
+        """Registers, replays everything, and follows the scheduler until a stream ends."""
+        scheduler = si_pb2_grpc.SchedulerStub(channel)
+        # While we recover, nothing is placed on room that our running tasks hold.
+        await scheduler.RegisterResourceManager(
+            si.RegisterResourceManagerRequest(rmID=self.rm_id, recovering=True)
+        )
+        # The streams are not ordered against each other, so each verdict is awaited.
+        node = si.NodeInfo(
+            nodeID=self.node_id,
+            action=si.NodeInfo.CREATE,
+            schedulableResource=resource(self.capacity),
+        )
+        nodes = [si.NodeRequest(rmID=self.rm_id, nodes=[node])]
+        async for node_verdicts in scheduler.UpdateNode(iter(nodes)):
+            if node_verdicts.rejected:
+                raise GiveUp(f"the node was rejected: {node_verdicts.rejected[0].reason}")
+        async for verdicts in scheduler.UpdateApplication(iter(self.applications())):
+            for rejected in verdicts.rejected:
+                self.abandon(rejected.applicationID, rejected.reason)
+
+        # What the last connection had not sent is part of the replay.
+        self.outbox = asyncio.Queue()
+        for task in self.tasks.values():
+            task.release = None
+            self.send(si.AllocationRequest(allocations=[self.allocation(task)]))
+        self.send(si.AllocationRequest(recoveryComplete=True))
+        log.info("registered as %s with %d tasks", self.rm_id, len(self.tasks))
+
+        stream = scheduler.UpdateAllocation(self.requests(self.outbox))
+        watcher = asyncio.create_task(self.find_hopeless_jobs(channel))
+        try:
+            async for response in stream:
+                self.handle(response)
+        finally:
+            watcher.cancel()
+            stream.cancel()
+
+    @staticmethod
+    async def requests(
+        outbox: asyncio.Queue[si.AllocationRequest],
+    ) -> AsyncIterator[si.AllocationRequest]:
+        while True:
+            yield await outbox.get()
+
+    def jobs(self) -> dict[str, Job]:
+        return {task.job.name: task.job for task in self.tasks.values()}
+
+    def applications(self) -> list[si.ApplicationRequest]:
+        running = {task.job.name for task in self.tasks.values() if task.runner}
+        requests = []
+        for name, job in self.jobs().items():
+            application = si.AddApplicationRequest(
+                applicationID=name,
+                queueName=job.queue,
+                ugi=si.UserGroupInformation(user=getpass.getuser()),
+                # The default configuration places by namespace. What runs must not be refused.
+                tags={"namespace": job.queue, "application.create.force": str(name in running)},
+            )
+            requests.append(si.ApplicationRequest(rmID=self.rm_id, new=[application]))
+        return requests
+
+    def allocation(self, task: Task) -> si.Allocation:
+        return si.Allocation(
+            allocationKey=task.key,
+            applicationID=task.job.name,
+            resourcePerAlloc=resource(task.job.resources),
+            priority=task.job.priority,
+            nodeID=self.node_id if task.runner else "",
+            preemptionPolicy=si.PreemptionPolicy(allowPreemptSelf=True, allowPreemptOther=True),
+        )
+
+    def send(self, request: si.AllocationRequest) -> None:
+        request.rmID = self.rm_id
+        self.outbox.put_nowait(request)
+
+    def handle(self, response: si.AllocationResponse) -> None:
+        for allocation in response.new:
+            task = self.tasks.get(allocation.allocationKey)
+            if task and not task.runner:
+                task.runner = asyncio.create_task(self.run_task(task))
+        # A release of a task that has just ended needs no answer: ours is on its way.
+        for release in response.released:
+            task = self.tasks.get(release.allocationKey)
+            if task and release.terminationType != si.STOPPED_BY_RM:
+                log.info("%s: %s", task, si.TerminationType.Name(release.terminationType))
+                task.release = release
+                task.stop.set()
+        for rejected in response.rejectedAllocations:
+            self.abandon(rejected.applicationID, f"rejected: {rejected.reason}")
+
+    async def run_task(self, task: Task) -> None:
+        log.info("%s: started", task)
+        try:
+            status = await execute(task)
+        except (OSError, ValueError) as error:
+            log.error("%s: cannot start: %s", task, error)
+            status = 127
+        if status is not None:
+            log.info("%s: exited with %d", task, status)
+            if status != 0:
+                self.failed.add(task.job.name)
+        elif task.job.name not in self.abandoned:
+            again = Task(task.job, task.index, task.attempt + 1)
+            self.tasks[again.key] = again
+            self.send(si.AllocationRequest(allocations=[self.allocation(again)]))
+        self.give_back(task)
+
+    def give_back(self, task: Task) -> None:
+        release = task.release or si.AllocationRelease(
+            applicationID=task.job.name, allocationKey=task.key, terminationType=si.STOPPED_BY_RM
+        )
+        releases = si.AllocationReleasesRequest(allocationsToRelease=[release])
+        self.send(si.AllocationRequest(releases=releases))
+        del self.tasks[task.key]
+        if not self.tasks:
+            self.finished.set()
+
+    def abandon(self, name: str, reason: str) -> None:
+        if name in self.abandoned:
+            return
+        log.error("%s: %s", name, reason)
+        self.abandoned.add(name)
+        for task in [task for task in self.tasks.values() if task.job.name == name]:
+            task.stop.set()
+            if not task.runner:
+                self.give_back(task)
+
+    async def find_hopeless_jobs(self, channel: grpc.aio.Channel) -> None:
+        """While nothing runs, asks why. Our one node never grows, so too big is for ever."""
+        admin = admin_pb2_grpc.AdminStub(channel)
+        while True:
+            await asyncio.sleep(1)
+            if any(task.runner for task in self.tasks.values()):
+                continue
+            for name in self.jobs():
+                with contextlib.suppress(grpc.aio.AioRpcError):
+                    request = admin_pb2.ExplainRequest(shim=self.rm_id, application=name)
+                    why = await admin.Explain(request)
+                    if any(nodes.misfit == "too_small" for nodes in why.nodes) or (
+                        why.reason in QUOTA_REASONS and why.shortfall.needed > why.shortfall.limit
+                    ):
+                        self.abandon(name, f"can never run: {why.summary}")
+
+
+def offered(text: str) -> tuple[str, int]:
+    name, _, amount = text.partition("=")
+    try:
+        return name, parse_quantity(name, amount)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from None
+
+
+async def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", type=Path, help="a TOML file of [[job]] tables")
+    parser.add_argument("--server", default="127.0.0.1:9081", help="default: %(default)s")
+    parser.add_argument("--id", default="python", help="the rmID; default: %(default)s")
+    parser.add_argument(
+        "--resource",
+        type=offered,
+        action="append",
+        default=[],
+        metavar="NAME=AMOUNT",
+        help="what the node offers; default: all cores and memory",
+    )
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=60,
+        metavar="SECONDS",
+        help="how long to wait for an absent server; default: %(default)s",
+    )
+    args = parser.parse_args()
+    try:
+        jobs = read_jobs(args.jobs)
+    except (OSError, ValueError) as error:
+        log.error("%s: %s", args.jobs, error)
+        return 2
+
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    capacity = {"vcore": 1000 * (os.cpu_count() or 1), "memory": memory} | dict(args.resource)
+    shim = Shim(args.id, capacity, jobs)
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        asyncio.get_running_loop().add_signal_handler(number, shim.finished.set)
+    log.info("connecting to %s", args.server)
+    try:
+        await shim.run(args.server, args.patience)
+    except GiveUp as error:
+        log.error("%s", error)
+    failed = shim.failed | shim.abandoned
+    log.info("%d of %d jobs succeeded", len(jobs) - len(failed), len(jobs))
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+    sys.exit(asyncio.run(main()))
