@@ -15,15 +15,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let descriptors = protox::compile(files, ["proto"])?;
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
-    // These also have protobuf's JSON form.
-    let as_json = ["Route", "Weights", "Drain"]
-        .map(|call| [format!("{call}Request"), format!("{call}Response")]);
-    let as_json = as_json.into_iter().flatten().chain(["Verdict".into(), "Member".into()]);
+    // Ours also have protobuf's JSON form.
     pbjson_build::Builder::new()
         .register_descriptors(&descriptors.encode_to_vec())?
         .btree_map(["."])
         .emit_fields()
-        .build(&Vec::from_iter(as_json.map(|name| format!(".allot.v1.{name}"))))?;
+        .build(&[".allot.v1"])?;
     tonic_prost_build::configure()
         // These maps hold a few entries: a tree is cheaper than hashing, and has an order.
         .btree_map(".")

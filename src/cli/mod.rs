@@ -1,17 +1,26 @@
 //! The command line, one file for each subcommand.
 
+mod admin;
+mod apps;
 mod config;
 pub mod connect;
 mod demo;
+mod events;
 mod federate;
 mod listen;
+mod nodes;
+mod output;
+mod queues;
 mod route;
 mod serve;
+mod shims;
 mod simulate;
+mod why;
 
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Debug, Parser)]
 #[command(name = "allot", version, about)]
@@ -24,7 +33,24 @@ struct Cli {
 enum Command {
     /// Run the scheduler
     Serve(serve::ServeArgs),
-    /// Work with queues.yaml
+    /// Show the queue tree, with use against guarantee and max
+    #[command(alias = "queue")]
+    Queues(queues::QueuesArgs),
+    /// List the nodes and how full they are
+    #[command(alias = "node")]
+    Nodes(nodes::NodesArgs),
+    /// List the applications
+    #[command(aliases = ["app", "applications"])]
+    Apps(apps::AppsArgs),
+    /// Say why an application waits
+    #[command(alias = "explain")]
+    Why(why::WhyArgs),
+    /// Print admissions, reservations, preemptions and other events
+    Events(events::EventsArgs),
+    /// List the shims, or remove one that has gone
+    #[command(alias = "shim")]
+    Shims(shims::ShimsArgs),
+    /// Check, show or apply a queues.yaml
     #[command(subcommand)]
     Config(config::ConfigCommand),
     /// Run a workload on a simulated cluster, and report how it fared
@@ -35,11 +61,39 @@ enum Command {
     Route(route::RouteArgs),
     /// List a router's members with their loads and weights, or drain one
     Members(route::MembersArgs),
+    /// Print a script that completes these commands in a shell
+    #[command(alias = "completion")]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "allot", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
+}
+
+/// As when the output goes to `head`.
+fn reader_has_left(error: &anyhow::Error) -> bool {
+    let is_alone = error.chain().count() == 1;
+    is_alone
+        && error
+            .downcast_ref()
+            .is_some_and(|it: &std::io::Error| it.kind() == ErrorKind::BrokenPipe)
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Queues(args) => queues::run(args),
+        Command::Nodes(args) => nodes::run(args),
+        Command::Apps(args) => apps::run(args),
+        Command::Why(args) => why::run(args),
+        Command::Events(args) => events::run(args),
+        Command::Shims(args) => shims::run(args),
+        Command::Completions { shell } => completions(shell),
         Command::Config(command) => config::run(command),
         Command::Simulate(args) => simulate::run(args),
         Command::Federate(args) => federate::run(args),
@@ -48,6 +102,7 @@ pub fn main() -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if reader_has_left(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE

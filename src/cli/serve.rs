@@ -25,7 +25,7 @@ pub struct ServeArgs {
     /// Address for gRPC; port 0 picks a free one
     #[arg(long, env = "ALLOT_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9081")]
     listen: String,
-    /// Address for /metrics, /healthz and /readyz
+    /// Address for the web page, /ws/v1, /metrics and the probes
     #[arg(long, env = "ALLOT_HTTP", value_name = "HOST:PORT", default_value = "127.0.0.1:9080")]
     http: String,
     /// queues.yaml for shims that bring none; reloaded when it changes and on SIGHUP
@@ -35,6 +35,9 @@ pub struct ServeArgs {
     #[arg(long, env = "ALLOT_DEMO", value_parser = BoolishValueParser::new())]
     #[arg(conflicts_with_all = ["tls_cert", "identities", "etcd"])]
     demo: bool,
+    /// Also give YuniKorn's queue and scheduler metrics, for its dashboards
+    #[arg(long, env = "ALLOT_YUNIKORN_METRICS", value_parser = BoolishValueParser::new())]
+    yunikorn_metrics: bool,
     #[command(flatten)]
     security: SecurityArgs,
     #[command(flatten)]
@@ -82,7 +85,7 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
 
     config.iter().for_each(reload::log_warnings);
     let registry = Arc::new(Registry::new(config)?);
-    let metrics = Arc::new(http::Metrics::install(Arc::clone(&registry))?);
+    let metrics = Arc::new(http::Metrics::install(Arc::clone(&registry), args.yunikorn_metrics)?);
     failover::register_metrics(etcd.is_some());
     security.follow()?;
     reload::register_metrics();

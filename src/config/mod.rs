@@ -26,6 +26,7 @@ pub use acl::Acl;
 pub use field::ConfigError;
 pub(crate) use file::load_with;
 pub use model::*;
+pub use path::is_within;
 pub use placement::{PlacementError, QueueFacts, QueueLookup, Submission};
 pub use rules::PlacementRules;
 pub use tags::ApplicationTags;

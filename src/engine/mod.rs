@@ -199,7 +199,10 @@ impl Engine {
                 return Err(Rejection::new(Cause::Invalid, "the node id is empty"));
             }
             (None, _) => {
-                return Err(Rejection::new(Cause::UnknownNode, format!("no node {:?}", command.id)));
+                return Err(Rejection::new(
+                    Cause::UnknownNode,
+                    format!("no node {:?}", command.id),
+                ));
             }
         };
         self.lend(index, |partition| partition.handle_node(command))

@@ -54,7 +54,39 @@ impl Engine {
 
     /// The latest applications that were completed, failed, rejected or removed.
     pub fn finished_applications(&self, partition: &str) -> Result<Vec<ApplicationView>, NotFound> {
-        Ok(self.partition(partition)?.finished_views())
+        Ok(self.finished_page(partition, PageRequest::ALL)?.items)
+    }
+
+    pub fn finished_page(
+        &self,
+        partition: &str,
+        page: PageRequest,
+    ) -> Result<Page<ApplicationView>, NotFound> {
+        Ok(self.partition(partition)?.finished_views(page))
+    }
+
+    pub fn node_view(&self, partition: &str, id: &str) -> Result<NodeView, NotFound> {
+        self.partition(partition)?.node_named(id)
+    }
+
+    /// What runs on a node, in no order. One may come twice if others go between two pages.
+    pub fn node_asks(
+        &self,
+        partition: &str,
+        id: &str,
+        page: PageRequest,
+    ) -> Result<Page<AskView>, NotFound> {
+        self.partition(partition)?.node_ask_views(id, page)
+    }
+
+    /// Like [`Self::node_asks`]. Unlike [`Self::asks`], a page does not cost more in a large application.
+    pub fn application_asks(
+        &self,
+        partition: &str,
+        id: &str,
+        page: PageRequest,
+    ) -> Result<Page<AskView>, NotFound> {
+        self.partition(partition)?.application_ask_views(id, page)
     }
 
     /// The asks and allocations of one application, or with `None` all of them, foreign ones too.

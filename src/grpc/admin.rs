@@ -15,10 +15,10 @@ use super::views;
 use super::wire::bare_partition;
 use super::wire::limits::RESPONSE_BYTES;
 use crate::config::DEFAULT_PARTITION;
-use crate::engine::{ApplicationView, Engine, NotFound, Page, PageRequest};
+use crate::engine::{Engine, NotFound, Page, PageRequest};
 use crate::resource::Name;
 use crate::runtime::reload::Trigger;
-use crate::runtime::{Closed, ConfigSource, Journal, Lane, Registry, Shim};
+use crate::runtime::{Closed, ConfigSource, Journal, Lane, Pages, QueryError, Registry, Shim};
 use crate::security::Caller;
 
 const USUAL_PAGE: usize = 500;
@@ -66,10 +66,9 @@ impl Service {
             0 => USUAL_PAGE,
             size => size.min(LARGEST_PAGE),
         };
+        let pages = Pages::new(&shim, &partition(&shim, &listing.partition), list);
         loop {
-            let partition = partition(&shim, &listing.partition);
-            let request = PageRequest { from, limit };
-            let page = shim.query(move |engine, _| list(engine, &partition, request)).await??;
+            let page = pages.page(PageRequest { from, limit }).await?;
             let items: Vec<M> = page.items.into_iter().map(convert).collect();
             let bytes: usize = items.iter().map(|item| item.encoded_len() + 8).sum();
             if bytes + 32 <= RESPONSE_BYTES || limit == 1 {
@@ -80,21 +79,20 @@ impl Service {
     }
 }
 
+impl From<QueryError> for Status {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::Closed(error) => error.into(),
+            QueryError::NotFound(error) => error.into(),
+        }
+    }
+}
+
 fn partition(shim: &Shim, name: &str) -> Name {
     match bare_partition(&shim.id, name) {
         "" => DEFAULT_PARTITION.into(),
         name => name.into(),
     }
-}
-
-fn finished_applications(
-    engine: &Engine,
-    partition: &str,
-    page: PageRequest,
-) -> Result<Page<ApplicationView>, NotFound> {
-    let all = engine.finished_applications(partition)?;
-    let next = Some(page.from.saturating_add(page.limit)).filter(|next| *next < all.len());
-    Ok(Page { items: all.into_iter().skip(page.from).take(page.limit).collect(), next })
 }
 
 async fn describe(shim: &Shim) -> pb::Shim {
@@ -196,7 +194,7 @@ impl pb::admin_server::Admin for Service {
         let pb::ListApplicationsRequest { partition, page_size, page_token, finished, .. } =
             request.into_inner();
         let listing = Listing { shim, partition, page_size, page_token };
-        let list = if finished { finished_applications } else { Engine::applications };
+        let list = if finished { Engine::finished_page } else { Engine::applications };
         let (applications, next_page_token) = self.page(listing, list, views::application).await?;
         Ok(Response::new(pb::ListApplicationsResponse { applications, next_page_token }))
     }

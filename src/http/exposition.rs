@@ -25,8 +25,8 @@ pub struct Family {
 }
 
 /// Label pairs, as they stand between the braces.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Labels(String);
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Labels(pub(super) String);
 
 impl Labels {
     pub fn with(&self, key: &str, value: &str) -> Self {
@@ -35,6 +35,16 @@ impl Labels {
         let value = sanitize_label_value(&value.replace('\\', r"\\"));
         Self([&self.0, comma, key, "=\"", &value, "\""].concat())
     }
+}
+
+pub fn write_header(out: &mut String, name: &str, kind: Kind, help: &str) {
+    let kind = match kind {
+        Kind::Counter => "counter",
+        Kind::Gauge => "gauge",
+        Kind::Histogram => "histogram",
+    };
+    write_help_line(out, name, None, None, help);
+    write_type_line(out, name, None, None, kind);
 }
 
 struct Sample {
@@ -63,13 +73,7 @@ impl Exposition {
             self.0.entry(*family).or_default();
         }
         for (family, samples) in &self.0 {
-            let kind = match family.kind {
-                Kind::Counter => "counter",
-                Kind::Gauge => "gauge",
-                Kind::Histogram => "histogram",
-            };
-            write_help_line(out, family.name, None, None, family.help);
-            write_type_line(out, family.name, None, None, kind);
+            write_header(out, family.name, family.kind, family.help);
             for Sample { suffix, labels, value } in samples {
                 writeln!(out, "{}{suffix}{{{}}} {value}", family.name, labels.0)?;
             }

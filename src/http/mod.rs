@@ -1,17 +1,25 @@
-//! The HTTP port: metrics and probes.
+//! The HTTP port: the web page, YuniKorn's REST routes, metrics and probes.
 
 pub(crate) mod exposition;
+pub(crate) mod page;
+pub(crate) mod request;
+mod rest;
 mod scrape;
+mod yunikorn;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::{StatusCode, header};
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, StatusCode, Uri, header};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::routing::get;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use scrape::{Metrics, install_recorder};
+
+use request::{Answer, Refusal};
 
 use crate::security::{Access, Table};
 
@@ -32,11 +40,37 @@ pub fn router(
     leading: watch::Receiver<bool>,
     shutdown: CancellationToken,
 ) -> Router {
+    let data = (rest::router().merge(page::data::router()))
+        .layer(from_fn_with_state(leading.clone(), while_leading))
+        .with_state(Arc::clone(&metrics.registry));
     let scrape = move || {
         let metrics = Arc::clone(&metrics);
         async move { metrics.scrape().await }
     };
+    let unknown = async |uri: Uri| Refusal::not_found("route", uri.path());
     monitoring(scrape, leading, shutdown)
+        .route("/ws/v1/metrics", get(async || axum::response::Redirect::permanent("../../metrics")))
+        .merge(page::router(page::SCHEDULER_VIEWS))
+        .merge(data)
+        .fallback(unknown)
+}
+
+/// A standby knows of no shim, and must not pass for an empty, healthy cluster.
+async fn while_leading(
+    State(leading): State<watch::Receiver<bool>>,
+    request: Request,
+    next: Next,
+) -> Answer {
+    if !*leading.borrow() {
+        let message = "this server is a standby; ask the leader";
+        return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, message.into()));
+    }
+    let mut response = next.run(request).await;
+    // Users' text is in these answers, so no browser may take one for a page.
+    response
+        .headers_mut()
+        .insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    Ok(response)
 }
 
 /// `/metrics` and the probes, which a router of a federation has too.

@@ -9,11 +9,11 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::sync::Mutex;
 
 use super::exposition::{Exposition, Family, Kind, Labels};
-use crate::engine::{ApplicationState, Cause, EventKind, PageRequest, PartitionView, QueueView};
+use super::yunikorn::{NodeUsage, Sums};
+use crate::engine::{ApplicationState, Cause, Engine, EventKind, PartitionView, QueueView};
 use crate::resource::{Name, Quantities, VCORE};
-use crate::runtime::{Closed, Lane, Registry, Shim, Stats, WAIT_BUCKETS};
+use crate::runtime::{Closed, Lane, Pages, Registry, Shim, Stats, WAIT_BUCKETS};
 
-const QUEUES_PER_QUERY: usize = 256;
 const CALL_BUCKETS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 3600.0];
 /// The exporter keeps raw samples until a scrape or this sorts them into buckets.
 const UPKEEP: Duration = Duration::from_secs(30);
@@ -59,7 +59,9 @@ families! {
 }
 
 pub struct Metrics {
-    registry: Arc<Registry>,
+    pub(super) registry: Arc<Registry>,
+    /// Whether to add YuniKorn's names.
+    yunikorn: bool,
     process: PrometheusHandle,
     /// The series of the scrape before. The lock also keeps scrapes from piling up.
     previous: Arc<Mutex<Exposition>>,
@@ -70,6 +72,8 @@ pub struct Metrics {
 struct Snapshot {
     recovering: bool,
     partitions: Vec<(PartitionView, Vec<QueueView>)>,
+    /// Only for YuniKorn's names.
+    usage: NodeUsage,
 }
 
 /// Installs the recorder of this process.
@@ -88,10 +92,10 @@ pub fn install_recorder() -> anyhow::Result<PrometheusHandle> {
 }
 
 impl Metrics {
-    pub fn install(registry: Arc<Registry>) -> anyhow::Result<Self> {
+    pub fn install(registry: Arc<Registry>, yunikorn: bool) -> anyhow::Result<Self> {
         let process = install_recorder()?;
         describe_gauge!("allot_shims", "Shims that are registered.");
-        Ok(Self { registry, process, previous: Arc::default() })
+        Ok(Self { registry, yunikorn, process, previous: Arc::default() })
     }
 
     pub(super) async fn scrape(&self) -> anyhow::Result<String> {
@@ -99,10 +103,10 @@ impl Metrics {
         let mut shims = Vec::new();
         for shim in self.registry.all() {
             // An engine that has gone has no queues to show.
-            shims.push((snapshot(&shim).await.unwrap_or_default(), shim));
+            shims.push((snapshot(&shim, self.yunikorn).await.unwrap_or_default(), shim));
         }
         gauge!("allot_shims").set(shims.len() as f64);
-        let process = self.process.clone();
+        let (process, yunikorn) = (self.process.clone(), self.yunikorn);
         let render = move || {
             let mut series = Exposition::default();
             for (snapshot, shim) in &shims {
@@ -111,30 +115,47 @@ impl Metrics {
             let mut text = process.render();
             series.write(&previous, &mut text)?;
             *previous = series;
+            if yunikorn {
+                under_yunikorn_names(&shims).write(&mut text)?;
+            }
             Ok(text)
         };
         tokio::task::spawn_blocking(render).await?
     }
 }
 
-async fn snapshot(shim: &Shim) -> Result<Snapshot, Closed> {
+async fn snapshot(shim: &Arc<Shim>, with_nodes: bool) -> Result<Snapshot, Closed> {
     let (recovering, views) =
         shim.query(|engine, _| (engine.is_recovering(), engine.partitions())).await?;
-    let mut partitions = Vec::new();
+    let mut snapshot = Snapshot { recovering, ..Snapshot::default() };
+    // A partition that goes meanwhile is left out.
     for partition in views {
-        let (mut queues, mut next) = (Vec::new(), Some(0));
-        while let Some(from) = next {
-            let (name, page) =
-                (partition.name.clone(), PageRequest { from, limit: QUEUES_PER_QUERY });
-            let Ok(page) = shim.query(move |engine, _| engine.queues(&name, page)).await? else {
-                break;
-            };
-            queues.extend(page.items);
-            next = page.next;
+        let Ok(mut queues) = Pages::new(shim, &partition.name, Engine::queues).all().await else {
+            continue;
+        };
+        // A queue that is dropped and made again between two pages comes twice.
+        let mut seen = foldhash::HashSet::default();
+        queues.retain(|queue| seen.insert(queue.path.clone()));
+        if with_nodes {
+            let nodes = Pages::new(shim, &partition.name, Engine::nodes);
+            nodes.for_each(|node| snapshot.usage.count(&node)).await.ok();
         }
-        partitions.push((partition, queues));
+        snapshot.partitions.push((partition, queues));
     }
-    Ok(Snapshot { recovering, partitions })
+    Ok(snapshot)
+}
+
+fn under_yunikorn_names(shims: &[(Snapshot, Arc<Shim>)]) -> Sums {
+    let mut sums = Sums::default();
+    for (snapshot, shim) in shims {
+        sums.add_shim(&shim.journal.stats());
+        sums.add_usage(&snapshot.usage);
+        for (partition, queues) in &snapshot.partitions {
+            sums.add_partition(partition);
+            queues.iter().for_each(|queue| sums.add_queue(queue));
+        }
+    }
+    sums
 }
 
 fn add_shim(series: &mut Exposition, shim: &Shim, snapshot: &Snapshot) {
@@ -149,9 +170,7 @@ fn add_shim(series: &mut Exposition, shim: &Shim, snapshot: &Snapshot) {
     for (partition, queues) in &snapshot.partitions {
         let labels = labels.with("partition", &partition.name);
         add_partition(series, &labels, partition);
-        // A queue that is dropped and made again between two pages comes twice.
-        let mut seen = foldhash::HashSet::default();
-        for queue in queues.iter().filter(|queue| seen.insert(&queue.path)) {
+        for queue in queues {
             add_queue(series, &labels.with("queue", &queue.path), queue, &partition.capacity);
         }
     }

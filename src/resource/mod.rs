@@ -5,7 +5,7 @@ mod text;
 mod vector;
 
 pub use quantities::Quantities;
-pub use text::{QuantityError, format_quantity, parse_quantity};
+pub use text::{QuantityError, counts_bytes, format_quantity, parse_quantity};
 pub use vector::{Kind, Kinds, Total, Vector};
 
 /// An id, label or resource name: inline when short, shared when long.

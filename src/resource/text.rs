@@ -111,7 +111,7 @@ pub fn format_quantity(resource: &str, amount: i64) -> String {
 }
 
 /// Other resources are counts, and 1024 GPUs should not read `1Ki`.
-fn counts_bytes(resource: &str) -> bool {
+pub fn counts_bytes(resource: &str) -> bool {
     resource.ends_with(MEMORY)
         || resource.ends_with("storage")
         || resource.starts_with("hugepages-")

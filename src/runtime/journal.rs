@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::{Lane, lock};
-use crate::engine::{Cause, Decision, Event, EventKind};
+use crate::engine::{ApplicationState, Cause, Decision, Event, EventKind};
 
 const EVENTS_KEPT: usize = 10_000;
 
@@ -42,6 +42,10 @@ pub struct Stats {
     pub rejections: [[u64; Cause::ALL.len()]; Lane::ALL.len()],
     /// By [`EventKind`].
     pub events: [u64; EventKind::ALL.len()],
+    /// Applications that have entered each [`ApplicationState`].
+    pub entered: [u64; ApplicationState::ALL.len()],
+    pub accepted_applications: u64,
+    pub releases: u64,
     pub registrations: u64,
     pub faults: u64,
 }
@@ -63,6 +67,9 @@ impl Stats {
                 rejected(Lane::Application, rejection.cause);
             }
             Decision::AskRejected { rejection, .. } => rejected(Lane::Allocation, rejection.cause),
+            Decision::ApplicationAccepted { .. } => self.accepted_applications += 1,
+            Decision::ApplicationUpdated { state, .. } => self.entered[*state as usize] += 1,
+            Decision::Released(_) => self.releases += 1,
             Decision::Event(event) => self.events[event.kind as usize] += 1,
             _ => {}
         }

@@ -5,6 +5,7 @@ mod driver;
 pub mod failover;
 mod journal;
 mod outbox;
+mod pages;
 mod registry;
 pub mod reload;
 mod shim;
@@ -14,6 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use clock::Clock;
 pub use journal::{EventPage, Journal, Stats, WAIT_BUCKETS};
 pub use outbox::{Attachment, Closed, Lane, Outgoing, Taken};
+pub use pages::{Pages, QueryError};
 pub use registry::{LookupError, MAX_SHIMS, RegisterError, Registration, Registry};
 pub use shim::{ConfigSource, ConfigState, Input, Intake, Part, Shim};
 

@@ -17,6 +17,7 @@ mod keys;
 mod life_cycle;
 mod meters;
 mod nodes;
+mod parts;
 mod patience;
 mod placeholders;
 mod preemption;

@@ -28,7 +28,10 @@ impl Partition {
                 self.create_node(command, known)?
             }
             (_, None) => {
-                return Err(Rejection::new(Cause::UnknownNode, format!("no node {:?}", command.id)));
+                return Err(Rejection::new(
+                    Cause::UnknownNode,
+                    format!("no node {:?}", command.id),
+                ));
             }
             (NodeAction::Update, Some(id)) => self.update_node(id, command),
             (NodeAction::Drain, Some(id)) => self.set_schedulable(id, false),

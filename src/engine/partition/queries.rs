@@ -18,7 +18,7 @@ use crate::resource::{Kind, Name, Quantities, Total};
 const FOREIGN_CURSOR: usize = 1 << 31;
 
 /// `items` come with their cursors, in rising order.
-fn page<T, V>(
+pub(super) fn page<T, V>(
     mut items: impl Iterator<Item = (usize, T)>,
     limit: usize,
     view: impl Fn(T) -> V,
@@ -136,7 +136,7 @@ impl Partition {
         Ok((self.node_view(node), own.chain(self.foreign_views(*id)).collect()))
     }
 
-    fn node_view(&self, node: &Node) -> NodeView {
+    pub(super) fn node_view(&self, node: &Node) -> NodeView {
         let mut own = node.used.clone();
         own.subtract(node.foreign_used.iter());
         let holder = |hold: &super::HoldId| {
@@ -189,7 +189,7 @@ impl Partition {
         }
     }
 
-    pub fn finished_views(&self) -> Vec<ApplicationView> {
+    pub fn finished_views(&self, request: PageRequest) -> Page<ApplicationView> {
         let view = |finished: &Finished| ApplicationView {
             id: finished.spec.id.clone(),
             queue: finished.queue.clone(),
@@ -207,7 +207,7 @@ impl Partition {
             priority: None,
             message: finished.message.to_string(),
         };
-        self.finished.iter().map(view).collect()
+        page(self.finished.iter().enumerate().skip(request.from), request.limit, view)
     }
 
     pub fn ask_views(
@@ -240,7 +240,7 @@ impl Partition {
         Ok(found)
     }
 
-    fn ask_view(&self, ask: &Ask) -> AskView {
+    pub(super) fn ask_view(&self, ask: &Ask) -> AskView {
         AskView {
             key: ask.key.clone(),
             application: self.apps[ask.app].spec.id.clone(),
@@ -256,7 +256,7 @@ impl Partition {
         }
     }
 
-    fn foreign_views(&self, id: NodeId) -> impl Iterator<Item = AskView> {
+    pub(super) fn foreign_views(&self, id: NodeId) -> impl Iterator<Item = AskView> {
         let node = &self.cluster.nodes[id];
         node.foreign.iter().map(|(key, foreign): (&Name, &Foreign)| AskView {
             key: key.clone(),

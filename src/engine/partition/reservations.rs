@@ -89,7 +89,9 @@ impl Partition {
         let app = &self.apps[app_id];
         let counted_by = match block {
             Block::Slots(meter) => {
-                return Err(Refusal::NotNow(Filings::from_iter([Filing::on(Source::Slots(meter))])));
+                return Err(Refusal::NotNow(Filings::from_iter([Filing::on(Source::Slots(
+                    meter,
+                ))])));
             }
             Block::Quota(meter, _) if self.meters[meter].owner != MeterOwner::Queue => meter,
             _ => self.queues[app.queue].meter,

@@ -1,0 +1,172 @@
+//! YuniKorn's read-only REST routes, under its JSON field names.
+
+mod applications;
+mod cluster;
+mod health;
+mod nodes;
+mod queues;
+mod usage;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::DefaultBodyLimit;
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+pub(super) use nodes::{decile, node_with_asks, used};
+
+use super::request::{Answer, JSON, Refusal, Scope, aside};
+use crate::config::bounds::MAX_FILE_BYTES;
+use crate::engine::{AskView, Engine, NotFound, Page, PageRequest};
+use crate::resource::{Name, Quantities};
+use crate::runtime::{Pages, Registry};
+
+/// These are read along with their node or application.
+const FIRST_ASKS: PageRequest = PageRequest { from: 0, limit: 128 };
+
+pub fn router() -> Router<Arc<Registry>> {
+    let partition = Router::new()
+        .route("/placementrules", get(cluster::placement_rules))
+        .route("/queues", get(queues::tree))
+        .route("/queue/{queue}", get(queues::one))
+        .route("/nodes", get(nodes::list))
+        .route("/node/{name}", get(nodes::one))
+        .route("/applications/{state}", get(applications::list))
+        .route("/queue/{queue}/applications", get(applications::list))
+        .route("/queue/{queue}/applications/{state}", get(applications::list))
+        .route("/application/{name}", get(applications::one))
+        .route("/queue/{queue}/application/{name}", get(applications::one))
+        .route("/usage/users", get(usage::users))
+        .route("/usage/user/{name}", get(usage::users))
+        .route("/usage/groups", get(usage::groups))
+        .route("/usage/group/{name}", get(usage::groups));
+    let validate = post(cluster::validate).layer(DefaultBodyLimit::max(MAX_FILE_BYTES));
+    Router::new()
+        .route("/ws/v1/clusters", get(cluster::clusters))
+        .route("/ws/v1/config", get(cluster::config))
+        .route("/ws/v1/validate-conf", validate)
+        .route("/ws/v1/partitions", get(cluster::partitions))
+        .route("/ws/v1/scheduler/healthcheck", get(health::check))
+        .route("/ws/v1/scheduler/node-utilizations", get(nodes::utilizations))
+        .nest("/ws/v1/partition/{partition}", partition)
+}
+
+/// The parts of a path below the partition.
+#[derive(Deserialize)]
+struct Named {
+    queue: Option<Name>,
+    state: Option<Name>,
+    name: Option<Name>,
+}
+
+/// Leaves out the fields that are null or empty. YuniKorn's clients expect that.
+fn sparse(mut value: Value) -> Value {
+    if let Value::Object(fields) = &mut value {
+        fields.retain(|_, field| match field {
+            Value::Null => false,
+            Value::String(text) => !text.is_empty(),
+            Value::Array(items) => !items.is_empty(),
+            Value::Object(fields) => !fields.is_empty(),
+            Value::Bool(_) | Value::Number(_) => true,
+        });
+    }
+    value
+}
+
+/// Rounded down.
+pub(super) fn percent(used: i64, of: i64) -> u64 {
+    let percent = (i128::from(used) * 100).checked_div(of.into()).unwrap_or_default();
+    percent.clamp(0, i32::MAX.into()) as u64
+}
+
+fn percents(used: &Quantities, of: &Quantities) -> Value {
+    let offered = of.iter().filter(|(_, limit)| *limit > 0);
+    let share = |name: &str, limit| percent(used.get(name).unwrap_or_default(), limit);
+    offered.map(|(name, limit)| (name.as_str(), share(name, limit))).collect()
+}
+
+fn no_asks() -> Page<AskView> {
+    Page { items: Vec::new(), next: None }
+}
+
+/// The asks of a node or an application after its `first` ones, with those, oldest first.
+async fn all_asks(
+    scope: &Scope,
+    owner: Name,
+    first: Page<AskView>,
+    read: fn(&Engine, &str, &str, PageRequest) -> Result<Page<AskView>, NotFound>,
+) -> Result<Vec<AskView>, Refusal> {
+    let in_order = |mut asks: Vec<AskView>| {
+        asks.sort_by(|a, b| {
+            (a.arrived, &a.application, &a.key).cmp(&(b.arrived, &b.application, &b.key))
+        });
+        asks.dedup_by(|a, b| (&a.application, &a.key) == (&b.application, &b.key));
+        asks
+    };
+    let Page { items: mut asks, next } = first;
+    if next.is_none() {
+        return Ok(in_order(asks));
+    }
+    // An owner that has gone meanwhile has no more asks.
+    let rest = scope.pages(move |engine, partition, page| {
+        Ok(read(engine, partition, &owner, page).unwrap_or_else(|_| no_asks()))
+    });
+    rest.starting_at(next).for_each(|ask| asks.push(ask)).await?;
+    aside(move || in_order(asks)).await
+}
+
+/// Sends a JSON array as it is read, so that a list of any length takes one page of memory.
+/// `complete` fetches what did not fit in the slice of an item.
+async fn stream_array<T, U, F>(
+    mut pages: Pages<T>,
+    complete: impl Fn(T) -> F + Send + Sync + 'static,
+    convert: impl Fn(U) -> Value + Clone + Send + Sync + 'static,
+) -> Answer
+where
+    T: Send + 'static,
+    U: Send + 'static,
+    F: Future<Output = Result<U, Refusal>> + Send,
+{
+    // The first page is read before the status is sent, so that it can still be an error.
+    let mut page = pages.next().await?;
+    let (client, chunks) = mpsc::channel::<Result<String, Refusal>>(1);
+    let failures = client.clone();
+    let send_all = async move {
+        let mut separator = "";
+        let mut chunk = String::from("[");
+        while let Some(items) = page {
+            let mut whole = Vec::new();
+            for item in items {
+                whole.push(complete(item).await?);
+            }
+            let convert = convert.clone();
+            (chunk, separator) = aside(move || {
+                for item in whole {
+                    chunk.extend([separator, &convert(item).to_string()]);
+                    separator = ",";
+                }
+                (chunk, separator)
+            })
+            .await?;
+            if client.send(Ok(std::mem::take(&mut chunk))).await.is_err() {
+                return Ok(());
+            }
+            page = pages.next().await?;
+        }
+        client.send(Ok(chunk + "]")).await.ok();
+        Ok(())
+    };
+    tokio::spawn(async move {
+        // This breaks the connection, so that half a list cannot pass for the whole.
+        if let Err(refusal) = send_all.await {
+            failures.send(Err(refusal)).await.ok();
+        }
+    });
+    Ok((JSON, Body::from_stream(ReceiverStream::new(chunks))).into_response())
+}
