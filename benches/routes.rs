@@ -36,7 +36,10 @@ async fn main() {
         let nodes = (0..20 + member).map(|n| node(&format!("n{n}"), "vcore=64,memory=256Gi"));
         assert_eq!(shim.nodes(nodes).await.rejected, []);
         streams.push(shim.allocation_stream().await.attached().await);
-        members += &format!("- {{name: m{member}, server: 'http://{}', shim: {}}}\n", server.grpc, shim.id);
+        members += &format!(
+            "- {{name: m{member}, server: 'http://{}', shim: {}}}\n",
+            server.grpc, shim.id
+        );
     }
 
     println!("| Policy | Homes | Routes a second | P50 (ms) | P99 (ms) |\n|---|---|---|---|---|");
@@ -74,7 +77,8 @@ async fn route_all(address: &str, kept: bool) -> Vec<Duration> {
                     application: format!("job-{:016x}", random.u64(..)),
                     queue: format!("root.q{}", random.usize(..QUEUES)),
                     user: "user".into(),
-                    minimum: [("vcore".into(), cores * 1000), ("memory".into(), cores << 31)].into(),
+                    minimum: [("vcore".into(), cores * 1000), ("memory".into(), cores << 31)]
+                        .into(),
                     pods: 1,
                     ..Default::default()
                 };

@@ -10,11 +10,12 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::connect::CredentialArgs;
 use crate::config::Config;
 use crate::federation::{Policy, Settings};
 use crate::simulate::report::{self, Run};
 use crate::simulate::workload::Workload;
-use crate::simulate::{BASELINE_CONFIG, run_federation, run_remote, run_virtual};
+use crate::simulate::{BASELINE_CONFIG, Remote, run_federation, run_remote, run_virtual};
 
 #[derive(Debug, clap::Args)]
 pub struct SimulateArgs {
@@ -41,6 +42,8 @@ pub struct SimulateArgs {
     /// The id to register under; the server forgets what it held for this id
     #[arg(long, value_name = "ID", default_value = "allot-simulate", requires = "server")]
     rm_id: String,
+    #[command(flatten)]
+    credentials: CredentialArgs,
 }
 
 fn policy_parser() -> impl TypedValueParser<Value = Policy> {
@@ -89,7 +92,9 @@ pub fn run(args: SimulateArgs) -> Result<()> {
             }
             (None, Some(url)) => {
                 let text = if *kind == Kind::Default { "" } else { &configs[0].text };
-                run_remote(&workload, text, url, &args.rm_id, progress).context(url.clone())?
+                let (credentials, rm_id) = (args.credentials.credentials(), &args.rm_id);
+                run_remote(&workload, text, &Remote { url, credentials, rm_id }, progress)
+                    .context(url.clone())?
             }
             (None, None) => run_virtual(&workload, configs[0].clone(), progress)?,
         };

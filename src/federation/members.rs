@@ -10,7 +10,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::metrics::{POLLS, add_member};
 use super::poll::Poller;
-use super::{FederationConfig, Router, Settings};
+use super::{FederationConfig, Outage, Router, Settings};
 use crate::engine::Time;
 use crate::grpc::proto::admin as pb;
 use crate::resource::Name;
@@ -150,7 +150,10 @@ impl Members {
             if was_up.replace(answer.is_ok()) != Some(answer.is_ok()) {
                 match &answer {
                     Ok(_) => tracing::info!(member = %name, "the member answers"),
-                    Err(cause) => tracing::warn!(member = %name, ?cause, "the member gets no work"),
+                    Err(Outage::Slow) => tracing::warn!(member = %name, "the member is slow"),
+                    Err(Outage::Down(cause)) => {
+                        tracing::warn!(member = %name, cause, "the member is down")
+                    }
                 }
             }
             let (mut router, now) = self.router();

@@ -13,7 +13,7 @@ pub mod workload;
 pub use cluster::{Cluster, run_virtual};
 pub use federation::run_federation;
 pub use record::{Fate, JobRecord, PodRun, Record, RunEnd};
-pub use remote::run_remote;
+pub use remote::{Remote, run_remote};
 
 /// One queue takes every job, and nothing is gated.
 pub const BASELINE_CONFIG: &str = "\

@@ -8,7 +8,6 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status, Streaming};
 
 use super::record::Record;
@@ -21,31 +20,40 @@ use crate::grpc::proto::admin::ExplainRequest;
 use crate::grpc::proto::admin::admin_client::AdminClient;
 use crate::grpc::proto::si;
 use crate::grpc::proto::si::scheduler_client::SchedulerClient;
+use crate::security::{Connection, Credentials};
 
 /// With nothing running and nothing to come, a server that is silent for this long is done.
 const SILENCE: Duration = Duration::from_secs(10);
 /// For connecting, registering, adding the nodes and explaining.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+pub struct Remote<'a> {
+    pub url: &'a str,
+    pub credentials: Credentials,
+    pub rm_id: &'a str,
+}
+
 /// Registers as `rm_id`, which wipes what the server holds for it, and runs the workload.
 /// An empty `config` leaves the queues to the server. `progress` hears how many jobs are over.
 pub fn run_remote(
     workload: &Workload,
     config: &str,
-    url: &str,
-    rm_id: &str,
+    remote: &Remote<'_>,
     progress: impl FnMut(usize),
 ) -> Result<Record> {
+    let Remote { url, credentials, rm_id } = remote;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (shim, channel) = runtime.block_on(async {
-        let setup = timeout(TIMEOUT, set_up(workload, config, url, rm_id));
-        let channel = setup.await.context("the server did not answer")??;
+        // Another server may have no health service, so none is asked.
+        let channel = credentials.connect_lazily(url)?;
+        let setup = timeout(TIMEOUT, set_up(workload, config, channel.clone(), rm_id));
+        setup.await.context("the server did not answer")??;
         anyhow::Ok((play(workload, channel.clone(), rm_id, progress).await?, channel))
     })?;
     let mut admin = Some(AdminClient::new(channel));
     Ok(shim.finish(|application| {
         let request = ExplainRequest {
-            shim: rm_id.to_owned(),
+            shim: rm_id.to_string(),
             partition: DEFAULT_PARTITION.to_owned(),
             application: application.to_owned(),
             ..Default::default()
@@ -60,12 +68,8 @@ pub fn run_remote(
     }))
 }
 
-async fn set_up(workload: &Workload, config: &str, url: &str, rm_id: &str) -> Result<Channel> {
-    let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-    let endpoint = Endpoint::from_shared(url).context("it is not a URL")?;
-    let channel = endpoint.connect().await;
-    let channel = channel.map_err(|e| anyhow!("cannot connect: {}", anyhow!(e).root_cause()))?;
-    let mut client = SchedulerClient::new(channel.clone());
+async fn set_up(workload: &Workload, config: &str, channel: Connection, rm_id: &str) -> Result<()> {
+    let mut client = SchedulerClient::new(channel);
     let registration = si::RegisterResourceManagerRequest {
         rm_id: rm_id.to_owned(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -88,12 +92,12 @@ async fn set_up(workload: &Workload, config: &str, url: &str, rm_id: &str) -> Re
         }
         accepted += verdict.accepted.len();
     }
-    Ok(channel)
+    Ok(())
 }
 
 async fn play(
     workload: &Workload,
-    channel: Channel,
+    channel: Connection,
     rm_id: &str,
     mut progress: impl FnMut(usize),
 ) -> Result<Shim> {
@@ -181,5 +185,9 @@ impl<T> Replies<'_, T> {
 }
 
 fn refusal(status: Status) -> anyhow::Error {
-    anyhow!("{} ({:?})", status.message(), status.code())
+    let causes = std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
+    match causes.last() {
+        Some(cause) => anyhow!("the connection failed: {cause}"),
+        None => anyhow!("{} ({:?})", status.message(), status.code()),
+    }
 }

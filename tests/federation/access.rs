@@ -59,14 +59,16 @@ async fn tls_and_tokens_work_on_both_sides_of_the_router() {
     let secure = ["--tls-cert", &cert, "--tls-key", &key, "--identities", &identities];
 
     let server = Process::spawn(serve_command().args(["--log-format", "json"]).args(secure));
-    let line: serde_json::Value = serde_json::from_str(&server.log.containing("\"listening\"").await).unwrap();
+    let line: serde_json::Value =
+        serde_json::from_str(&server.log.containing("\"listening\"").await).unwrap();
     let url = format!("https://{}", line["grpc"].as_str().unwrap());
     let credentials = allot::security::Credentials {
         ca: Some(cert.clone().into()),
         token_file: Some(path("shim.token").into()),
         ..Default::default()
     };
-    let mut shim = si::scheduler_client::SchedulerClient::new(credentials.connect_lazily(&url).unwrap());
+    let mut shim =
+        si::scheduler_client::SchedulerClient::new(credentials.connect_lazily(&url).unwrap());
     let registration = si::RegisterResourceManagerRequest { rm_id: "rm".into(), ..<_>::default() };
     shim.register_resource_manager(registration).await.unwrap();
 

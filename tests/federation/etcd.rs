@@ -15,7 +15,8 @@ pub async fn assert_one_home_each(routers: &[&Router]) -> BTreeMap<String, Strin
     for id in (0..200).map(|number| format!("app-{number}")) {
         for router in routers.iter().cycle().take(4) {
             let (mut client, id) = (router.client.clone(), id.clone());
-            calls.spawn(async move { (client.route(request(&id)).await.unwrap().into_inner(), id) });
+            calls
+                .spawn(async move { (client.route(request(&id)).await.unwrap().into_inner(), id) });
         }
     }
     let answers = calls.join_all().await;

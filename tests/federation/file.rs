@@ -13,9 +13,13 @@ fn parse(text: &str) -> Result<FederationConfig, String> {
 fn members_alone_give_the_defaults() {
     let FederationConfig { members, settings, .. } = parse(MEMBER).unwrap();
     assert_eq!((&*members[0].partition, members[0].drained), ("default", false));
-    assert_eq!((settings.policy, settings.poll_interval), (Policy::Headroom, Duration::from_secs(2)));
+    assert_eq!(
+        (settings.policy, settings.poll_interval),
+        (Policy::Headroom, Duration::from_secs(2))
+    );
     let scaling = Scaling::Linear;
-    let weighting = Weighting { min_pending: 100, max_pending: 1000, max_edit: 3, min_weight: 0.0, scaling };
+    let weighting =
+        Weighting { min_pending: 100, max_pending: 1000, max_edit: 3, min_weight: 0.0, scaling };
     assert_eq!(settings.weighting, weighting);
 }
 

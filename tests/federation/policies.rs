@@ -92,7 +92,9 @@ fn limited(limit: &str) -> String {
 #[test]
 fn a_member_that_could_never_run_the_job_is_left_out_with_the_reason() {
     let plain = queues(&["{name: ml}"]);
-    let rule = |rule: &str| plain.replace("    queues:", &format!("    placementrules: [{rule}]\n    queues:"));
+    let rule = |rule: &str| {
+        plain.replace("    queues:", &format!("    placementrules: [{rule}]\n    queues:"))
+    };
     let templated = "partitions: [{name: default, placementrules: [{name: provided, create: true}], \
         queues: [{name: root, submitacl: '*', childtemplate: {resources: {max: {vcore: 3}}}}]}]";
     let cases = [
@@ -101,7 +103,12 @@ fn a_member_that_could_never_run_the_job_is_left_out_with_the_reason() {
         (queues(&["{name: ml, parent: true}"]), 2, "vcore=8", "root.ml is a parent queue"),
         (plain.replace("'*'", "bob"), 2, "vcore=8", "root.ml denies the user \"ann\""),
         (rule("{name: user, create: true}"), 2, "vcore=8", "rules give root.ann, not root.ml"),
-        (queues(&["{name: ml, resources: {max: {vcore: 7}}}"]), 2, "vcore=8", "max of root.ml is 7"),
+        (
+            queues(&["{name: ml, resources: {max: {vcore: 7}}}"]),
+            2,
+            "vcore=8",
+            "max of root.ml is 7",
+        ),
         (templated.to_owned(), 2, "vcore=8", "the max of root.ml is 3"),
         (limited("users: ['*']"), 2, "vcore=8", "the user's limit in root.ml is 2"),
         (limited("groups: [staff]"), 2, "vcore=8", "the group's limit in root.ml is 2"),
@@ -110,7 +117,8 @@ fn a_member_that_could_never_run_the_job_is_left_out_with_the_reason() {
         (plain.clone(), 9, "memory=1Gi", "the job needs 8 vcore, and its nodes have 0"),
         (plain.clone(), 9, "vcore=3", "even empty, its nodes cannot hold 2 × vcore=4"),
     ];
-    let members: Vec<_> = cases.iter().map(|(config, count, size, _)| (&**config, *count, *size)).collect();
+    let members: Vec<_> =
+        cases.iter().map(|(config, count, size, _)| (&**config, *count, *size)).collect();
     let (wanted, others_limit) = (job("vcore=8", 2), limited("users: [bob]"));
     for policy in Policy::ALL {
         let refusal = federation(policy, &members).router.route(Time(0), &wanted).unwrap_err();
@@ -177,7 +185,12 @@ fn what_is_routed_during_a_poll_still_counts_after_it() {
 fn room_in_pieces_or_behind_a_quota_does_not_start_a_job() {
     let capped = queues(&["{name: ml, resources: {max: {vcore: 6}}}"]);
     let few_slots = queues(&["{name: ml, maxapplications: 1}"]);
-    let members = [("", 10, "vcore=4"), (&capped, 9, "vcore=4"), (&few_slots, 9, "vcore=4"), ("", 1, "vcore=8")];
+    let members = [
+        ("", 10, "vcore=4"),
+        (&capped, 9, "vcore=4"),
+        (&few_slots, 9, "vcore=4"),
+        ("", 1, "vcore=8"),
+    ];
     let mut federation = federation(Policy::Headroom, &members);
     federation.run(0, "root.ml", 10, "vcore=1");
     (1..4).for_each(|member| federation.run(member, "root.ml", 1, "vcore=4"));
@@ -187,8 +200,10 @@ fn room_in_pieces_or_behind_a_quota_does_not_start_a_job() {
 
 #[test]
 fn a_backlog_that_its_own_queue_holds_back_takes_no_room_from_another() {
-    let config = queues(&["{name: ml}", "{name: etl, queues: [{name: a}], resources: {max: {vcore: 2}}}"]);
-    let mut federation = federation(Policy::Headroom, &[(&config, 1, "vcore=8"), ("", 1, "vcore=8")]);
+    let config =
+        queues(&["{name: ml}", "{name: etl, queues: [{name: a}], resources: {max: {vcore: 2}}}"]);
+    let mut federation =
+        federation(Policy::Headroom, &[(&config, 1, "vcore=8"), ("", 1, "vcore=8")]);
     federation.run(0, "root.etl.a", 50, "vcore=1");
     federation.run(1, "root.etl", 2, "vcore=5");
     assert_eq!(federation.starts_now(&job("vcore=2", 1)), [true, false]);
@@ -207,7 +222,8 @@ fn when_all_are_full_the_shortest_backlog_for_its_size_wins() {
 fn many_kinds_of_node_are_rounded_so_that_never_and_now_stay_true() {
     let size = |n: i64| [("vcore", 1000 + 7 * n), ("memory", (1 << 30) + 4099 * n)];
     let node = |n: i64| Node { id: n.to_string().into(), capacity: size(n).into_iter().collect() };
-    let cluster = Cluster::new(Arc::new(Config::parse("").unwrap()), &Vec::from_iter((0..2000).map(node)));
+    let cluster =
+        Cluster::new(Arc::new(Config::parse("").unwrap()), &Vec::from_iter((0..2000).map(node)));
     let load = load::of_engine(cluster.unwrap().engine(), "default").unwrap();
     assert_eq!(load.capacity["vcore"], (0..2000).map(|n| size(n)[0].1).sum::<i64>());
     for (sets, bounds) in [(load.node_sizes, 14_993..17_000), (load.node_rooms, 13_000..14_994)] {

@@ -83,7 +83,8 @@ async fn a_member_whose_shim_has_gone_is_stale() {
     let settings = "pollInterval: 50ms\npollTimeout: 1s\nstaleAfter: 1100ms";
     let folder = folder(&(members(&[("a", &a)]) + settings));
     let router = Router::start(&folder, &[]).await;
-    until("the shim is missed", async || router.members().await[0].reason.contains("its shim")).await;
+    until("the shim is missed", async || router.members().await[0].reason.contains("its shim"))
+        .await;
     assert_eq!(router.route("app").await.unwrap_err().code(), Code::Unavailable);
     let _stream = shim.allocation_stream().await.attached().await;
     router.until_states(&["up"]).await;
@@ -97,7 +98,8 @@ async fn the_command_line_prints_a_name_or_the_reasons() {
     let router = Router::start(&folder, &[]).await;
     let line = "route app --queue ml --min vcore=8,memory=32Gi";
     assert_eq!(router.run(line).await.unwrap(), "b\n");
-    let json: Value = serde_json::from_str(&router.run(&format!("{line} -o json")).await.unwrap()).unwrap();
+    let json: Value =
+        serde_json::from_str(&router.run(&format!("{line} -o json")).await.unwrap()).unwrap();
     assert_eq!((&json["member"], &json["kept"]), (&json!("b"), &json!(true)));
     assert_eq!(json["members"][0]["reason"], "the job needs 8 vcore, and its nodes have 4");
 
@@ -153,7 +155,8 @@ async fn a_home_lasts_from_the_last_question_and_then_expires() {
     let mut expiries = Vec::new();
     for ttl in ["1h", "2h", "2h"] {
         drop(router);
-        std::fs::write(folder.path().join("federation.yaml"), format!("{config}homeTtl: {ttl}")).unwrap();
+        std::fs::write(folder.path().join("federation.yaml"), format!("{config}homeTtl: {ttl}"))
+            .unwrap();
         router = Router::start(&folder, &[]).await;
         expiries.push(router.route("lasting").await.unwrap().expires_at);
     }
@@ -171,7 +174,11 @@ async fn a_reload_applies_whole_or_not_at_all() {
 
     let only_b = members(&[("b", &b)]) + QUICK;
     write(format!("{only_b}minWeight: 2"));
-    router.process.log.containing("kept the old configuration: federation.yaml: line 6: minWeight").await;
+    router
+        .process
+        .log
+        .containing("kept the old configuration: federation.yaml: line 6: minWeight")
+        .await;
     write(only_b.replace("shim: rm", "credentials: {tokenFile: missing}"));
     router.process.log.containing("kept the old configuration: member b").await;
     assert_eq!(router.scrape().await.sum("allot_config_file_valid", &[]), Some(0.0));
@@ -181,7 +188,8 @@ async fn a_reload_applies_whole_or_not_at_all() {
     router.process.signal(Signal::HUP);
     router.process.log.containing("reloaded the configuration").await;
     assert_eq!(router.home("app").await, "b");
-    let weight = async || router.scrape().await.sum("allot_federation_member_weight", &[("member", "a")]);
+    let weight =
+        async || router.scrape().await.sum("allot_federation_member_weight", &[("member", "a")]);
     assert_eq!([weight().await, weight().await], [Some(0.0), None]);
 
     write(only_b.replace("shim: rm", "drained: true"));
@@ -203,16 +211,21 @@ async fn a_members_new_queues_reach_the_router() {
 
 #[tokio::test]
 async fn http_and_metrics_show_loads_with_gated_applications() {
-    let ((a, shim), (b, _)) = (member(ANY_PORT, "vcore=1").await, member(ANY_PORT, "vcore=1").await);
+    let ((a, shim), (b, _)) =
+        (member(ANY_PORT, "vcore=1").await, member(ANY_PORT, "vcore=1").await);
     let min_resources = resource("vcore=1");
-    let gated = |id| si::AddApplicationRequest { min_resources: min_resources.clone(), ..application(id, "root.ml") };
+    let gated = |id| si::AddApplicationRequest {
+        min_resources: min_resources.clone(),
+        ..application(id, "root.ml")
+    };
     shim.submit(["p", "q", "r", "idle"].map(gated)).await;
     shim.allocation_call(asking(["p", "q", "r"].map(|id| ask(id, id, "vcore=1")))).await;
     let settings = "policy: load\nminPending: 0\nmaxPending: 2";
     let folder = folder(&(members(&[("a", &a), ("b", &b)]) + QUICK + settings));
     let router = Router::start(&folder, &[]).await;
 
-    let weights: Value = serde_json::from_str(&router.fetch("/v1/weights", &[], "").await.1).unwrap();
+    let weights: Value =
+        serde_json::from_str(&router.fetch("/v1/weights", &[], "").await.1).unwrap();
     let row = |member: &Value| json!([member["name"], member["pending"], member["weight"]]);
     let rows: Value = weights["members"].as_array().unwrap().iter().map(row).collect();
     assert_eq!(rows, json!([["a", 2, 0.0], ["b", 0, 1.0]]));
@@ -241,7 +254,14 @@ async fn http_and_metrics_show_loads_with_gated_applications() {
         ("routes_total", [("member", "b")], 2.0),
         ("route_failures_total", [("reason", "no_member")], 1.0),
     ] {
-        assert_eq!(scrape.sum(&format!("allot_federation_{name}"), &labels), Some(expected), "{name}");
+        assert_eq!(
+            scrape.sum(&format!("allot_federation_{name}"), &labels),
+            Some(expected),
+            "{name}"
+        );
     }
-    assert_eq!(scrape.sum("allot_grpc_requests_total", &[("method", "allot.v1.Federation/Route")]), Some(1.0));
+    assert_eq!(
+        scrape.sum("allot_grpc_requests_total", &[("method", "allot.v1.Federation/Route")]),
+        Some(1.0)
+    );
 }

@@ -104,7 +104,8 @@ impl Router {
     /// A POST if there is a body.
     pub async fn fetch(&self, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
         let method = if body.is_empty() { "GET" } else { "POST" };
-        let request = http::Request::builder().method(method).uri(format!("http://{}{path}", self.http));
+        let request =
+            http::Request::builder().method(method).uri(format!("http://{}{path}", self.http));
         let request = headers.iter().fold(request, |request, (k, v)| request.header(*k, *v));
         let request = request.body(body.to_owned()).unwrap();
         let fetch = move || {

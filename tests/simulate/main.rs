@@ -1,3 +1,4 @@
+mod federation;
 mod input;
 mod prometheus;
 mod report;
