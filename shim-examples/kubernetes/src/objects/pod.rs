@@ -1,0 +1,212 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+
+use super::{Amounts, LabelSelector, Labels, Meta, NodeSelector, NodeSelectorTerm, fields};
+
+fields! {
+    pub struct Pod {
+        pub metadata: Meta,
+        pub spec: PodSpec,
+        pub status: PodStatus,
+    }
+
+    pub struct PodSpec {
+        pub scheduler_name: String,
+        pub node_name: String,
+        pub service_account_name: String,
+        pub priority: i32,
+        pub priority_class_name: String,
+        pub preemption_policy: String,
+        pub scheduling_gates: Vec<IgnoredAny>,
+        pub containers: Box<[Container]>,
+        pub init_containers: Box<[Container]>,
+        pub resources: Requests,
+        pub overhead: Amounts,
+        pub host_network: bool,
+        pub node_selector: Labels,
+        pub affinity: Option<Box<Affinity>>,
+        pub tolerations: Box<[Toleration]>,
+        pub topology_spread_constraints: Vec<Spread>,
+        #[serde(deserialize_with = "node_bound_volumes")]
+        pub volumes: Box<[PodVolume]>,
+        pub resource_claims: Vec<IgnoredAny>,
+        pub workload_ref: Option<IgnoredAny>,
+        pub scheduling_group: Option<IgnoredAny>,
+    }
+
+    pub struct Container {
+        pub name: String,
+        pub resources: Requests,
+        pub restart_policy: String,
+        pub ports: Vec<Port>,
+    }
+
+    pub struct Requests {
+        pub requests: Amounts,
+    }
+
+    pub struct Port {
+        pub container_port: u32,
+        pub host_port: u32,
+        #[serde(rename = "hostIP")]
+        pub host_ip: String,
+        pub protocol: String,
+    }
+
+    pub struct Affinity {
+        pub node_affinity: NodeAffinity,
+        pub pod_affinity: PodAffinity,
+        pub pod_anti_affinity: PodAffinity,
+    }
+
+    pub struct NodeAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        pub required: Option<NodeSelector>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        pub preferred: Vec<Preference>,
+    }
+
+    pub struct Preference {
+        pub weight: i32,
+        pub preference: NodeSelectorTerm,
+    }
+
+    pub struct PodAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        pub required: Vec<PodAffinityTerm>,
+    }
+
+    pub struct PodAffinityTerm {
+        pub label_selector: Option<LabelSelector>,
+        pub namespaces: Vec<String>,
+        pub namespace_selector: Option<LabelSelector>,
+        pub topology_key: String,
+    }
+
+    pub struct Toleration {
+        pub key: String,
+        pub operator: String,
+        pub value: String,
+        pub effect: String,
+    }
+
+    pub struct Spread {
+        pub max_skew: u32,
+        pub min_domains: u32,
+        pub topology_key: String,
+        pub when_unsatisfiable: String,
+        pub label_selector: Option<LabelSelector>,
+        pub match_label_keys: Vec<String>,
+        pub node_affinity_policy: String,
+        pub node_taints_policy: String,
+    }
+
+    pub struct PodVolume {
+        pub name: String,
+        pub persistent_volume_claim: Option<ClaimSource>,
+        pub ephemeral: Option<IgnoredAny>,
+        pub aws_elastic_block_store: Option<IgnoredAny>,
+        pub azure_disk: Option<IgnoredAny>,
+        pub cinder: Option<IgnoredAny>,
+        pub gce_persistent_disk: Option<IgnoredAny>,
+        pub iscsi: Option<IgnoredAny>,
+        pub portworx_volume: Option<IgnoredAny>,
+        pub rbd: Option<IgnoredAny>,
+        pub vsphere_volume: Option<IgnoredAny>,
+    }
+
+    pub struct ClaimSource {
+        pub claim_name: String,
+    }
+
+    pub struct PodStatus {
+        #[serde(deserialize_with = "scheduling_conditions")]
+        pub conditions: Box<[Condition]>,
+        /// Where servers before 1.33 report a resize.
+        pub resize: String,
+        pub container_statuses: Box<[ContainerStatus]>,
+        pub init_container_statuses: Box<[ContainerStatus]>,
+        /// With `resources`, what a resize at the level of the pod has reached.
+        pub allocated_resources: Amounts,
+        pub resources: Option<Requests>,
+    }
+
+    pub struct Condition {
+        #[serde(rename = "type")]
+        pub kind: String,
+        pub status: String,
+        pub reason: String,
+        pub message: String,
+        pub last_transition_time: Option<Time>,
+    }
+
+    pub struct ContainerStatus {
+        pub name: String,
+        pub allocated_resources: Amounts,
+        pub resources: Option<Requests>,
+    }
+}
+
+pub const POD_SCHEDULED: &str = "PodScheduled";
+pub const POD_RESIZE_PENDING: &str = "PodResizePending";
+
+impl Pod {
+    pub fn node(&self) -> Option<&str> {
+        Some(self.spec.node_name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// The names of its claims, each with whether the pod must own it.
+    pub fn claims(&self) -> impl Iterator<Item = (String, bool)> {
+        self.spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
+            Some(source) => Some((source.claim_name.clone(), false)),
+            None => volume
+                .ephemeral
+                .map(|_| (format!("{}-{}", self.metadata.name, volume.name), true)),
+        })
+    }
+}
+
+impl Container {
+    /// For an init container: whether it keeps running beside the others.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
+impl PodVolume {
+    /// The kind of a disk that is named in the pod itself, without a claim.
+    pub fn inline_disk(&self) -> Option<&'static str> {
+        let kinds = [
+            (self.aws_elastic_block_store, "awsElasticBlockStore"),
+            (self.azure_disk, "azureDisk"),
+            (self.cinder, "cinder"),
+            (self.gce_persistent_disk, "gcePersistentDisk"),
+            (self.iscsi, "iscsi"),
+            (self.portworx_volume, "portworxVolume"),
+            (self.rbd, "rbd"),
+            (self.vsphere_volume, "vsphereVolume"),
+        ];
+        kinds.into_iter().find_map(|(source, kind)| source.map(|_| kind))
+    }
+}
+
+fn node_bound_volumes<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[PodVolume]>, D::Error> {
+    let mut volumes = Vec::<PodVolume>::deserialize(from)?;
+    volumes.retain(|volume| {
+        volume.persistent_volume_claim.is_some()
+            || volume.ephemeral.is_some()
+            || volume.inline_disk().is_some()
+    });
+    Ok(volumes.into())
+}
+
+fn scheduling_conditions<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[Condition]>, D::Error> {
+    let mut conditions = Vec::<Condition>::deserialize(from)?;
+    conditions.retain(|it| [POD_SCHEDULED, POD_RESIZE_PENDING].contains(&it.kind.as_str()));
+    Ok(conditions.into())
+}

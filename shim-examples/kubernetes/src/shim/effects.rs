@@ -1,0 +1,70 @@
+//! What the shim wants done, and how it went.
+
+use std::sync::Arc;
+
+use crate::objects::{Key, Meta, Pod};
+use crate::proto::admin;
+use crate::translate::Hold;
+use crate::translate::volumes::Step;
+
+/// The annotation that says where a gang stands.
+pub const RECORD: &str = "allot/placeholders";
+
+#[derive(Debug)]
+pub enum Effect {
+    Write(Write),
+    Event(Event),
+    /// Asks the core why a pod waits.
+    Explain { pod: Key, application: Key },
+    /// Gives the core a new queue file.
+    Configure(String),
+}
+
+/// A change to the API server.
+#[derive(Debug)]
+pub enum Write {
+    Bind { pod: Arc<Pod>, node: String },
+    PrepareVolumes { pod: Key, node: String, steps: Vec<Step> },
+    Evict { pod: Arc<Pod>, why: String },
+    /// Sets `PodScheduled=False`, unless the pod has changed meanwhile.
+    Condition { pod: Arc<Pod>, hold: Hold },
+    /// Writes where a gang stands on one of its pods.
+    Record { application: Key, pod: Arc<Pod>, text: String },
+    CreateStandIn { owner: Arc<Pod>, manifest: serde_json::Value },
+    DeleteStandIn(Arc<Pod>),
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    /// The node that the pod is on, or why it is certainly on none.
+    Bound(Key, Result<String, String>),
+    VolumesFailed(Key, String),
+    EvictionRefused(Key, String),
+    /// For an application and on a pod, the text that was written, if any was.
+    Recorded(Key, Key, Option<String>),
+    Explained(Key, Box<admin::ExplainResponse>),
+    /// The core's verdict on a queue file, if it gave one.
+    Configured(String, Option<Result<(), String>>),
+}
+
+#[derive(Debug)]
+pub struct Event {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub uid: Key,
+    pub warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Event {
+    pub fn normal(kind: &'static str, about: &Meta, reason: &'static str, message: String) -> Self {
+        let (namespace, name) = (about.namespace.clone(), about.name.clone());
+        Self { kind, namespace, name, uid: about.uid.clone(), warning: false, reason, message }
+    }
+
+    pub fn warning(kind: &'static str, about: &Meta, reason: &'static str, message: String) -> Self {
+        Self { warning: true, ..Self::normal(kind, about, reason, message) }
+    }
+}

@@ -1,0 +1,32 @@
+//! Labels that carry what the protocol has no field for. Kubernetes allows no
+//! colon in a key, so no real label collides with them.
+
+use crate::objects::{Cluster, Labels};
+
+/// On a node, its name.
+pub const NODE: &str = "k8s:node";
+/// On every node, with one value: a topology that spans the cluster.
+pub const CLUSTER: &str = "k8s:cluster";
+pub const NAMESPACE: &str = "k8s:namespace";
+pub const TERMINATING: &str = "k8s:terminating";
+
+/// On a pod, a label of its namespace.
+pub fn of_namespace(key: &str) -> String {
+    format!("k8s:namespace/{key}")
+}
+
+/// On a pod, a `ReadWriteOncePod` claim that it uses.
+pub fn of_claim(name: &str) -> String {
+    format!("k8s:claim/{name}")
+}
+
+/// The labels of something in a namespace, as selectors see them.
+pub fn in_namespace(cluster: &Cluster, namespace: &str, own: &Labels) -> Labels {
+    let mut labels = own.clone();
+    labels.insert(NAMESPACE.to_owned(), namespace.to_owned());
+    if let Some(namespace) = cluster.namespaces.get(namespace) {
+        let inherited = namespace.metadata.labels.iter();
+        labels.extend(inherited.map(|(key, value)| (of_namespace(key), value.clone())));
+    }
+    labels
+}

@@ -1,0 +1,54 @@
+//! Kubernetes objects in the core's terms. Everything here is a pure function.
+
+pub mod application;
+pub mod attachments;
+pub mod constraints;
+pub mod gang;
+pub mod labels;
+pub mod node;
+pub mod request;
+pub mod selector;
+pub mod settings;
+pub mod volumes;
+
+/// The reason of `PodScheduled=False`. Autoscalers act on the first alone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reason {
+    Unschedulable,
+    Waiting,
+    Unsupported,
+    Rejected,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unschedulable => "Unschedulable",
+            Self::Waiting => "Waiting",
+            Self::Unsupported => "Unsupported",
+            Self::Rejected => "Rejected",
+        }
+    }
+}
+
+/// Why a pod is not bound.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hold {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Hold {
+    pub fn waiting(message: impl Into<String>) -> Self {
+        Self { reason: Reason::Waiting, message: message.into() }
+    }
+
+    pub fn rejected(message: impl Into<String>) -> Self {
+        Self { reason: Reason::Rejected, message: message.into() }
+    }
+
+    pub fn unsupported(feature: impl std::fmt::Display) -> Self {
+        let message = format!("Allot does not evaluate {feature}, so it will not bind this pod");
+        Self { reason: Reason::Unsupported, message }
+    }
+}

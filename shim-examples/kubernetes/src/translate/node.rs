@@ -1,0 +1,63 @@
+//! A node's labels and taints.
+
+use super::{labels, selector};
+use crate::objects::Node;
+use crate::proto::si::{self, TaintEffect};
+
+/// Stands for a cordon, which unlike a drain in the core can be tolerated.
+const CORDON: &str = "node.kubernetes.io/unschedulable";
+
+pub fn traits(node: &Node) -> si::NodeTraits {
+    let mut labels = node.metadata.labels.clone();
+    labels.insert(labels::NODE.to_owned(), node.metadata.name.clone());
+    labels.insert(labels::CLUSTER.to_owned(), String::new());
+    si::NodeTraits { labels, taints: taints(node) }
+}
+
+fn taints(node: &Node) -> Vec<si::Taint> {
+    let taint = |key: &str, value: &str, effect: TaintEffect| si::Taint {
+        key: key.to_owned(),
+        value: value.to_owned(),
+        effect: effect.into(),
+    };
+    let declared = node.spec.taints.iter();
+    let mut taints: Vec<_> = declared
+        .map(|it| taint(&it.key, &it.value, effect(&it.effect).unwrap_or(TaintEffect::NoSchedule)))
+        .collect();
+    if node.spec.unschedulable {
+        let cordon = taint(CORDON, "", TaintEffect::NoSchedule);
+        if !taints.contains(&cordon) {
+            taints.push(cordon);
+        }
+    }
+    taints
+}
+
+pub fn effect(name: &str) -> Option<TaintEffect> {
+    match name {
+        "" => Some(TaintEffect::AnyEffect),
+        "NoSchedule" => Some(TaintEffect::NoSchedule),
+        "PreferNoSchedule" => Some(TaintEffect::PreferNoSchedule),
+        "NoExecute" => Some(TaintEffect::NoExecute),
+        _ => None,
+    }
+}
+
+pub fn is_selected(node: &Node, by: &si::Selector) -> bool {
+    selector::matches(by, |key| match key {
+        labels::NODE => Some(node.metadata.name.as_str()),
+        _ => node.metadata.labels.get(key).map(String::as_str),
+    })
+}
+
+pub fn is_tolerated(node: &Node, tolerations: &[si::Toleration]) -> bool {
+    let tolerates = |toleration: &si::Toleration, taint: &si::Taint| {
+        (toleration.key.is_empty() || toleration.key == taint.key)
+            && (toleration.any_value || toleration.value == taint.value)
+            && [TaintEffect::AnyEffect, taint.effect()].contains(&toleration.effect())
+    };
+    taints(node).iter().all(|taint| {
+        taint.effect() == TaintEffect::PreferNoSchedule
+            || tolerations.iter().any(|toleration| tolerates(toleration, taint))
+    })
+}
