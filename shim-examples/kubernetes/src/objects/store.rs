@@ -15,7 +15,11 @@ pub trait Object: Clone + Debug + PartialEq + DeserializeOwned + Send + Sync + '
     const PLURAL: &'static str;
 
     fn meta(&self) -> &Meta;
-    fn key(&self) -> Key;
+    fn key_of(meta: &Meta) -> Key;
+
+    fn key(&self) -> Key {
+        Self::key_of(self.meta())
+    }
 }
 
 macro_rules! objects {
@@ -28,8 +32,8 @@ macro_rules! objects {
                 &self.metadata
             }
 
-            fn key(&self) -> Key {
-                $key(&self.metadata)
+            fn key_of(meta: &Meta) -> Key {
+                $key(meta)
             }
         }
     )*};

@@ -62,7 +62,7 @@ impl Shim {
     }
 
     /// Pods wait for their turn here, so that each is checked just before its bind.
-    pub(super) fn start_binds(&mut self) {
+    pub fn start_binds(&mut self) {
         while self.is_live()
             && self.binds_in_flight < self.options.concurrent_binds
             && let Some(uid) = self.to_bind.pop_front()

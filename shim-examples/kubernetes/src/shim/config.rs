@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Effect, Event, Shim, Timer};
+use super::{Call, Effect, Event, Shim, Timer};
 use crate::objects::Key;
 use crate::proto::si;
 use crate::translate::settings::Settings;
@@ -27,6 +27,9 @@ impl Shim {
         let maps = self.cluster.config_maps.values().flat_map(|store| store.values());
         let read = Settings::read(maps.map(AsRef::as_ref));
         self.config.unreadable = read.is_err() && self.config.accepted.is_none();
+        if self.config.accepted.is_none() {
+            self.config.refused = None;
+        }
         match read {
             Ok(settings) => self.config.settings = settings,
             Err(cause) => self.complain(cause),
@@ -64,7 +67,7 @@ impl Shim {
         let settled = wanted == config.accepted.as_ref() || wanted == config.refused.as_ref();
         if self.session.phase != super::session::Phase::Down && !settled && !config.in_flight {
             config.in_flight = true;
-            self.effects.push(Effect::Configure(config.settings.queues.clone()));
+            self.effects.push(Effect::Call(Call::Configure(config.settings.queues.clone())));
         }
     }
 

@@ -14,6 +14,12 @@ pub const RECORD: &str = "allot/placeholders";
 pub enum Effect {
     Write(Write),
     Event(Event),
+    Call(Call),
+}
+
+/// A call to the core, beside the streams.
+#[derive(Debug)]
+pub enum Call {
     /// Asks the core why a pod waits.
     Explain { pod: Key, application: Key },
     /// Gives the core a new queue file.
@@ -39,6 +45,8 @@ pub enum Outcome {
     /// The node that the pod is on, or why it is certainly on none.
     Bound(Key, Result<String, String>),
     VolumesFailed(Key, String),
+    /// With the core's reason.
+    Evicted(Arc<Pod>, String),
     EvictionRefused(Key, String),
     /// For an application and on a pod, the text that was written, if any was.
     Recorded(Key, Key, Option<String>),

@@ -129,7 +129,6 @@ impl Shim {
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
-        self.start_binds();
         std::mem::take(&mut self.effects)
     }
 
@@ -137,6 +136,7 @@ impl Shim {
         match outcome {
             Outcome::Bound(uid, result) => self.bind_ended(&uid, result),
             Outcome::VolumesFailed(uid, cause) => self.volumes_failed(&uid, &cause),
+            Outcome::Evicted(pod, why) => self.evicted(&pod, why),
             Outcome::EvictionRefused(uid, cause) => self.eviction_refused(&uid, cause),
             Outcome::Recorded(id, pod, text) => self.gang_recorded(&id, &pod, text),
             Outcome::Explained(uid, explanation) => self.explained(&uid, &explanation),

@@ -1,6 +1,6 @@
 //! Releases that come from the core, preemptions above all.
 
-use super::{Effect, Shim, Write};
+use super::{Effect, Event, Shim, Write};
 use crate::objects::{Key, Pod};
 use crate::proto::si::{self, TerminationType};
 
@@ -36,6 +36,10 @@ impl Shim {
                 }
             }
         }
+    }
+
+    pub(super) fn evicted(&mut self, pod: &Pod, why: String) {
+        self.effects.push(Effect::Event(Event::normal("Pod", &pod.metadata, "Preempted", why)));
     }
 
     pub(super) fn eviction_refused(&mut self, uid: &Key, cause: String) {

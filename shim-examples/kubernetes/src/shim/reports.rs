@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::asks::fingerprint;
 use super::pods::Stage;
-use super::{Effect, Event, Shim, Timer, Write};
+use super::{Call, Effect, Event, Shim, Timer, Write};
 use crate::objects::{Key, POD_SCHEDULED};
 use crate::proto::admin::ExplainResponse;
 use crate::translate::{Hold, Reason};
@@ -86,7 +86,7 @@ impl Shim {
             (None, Some(hold)) => hold.clone(),
             (None, None) => {
                 let application = entry.application.clone().filter(|_| entry.sent.is_some())?;
-                self.effects.push(Effect::Explain { pod: uid.clone(), application });
+                self.effects.push(Effect::Call(Call::Explain { pod: uid.clone(), application }));
                 return Some(());
             }
         };

@@ -141,9 +141,9 @@ impl Shim {
             }
             Response::Applications(response) => self.application_news(response),
             Response::Allocations(response) => {
-                response.rejected_allocations.into_iter().for_each(|it| self.rejected(it));
                 response.new.into_iter().for_each(|it| self.allocated(it));
                 response.released.into_iter().for_each(|it| self.released(it));
+                response.rejected_allocations.into_iter().for_each(|it| self.rejected(it));
             }
         }
     }

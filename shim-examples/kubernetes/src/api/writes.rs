@@ -1,0 +1,209 @@
+//! Each change that the shim makes to the cluster.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{Api, Failure, collection, parse, path};
+use crate::objects::{Meta, POD_SCHEDULED, Pod, SELECTED_NODE};
+use crate::shim::{Event, Outcome, RECORD, Write};
+use crate::translate::Hold;
+use crate::translate::volumes::Step;
+
+/// What the API server names in `Retry-After` when it sheds load.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+const TRIES: usize = 3;
+/// The most that an event's message may hold.
+const MESSAGE_BYTES: usize = 1024;
+
+pub async fn perform(api: Api, write: Write) -> Option<Outcome> {
+    match write {
+        Write::Bind { pod, node } => {
+            let started = Instant::now();
+            let result = bind(&api, &pod, node).await;
+            let label = if result.is_ok() { "bound" } else { "failed" };
+            metrics::counter!("allot_kubernetes_binds_total", "result" => label).increment(1);
+            metrics::histogram!("allot_kubernetes_bind_seconds").record(started.elapsed());
+            Some(Outcome::Bound(pod.metadata.uid.clone(), result))
+        }
+        Write::PrepareVolumes { pod, node, steps } => {
+            let failure = prepare_volumes(&api, &node, &steps).await.err()?;
+            Some(Outcome::VolumesFailed(pod, format!("cannot prepare a volume: {failure}")))
+        }
+        Write::Evict { pod, why } => {
+            let result = evict(&api, &pod).await;
+            let label = if result.is_ok() { "evicted" } else { "refused" };
+            metrics::counter!("allot_kubernetes_evictions_total", "result" => label).increment(1);
+            Some(match result {
+                Ok(()) => Outcome::Evicted(pod, why),
+                Err(failure) => Outcome::EvictionRefused(pod.metadata.uid.clone(), failure.message),
+            })
+        }
+        Write::Record { application, pod, text } => {
+            let result = record(&api, &pod, &text).await;
+            let written = warn(result, &pod.metadata, "cannot record a gang's nodes");
+            Some(Outcome::Recorded(application, pod.metadata.uid.clone(), written.map(|()| text)))
+        }
+        Write::Condition { pod, hold } => {
+            let result = api.patch(&status(&pod), &condition(&pod, &hold)).await;
+            warn(result, &pod.metadata, "cannot set a pod's condition").and(None)
+        }
+        Write::CreateStandIn { owner, manifest } => {
+            let result = api.post(&collection::<Pod>(&owner.metadata.namespace), &manifest).await;
+            warn(result, &owner.metadata, "cannot create a stand-in pod").and(None)
+        }
+        Write::DeleteStandIn(pod) => {
+            let result = api.send(Method::DELETE, &path(&*pod), &only(&pod)).await;
+            warn(result, &pod.metadata, "cannot delete a stand-in pod").and(None)
+        }
+    }
+}
+
+/// An object that has changed or gone is no news: the watch will tell.
+fn warn<T>(result: Result<T, Failure>, about: &Meta, what: &str) -> Option<T> {
+    let is_race = |failure: &Failure| matches!(failure.code, Some(404 | 409));
+    if let Some(cause) = result.as_ref().err().filter(|failure| !is_race(failure)) {
+        tracing::warn!(namespace = about.namespace, name = about.name, %cause, "{what}");
+    }
+    result.ok()
+}
+
+/// Repeats a call for as long as its effect is unknown, and a few times after a 429.
+async fn settle<T, F>(call: impl Fn() -> F) -> Result<T, Failure>
+where
+    F: Future<Output = Result<T, Failure>>,
+{
+    let mut refusals = 0;
+    loop {
+        match call().await {
+            Err(failure) if failure.is_passing() && refusals + 1 < TRIES => {
+                refusals += usize::from(!failure.is_uncertain());
+                tokio::time::sleep(RETRY_DELAY).await;
+            }
+            Err(failure) if failure.is_uncertain() => tokio::time::sleep(RETRY_DELAY).await,
+            result => return result,
+        }
+    }
+}
+
+/// The room is given back only once the pod is known to be on no node.
+async fn bind(api: &Api, pod: &Pod, node: String) -> Result<String, String> {
+    let (meta, path) = (&pod.metadata, path(pod));
+    let binding = json!({
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": meta.name, "uid": meta.uid},
+        "target": {"kind": "Node", "name": node},
+    });
+    let target = format!("{path}/binding");
+    let Err(failure) = settle(|| api.post(&target, &binding)).await else { return Ok(node) };
+    // An earlier try of ours may have won, or someone else's.
+    let found = loop {
+        match api.get::<Pod>(&path).await {
+            Err(it) if it.is_passing() || it.code == Some(500) => tokio::time::sleep(RETRY_DELAY).await,
+            found => break found.ok().filter(|found| found.metadata.uid == meta.uid),
+        }
+    };
+    let on = found.as_ref().and_then(Pod::node).map(str::to_owned);
+    on.ok_or_else(|| format!("the bind to node {node} failed: {failure}"))
+}
+
+async fn prepare_volumes(api: &Api, node: &str, steps: &[Step]) -> Result<(), Failure> {
+    let annotate = |meta: &Meta, key: &str, value: &str| {
+        json!({"metadata": {"resourceVersion": meta.resource_version.0, "annotations": {key: value}}})
+    };
+    for step in steps {
+        let (path, patch) = match step {
+            Step::Await => continue,
+            Step::Provision(claim) => (path(&**claim), annotate(&claim.metadata, SELECTED_NODE, node)),
+            Step::Reserve(volume, claim) => {
+                let mut patch = annotate(&volume.metadata, "pv.kubernetes.io/bound-by-controller", "yes");
+                let Meta { namespace, name, uid, .. } = &claim.metadata;
+                patch["spec"] = json!({"claimRef": {
+                    "apiVersion": "v1", "kind": "PersistentVolumeClaim",
+                    "namespace": namespace, "name": name, "uid": uid,
+                }});
+                (path(&**volume), patch)
+            }
+        };
+        settle(|| api.patch(&path, &patch)).await?;
+    }
+    Ok(())
+}
+
+async fn evict(api: &Api, pod: &Pod) -> Result<(), Failure> {
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.metadata.name},
+        "deleteOptions": only(pod),
+    });
+    let target = format!("{}/eviction", path(pod));
+    match settle(|| api.post(&target, &eviction)).await {
+        Err(failure) if failure.code != Some(404) => Err(failure),
+        _ => Ok(()),
+    }
+}
+
+/// Spares a later pod of the same name.
+fn only(pod: &Pod) -> Value {
+    json!({"preconditions": {"uid": pod.metadata.uid}})
+}
+
+fn status(pod: &Pod) -> String {
+    format!("{}/status", path(pod))
+}
+
+/// Goes through `status`, since the right to patch a pod is the right to change its image.
+async fn record(api: &Api, pod: &Pod, text: &str) -> Result<(), Failure> {
+    let patch = json!({"metadata": {"uid": pod.metadata.uid, "annotations": {RECORD: text}}});
+    let patched: Pod = parse(&api.patch(&status(pod), &patch).await?)?;
+    let kept = patched.metadata.annotation(RECORD) == Some(text);
+    kept.then_some(()).ok_or_else(|| Failure::unanswered("the API server dropped the annotation"))
+}
+
+/// The version keeps it from overwriting the condition of a pod that was bound meanwhile.
+fn condition(pod: &Pod, hold: &Hold) -> Value {
+    let since = pod.condition(POD_SCHEDULED).and_then(|it| it.last_transition_time.as_ref());
+    json!({
+        "metadata": {"resourceVersion": pod.metadata.resource_version.0},
+        "status": {"conditions": [{
+            "type": POD_SCHEDULED,
+            "status": "False",
+            "reason": hold.reason.name(),
+            "message": hold.message,
+            "lastTransitionTime": since.map_or_else(|| timestamp(SystemTime::now()), |it| json!(it)),
+        }]},
+    })
+}
+
+fn timestamp(time: SystemTime) -> Value {
+    json!(humantime::format_rfc3339_seconds(time).to_string())
+}
+
+pub async fn report(api: Api, reporter: Arc<str>, event: Event) {
+    let Event { kind, namespace, name, uid, warning, reason, message } = event;
+    let now = SystemTime::now();
+    let nanos = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    let version = if kind == "StatefulSet" { "apps/v1" } else { "v1" };
+    let body = json!({
+        "metadata": {"name": format!("{uid}.{nanos:x}")},
+        "involvedObject": {
+            "apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": uid,
+        },
+        "type": if warning { "Warning" } else { "Normal" },
+        "reason": reason,
+        "message": message[..message.floor_char_boundary(MESSAGE_BYTES)],
+        "source": {"component": reporter},
+        "firstTimestamp": timestamp(now),
+        "lastTimestamp": timestamp(now),
+        "count": 1,
+    });
+    let home = if namespace.is_empty() { "default" } else { &namespace };
+    let events = format!("/api/v1/namespaces/{home}/events");
+    if let Err(cause) = settle(|| api.post(&events, &body)).await {
+        tracing::debug!(namespace, name, %cause, "cannot write an event");
+    }
+}
