@@ -100,3 +100,40 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
     let seconds = Some(duration.as_secs()).filter(|seconds| (2..=3600).contains(seconds));
     seconds.map(Duration::from_secs).ok_or_else(|| "must be from 2s to 1h".to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::api::Api;
+    use crate::link::Dialer;
+
+    #[tokio::test]
+    async fn bad_flags_are_refused_by_name_and_without_their_secrets() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("token"), "hunter2\nhunter2").unwrap();
+        std::fs::write(dir.path().join("broken"), "users:\n- user: {token: hunter2\n").unwrap();
+        let start = async |flags: &str| {
+            let words = format!("shim --kubeconfig=DIR/broken {flags}");
+            let words = words.split(' ').map(|it| it.replace("DIR", dir.path().to_str().unwrap()));
+            let args = Args::try_parse_from(words)?;
+            Dialer::new(&args.core)?;
+            Api::connect(args.kubeconfig.as_deref(), None).await.map(drop)
+        };
+        for (flags, cause) in [
+            ("--core=http://me:hunter2@127.0.0.1:1", "no user or password"),
+            ("--core=https://127.0.0.1:1", "needs --core-ca"),
+            ("--core=http://127.0.0.1:1 --core-ca=DIR/token", "needs https://"),
+            ("--core=core.invalid:1 --core-token-file=DIR/token", "in clear"),
+            ("--core-token-file=DIR/token", "must hold one line"),
+            ("--core-token-file=DIR/missing", "missing (--core-token-file)"),
+            ("--core-cert=DIR/token", "--core-key"),
+            ("--lease-duration=1s", "from 2s to 1h"),
+            ("--core=127.0.0.1:1,127.0.0.1:2", "broken is not a kubeconfig"),
+        ] {
+            let said = format!("{:#}", start(flags).await.unwrap_err());
+            assert!(said.contains(cause) && !said.contains("hunter2"), "{flags}: {said}");
+        }
+    }
+}

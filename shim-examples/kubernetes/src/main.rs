@@ -39,7 +39,6 @@ const RELEASE_TIME: Duration = Duration::from_secs(2);
 fn main() -> ExitCode {
     let args = Args::parse();
     start_log(args.log_format, args.log_level);
-    rustls::crypto::ring::default_provider().install_default().ok();
     // One thread outruns the API server, and wakes no other.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.context("cannot start the runtime").and_then(|it| it.block_on(run(args))) {

@@ -58,9 +58,7 @@ impl Failure {
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => {
-                Self { code: Some(status.code), message: status.message }
-            }
+            kube::Error::Api(status) => Self { code: Some(status.code), message: status.message },
             // These quote what a credential plugin printed.
             kube::Error::Auth(_) => Self::unanswered(NO_CREDENTIALS),
             kube::Error::Service(it) if it.is::<kube::client::AuthError>() => {
@@ -78,7 +76,10 @@ fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a dyn std::
 }
 
 impl Api {
-    pub async fn connect(kubeconfig: Option<&Path>, namespace: Option<&str>) -> anyhow::Result<Self> {
+    pub async fn connect(
+        kubeconfig: Option<&Path>,
+        namespace: Option<&str>,
+    ) -> anyhow::Result<Self> {
         let mut config = credentials(kubeconfig).await?;
         // Each write has its own rule for when to try again.
         config.default_retry = false;
@@ -119,7 +120,8 @@ impl Api {
         }
         let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, kind);
         let request = request.body(body).map_err(kube::Error::HttpError)?;
-        let answer = match tokio::time::timeout(CALL_TIME, self.client.request_text(request)).await {
+        let answer = match tokio::time::timeout(CALL_TIME, self.client.request_text(request)).await
+        {
             Ok(answer) => answer.map_err(Failure::from),
             Err(_) => Err(Failure::unanswered("the API server did not answer")),
         };
@@ -162,7 +164,8 @@ async fn credentials(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
         }
         None => ("~/.kube/config".into(), Kubeconfig::read()),
     };
-    let config = async { Config::from_custom_kubeconfig(file?, &KubeConfigOptions::default()).await };
+    let config =
+        async { Config::from_custom_kubeconfig(file?, &KubeConfigOptions::default()).await };
     config.await.map_err(|error| match error {
         // The parser's message quotes the lines around the fault, tokens included.
         KubeconfigError::Parse(_) => {

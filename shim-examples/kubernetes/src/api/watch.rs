@@ -103,7 +103,11 @@ impl<T: Object> Watch<T> {
             }
             if complaint != failure.message {
                 complaint = failure.message;
-                tracing::warn!(resource = T::PLURAL, cause = complaint, "cannot watch; trying again");
+                tracing::warn!(
+                    resource = T::PLURAL,
+                    cause = complaint,
+                    "cannot watch; trying again"
+                );
             }
             self.tell(News::Unreachable).await;
             tokio::time::sleep(delay).await;
@@ -120,7 +124,8 @@ impl<T: Object> Watch<T> {
                 Ok(Event::Init) => self.tell(News::Expired).await,
                 Ok(Event::InitApply(seen)) => listed.extend(seen.object),
                 Ok(Event::InitDone) => {
-                    metrics::counter!("allot_kubernetes_lists_total", "resource" => T::PLURAL).increment(1);
+                    metrics::counter!("allot_kubernetes_lists_total", "resource" => T::PLURAL)
+                        .increment(1);
                     self.change(Some(Change::Listed(std::mem::take(&mut listed)))).await;
                     self.tell(News::Current).await;
                 }
@@ -129,7 +134,9 @@ impl<T: Object> Watch<T> {
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
                 Err(watcher::Error::WatchError(status)) => return kube::Error::Api(status).into(),
                 Err(watcher::Error::WatchFailed(_)) => tokio::time::sleep(RESUME_DELAY).await,
-                Err(watcher::Error::InitialListFailed(it) | watcher::Error::WatchStartFailed(it)) => {
+                Err(
+                    watcher::Error::InitialListFailed(it) | watcher::Error::WatchStartFailed(it),
+                ) => {
                     return it.into();
                 }
                 Err(other) => return Failure::unanswered(other.to_string()),

@@ -114,7 +114,9 @@ impl Writer {
 /// For a note, what it is about.
 fn subject(write: &Write) -> Option<String> {
     match write {
-        Write::Condition { pod, .. } | Write::DeleteStandIn(pod) => Some(pod.metadata.uid.to_string()),
+        Write::Condition { pod, .. } | Write::DeleteStandIn(pod) => {
+            Some(pod.metadata.uid.to_string())
+        }
         Write::CreateStandIn { manifest, .. } => Some(manifest["metadata"]["name"].to_string()),
         _ => None,
     }

@@ -102,7 +102,9 @@ async fn bind(api: &Api, pod: &Pod, node: String) -> Result<String, String> {
     // An earlier try of ours may have won, or someone else's.
     let found = loop {
         match api.get::<Pod>(&path).await {
-            Err(it) if it.is_passing() || it.code == Some(500) => tokio::time::sleep(RETRY_DELAY).await,
+            Err(it) if it.is_passing() || it.code == Some(500) => {
+                tokio::time::sleep(RETRY_DELAY).await
+            }
             found => break found.ok().filter(|found| found.metadata.uid == meta.uid),
         }
     };
@@ -111,15 +113,16 @@ async fn bind(api: &Api, pod: &Pod, node: String) -> Result<String, String> {
 }
 
 async fn prepare_volumes(api: &Api, node: &str, steps: &[Step]) -> Result<(), Failure> {
-    let annotate = |meta: &Meta, key: &str, value: &str| {
-        json!({"metadata": {"resourceVersion": meta.resource_version.0, "annotations": {key: value}}})
-    };
+    let annotate = |meta: &Meta, key: &str, value: &str| json!({"metadata": {"resourceVersion": meta.resource_version.0, "annotations": {key: value}}});
     for step in steps {
         let (path, patch) = match step {
             Step::Await => continue,
-            Step::Provision(claim) => (path(&**claim), annotate(&claim.metadata, SELECTED_NODE, node)),
+            Step::Provision(claim) => {
+                (path(&**claim), annotate(&claim.metadata, SELECTED_NODE, node))
+            }
             Step::Reserve(volume, claim) => {
-                let mut patch = annotate(&volume.metadata, "pv.kubernetes.io/bound-by-controller", "yes");
+                let mut patch =
+                    annotate(&volume.metadata, "pv.kubernetes.io/bound-by-controller", "yes");
                 let Meta { namespace, name, uid, .. } = &claim.metadata;
                 patch["spec"] = json!({"claimRef": {
                     "apiVersion": "v1", "kind": "PersistentVolumeClaim",

@@ -18,7 +18,8 @@ pub async fn make(wire: Wire, shim: String, epoch: u64, call: Call) -> Option<Ou
             let (application, ask) = (application.to_string(), pod.to_string());
             let request = ExplainRequest { shim, application, ask, ..Default::default() };
             let answer = admin.explain(timed(request)).await;
-            let answer = answer.inspect_err(|it| tracing::debug!(cause = it.message(), "no explanation"));
+            let answer =
+                answer.inspect_err(|it| tracing::debug!(cause = it.message(), "no explanation"));
             Some(Outcome::Explained(pod, Box::new(answer.ok()?.into_inner())))
         }
         Call::Configure(queues) => {

@@ -119,8 +119,8 @@ fn read(flag: &str, path: &Path) -> anyhow::Result<String> {
 
 fn token(path: &Path) -> anyhow::Result<AsciiMetadataValue> {
     let header = format!("Bearer {}", read("--core-token-file", path)?).parse();
-    let mut header: AsciiMetadataValue = header
-        .map_err(|_| anyhow!("{} (--core-token-file) must hold one line", path.display()))?;
+    let mut header: AsciiMetadataValue =
+        header.map_err(|_| anyhow!("{} (--core-token-file) must hold one line", path.display()))?;
     header.set_sensitive(true);
     Ok(header)
 }

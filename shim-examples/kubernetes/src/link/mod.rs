@@ -25,7 +25,10 @@ const REGISTER_TIME: Duration = Duration::from_secs(30);
 pub enum Notice {
     Registered(Box<Registration>),
     /// The core will not take this queue file.
-    Refused { queues: String, cause: String },
+    Refused {
+        queues: String,
+        cause: String,
+    },
     Response(Response),
     Outcome(Outcome),
     Down,
@@ -164,10 +167,14 @@ impl Link {
         let id = || rm_id.clone();
         let (nodes, first) = queue(si::NodeRequest { rm_id: id(), ..Default::default() });
         let about_nodes = endless(client.update_node(first).await?, Response::Nodes);
-        let (applications, first) = queue(si::ApplicationRequest { rm_id: id(), ..Default::default() });
-        let about_applications = endless(client.update_application(first).await?, Response::Applications);
-        let (allocations, first) = queue(si::AllocationRequest { rm_id: id(), ..Default::default() });
-        let about_allocations = endless(client.update_allocation(first).await?, Response::Allocations);
+        let (applications, first) =
+            queue(si::ApplicationRequest { rm_id: id(), ..Default::default() });
+        let about_applications =
+            endless(client.update_application(first).await?, Response::Applications);
+        let (allocations, first) =
+            queue(si::AllocationRequest { rm_id: id(), ..Default::default() });
+        let about_allocations =
+            endless(client.update_allocation(first).await?, Response::Allocations);
         Ok(Self {
             wire,
             rm_id,

@@ -164,9 +164,9 @@ impl Pod {
     pub fn claims(&self) -> impl Iterator<Item = (String, bool)> {
         self.spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
             Some(source) => Some((source.claim_name.clone(), false)),
-            None => volume
-                .ephemeral
-                .map(|_| (format!("{}-{}", self.metadata.name, volume.name), true)),
+            None => {
+                volume.ephemeral.map(|_| (format!("{}-{}", self.metadata.name, volume.name), true))
+            }
         })
     }
 }

@@ -149,7 +149,9 @@ impl Shim {
         {
             bytes += id.len();
             let application_id = id.to_string();
-            request.remove.push(si::RemoveApplicationRequest { application_id, ..Default::default() });
+            request
+                .remove
+                .push(si::RemoveApplicationRequest { application_id, ..Default::default() });
         }
         // An id may be used again, so its removal goes in a request before.
         while request.remove.is_empty()

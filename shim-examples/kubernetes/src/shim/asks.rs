@@ -159,7 +159,8 @@ impl Shim {
         let uid = &pod.metadata.uid;
         let joined = self.pods.get(uid)?.ours.then(|| self.join_application(pod));
         let entry = self.pods.get(uid)?;
-        let id = match joined.as_ref().and_then(|id| self.applications.get(id)).map(|it| &it.state) {
+        let id = match joined.as_ref().and_then(|id| self.applications.get(id)).map(|it| &it.state)
+        {
             Some(State::Absent | State::Adding) => return Some(Wanted::Later),
             Some(State::Accepted) if entry.rejection.is_none() => joined,
             _ => None,
@@ -272,7 +273,12 @@ impl Shim {
         };
         let uid = &pod.metadata.uid;
         let Some(entry) = self.pods.get_mut(uid).filter(|it| it.sent.is_some()) else { return };
-        tracing::warn!(pod.metadata.namespace, pod.metadata.name, reason, "the core rejected a pod");
+        tracing::warn!(
+            pod.metadata.namespace,
+            pod.metadata.name,
+            reason,
+            "the core rejected a pod"
+        );
         if !application_id.is_empty() {
             entry.rejection = Some(reason);
             entry.failures = entry.failures.saturating_add(1);

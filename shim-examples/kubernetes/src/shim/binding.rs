@@ -180,7 +180,8 @@ impl Shim {
                     && (!spread.honor_taints || node::is_tolerated(node, &all.tolerations))
                     && let Some(domain) = labels.get(key)
                 {
-                    let uids = self.nodes.get(&node.metadata.name).into_iter().flat_map(|it| &it.pods);
+                    let uids =
+                        self.nodes.get(&node.metadata.name).into_iter().flat_map(|it| &it.pods);
                     let pods = uids.filter_map(|uid| self.cluster.pods.get(uid));
                     *counts.entry(domain).or_default() += pods.filter(is_peer).count();
                 }
@@ -229,7 +230,12 @@ impl Shim {
             }
             None => self.withdraw(pod),
         }
-        self.effects.push(Effect::Event(Event::warning("Pod", &pod.metadata, "FailedBinding", why)));
+        self.effects.push(Effect::Event(Event::warning(
+            "Pod",
+            &pod.metadata,
+            "FailedBinding",
+            why,
+        )));
     }
 
     /// Makes a pod that is not bound wait again.
@@ -251,7 +257,8 @@ impl Shim {
         match result {
             Ok(node) => {
                 let meta = &pod.metadata;
-                let message = format!("Successfully assigned {}/{} to {node}", meta.namespace, meta.name);
+                let message =
+                    format!("Successfully assigned {}/{} to {node}", meta.namespace, meta.name);
                 if entry.node() != Some(&node) {
                     self.session.touch_pod(uid);
                 }

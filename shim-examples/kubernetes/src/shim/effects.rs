@@ -29,14 +29,34 @@ pub enum Call {
 /// A change to the API server.
 #[derive(Debug)]
 pub enum Write {
-    Bind { pod: Arc<Pod>, node: String },
-    PrepareVolumes { pod: Key, node: String, steps: Vec<Step> },
-    Evict { pod: Arc<Pod>, why: String },
+    Bind {
+        pod: Arc<Pod>,
+        node: String,
+    },
+    PrepareVolumes {
+        pod: Key,
+        node: String,
+        steps: Vec<Step>,
+    },
+    Evict {
+        pod: Arc<Pod>,
+        why: String,
+    },
     /// Sets `PodScheduled=False`, unless the pod has changed meanwhile.
-    Condition { pod: Arc<Pod>, hold: Hold },
+    Condition {
+        pod: Arc<Pod>,
+        hold: Hold,
+    },
     /// Writes where a gang stands on one of its pods.
-    Record { application: Key, pod: Arc<Pod>, text: String },
-    CreateStandIn { owner: Arc<Pod>, manifest: serde_json::Value },
+    Record {
+        application: Key,
+        pod: Arc<Pod>,
+        text: String,
+    },
+    CreateStandIn {
+        owner: Arc<Pod>,
+        manifest: serde_json::Value,
+    },
     DeleteStandIn(Arc<Pod>),
 }
 
@@ -72,7 +92,12 @@ impl Event {
         Self { kind, namespace, name, uid: about.uid.clone(), warning: false, reason, message }
     }
 
-    pub fn warning(kind: &'static str, about: &Meta, reason: &'static str, message: String) -> Self {
+    pub fn warning(
+        kind: &'static str,
+        about: &Meta,
+        reason: &'static str,
+        message: String,
+    ) -> Self {
         Self { warning: true, ..Self::normal(kind, about, reason, message) }
     }
 }

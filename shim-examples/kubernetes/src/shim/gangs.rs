@@ -137,7 +137,12 @@ impl Shim {
     }
 
     /// A gang of which nothing has started is placed anew, and whole.
-    fn fresh_gang(&mut self, id: &Key, first: &Pod, pods: &[Arc<Pod>]) -> Result<Option<Gang>, Hold> {
+    fn fresh_gang(
+        &mut self,
+        id: &Key,
+        first: &Pod,
+        pods: &[Arc<Pod>],
+    ) -> Result<Option<Gang>, Hold> {
         let Some(mut gang) = self.declared_gang(id, first)? else { return Ok(None) };
         (0..gang.templates.len()).for_each(|group| gang.add_slots(group, std::iter::repeat(None)));
         pods.iter().for_each(|pod| self.place(pod, None));
@@ -243,7 +248,8 @@ impl Shim {
             self.gang_changed(&id);
         }
         if kind != TerminationType::StoppedByRm {
-            self.session.release(si::AllocationRelease { partition_name: String::new(), ..release });
+            self.session
+                .release(si::AllocationRelease { partition_name: String::new(), ..release });
         }
     }
 
@@ -280,28 +286,34 @@ impl Shim {
         let nothing_placed = groups.is_empty() && !gang.is_spent() && !gang.is_recorded();
         let record = Record { pod: keeper.metadata.uid.clone(), groups };
         let text = serde_json::to_string(&record).unwrap_or_default();
-        let blocks = |pod: &Arc<Pod>| self.pods.get(&pod.metadata.uid).is_some_and(|it| it.is_tentative());
+        let blocks =
+            |pod: &Arc<Pod>| self.pods.get(&pod.metadata.uid).is_some_and(|it| it.is_tentative());
         if gang.recorded.as_ref() == Some(&text) || (nothing_placed && !pods.iter().any(blocks)) {
             return;
         }
         if let Some(gang) = self.gang_mut(id) {
             (gang.keeper, gang.writing) = (record.pod, true);
         }
-        self.effects.push(Effect::Write(Write::Record { application: id.clone(), pod: keeper, text }));
+        self.effects.push(Effect::Write(Write::Record {
+            application: id.clone(),
+            pod: keeper,
+            text,
+        }));
     }
 
     /// Empty once there is nothing left that a replay would have to hold room for.
     fn layout(&self, gang: &Gang, pods: &[Arc<Pod>]) -> Layout {
-        let members = pods.iter().filter_map(|pod| {
-            Some((gang.group_of(pod)?.0, self.pods.get(&pod.metadata.uid)?))
-        });
+        let members = pods
+            .iter()
+            .filter_map(|pod| Some((gang.group_of(pod)?.0, self.pods.get(&pod.metadata.uid)?)));
         let members: Vec<_> = members.collect();
         let mut layout = Layout::new();
         if gang.is_spent() && members.iter().all(|(_, it)| it.stage() == Some(Stage::Bound)) {
             return layout;
         }
         let any_waits = members.iter().any(|(_, entry)| entry.placement.is_none());
-        let swaps = gang.swaps.iter().filter(|_| any_waits).map(|(of, on)| (*of, Some(on.as_str())));
+        let swaps =
+            gang.swaps.iter().filter(|_| any_waits).map(|(of, on)| (*of, Some(on.as_str())));
         let slots = gang.slots.values().map(|slot| (slot.group, slot.node.as_deref()));
         let members = members.iter().map(|(group, entry)| (*group, entry.node()));
         let mut bytes = 0;
@@ -321,7 +333,9 @@ impl Shim {
 
     pub(super) fn gang_recorded(&mut self, id: &Key, keeper: &Key, text: Option<String>) {
         let Some(application) = self.applications.get_mut(id) else { return };
-        let Some(gang) = application.gang.as_mut().filter(|it| it.keeper == *keeper) else { return };
+        let Some(gang) = application.gang.as_mut().filter(|it| it.keeper == *keeper) else {
+            return;
+        };
         if !std::mem::take(&mut gang.writing) {
             return;
         }

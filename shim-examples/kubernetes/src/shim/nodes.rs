@@ -85,7 +85,8 @@ impl Shim {
 
     pub(super) fn node_request(&mut self) -> Option<Request> {
         let rejected = std::mem::take(&mut self.session.rejected_nodes);
-        let mut nodes: Vec<_> = rejected.into_iter().filter_map(|it| self.remove_node(it)).collect();
+        let mut nodes: Vec<_> =
+            rejected.into_iter().filter_map(|it| self.remove_node(it)).collect();
         let mut bytes = 0;
         while bytes < REQUEST_BYTES
             && let Some(name) = self.session.dirty_nodes.pop_first()
@@ -176,7 +177,12 @@ impl Shim {
         let known = self.cluster.nodes.get(&node_id).filter(|_| self.core_has_node(&node_id));
         let Some(node) = known else { return };
         tracing::warn!(node = node_id, reason, "the core rejected a node");
-        self.effects.push(Effect::Event(Event::warning("Node", &node.metadata, "Rejected", reason)));
+        self.effects.push(Effect::Event(Event::warning(
+            "Node",
+            &node.metadata,
+            "Rejected",
+            reason,
+        )));
         // After a refused update the core has a stale node, which must take no work.
         self.session.rejected_nodes.push(node_id);
     }

@@ -122,7 +122,8 @@ impl Shim {
         });
         if is_news {
             report.announced = Some((self.now, cause, words));
-            let event = Event::warning("Pod", &pod.metadata, "FailedScheduling", hold.message.clone());
+            let event =
+                Event::warning("Pod", &pod.metadata, "FailedScheduling", hold.message.clone());
             self.effects.push(Effect::Event(event));
         }
         // Every watcher in the cluster hears of a pod's change, so figures alone make none.

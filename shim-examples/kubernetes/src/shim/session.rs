@@ -95,7 +95,8 @@ impl Shim {
     pub fn registered(&mut self, registration: si::RegisterResourceManagerRequest) {
         self.disconnected();
         self.session.phase = Phase::Replaying;
-        self.session.dirty_nodes = self.cluster.nodes.iter().map(|(it, _)| it.to_string()).collect();
+        self.session.dirty_nodes =
+            self.cluster.nodes.iter().map(|(it, _)| it.to_string()).collect();
         self.session.dirty_budgets = self.budgets.keys().cloned().collect();
         let mut pods: Vec<_> = self.cluster.pods.values().map(|pod| &pod.metadata).collect();
         pods.sort_by_key(|meta| (meta.created(), &meta.name));
@@ -176,7 +177,8 @@ impl Shim {
             }
         }
         if !releases.is_empty() {
-            request.releases = Some(si::AllocationReleasesRequest { allocations_to_release: releases });
+            request.releases =
+                Some(si::AllocationReleasesRequest { allocations_to_release: releases });
         }
         request.refused_releases = std::mem::take(&mut session.refusals);
         (request != si::AllocationRequest::default()).then_some(Request::Allocations(request))

@@ -203,9 +203,14 @@ mod tests {
 
     #[test]
     fn a_namespace_quota_is_sent_in_the_cores_units() {
-        let quota = |annotations| in_namespace(annotations).unwrap().tags["namespace.resourcequota"].clone();
+        let quota = |annotations| {
+            in_namespace(annotations).unwrap().tags["namespace.resourcequota"].clone()
+        };
         let expected = r#"{"resources":{"vcore":{"value":8000}}}"#;
-        assert_eq!(quota(json!({"yunikorn.apache.org/namespace.quota": r#"{"cpu": 8}"#})), expected);
+        assert_eq!(
+            quota(json!({"yunikorn.apache.org/namespace.quota": r#"{"cpu": 8}"#})),
+            expected
+        );
         assert_eq!(quota(json!({"yunikorn.apache.org/namespace.max.cpu": "8"})), expected);
 
         let bad = json!({"yunikorn.apache.org/namespace.quota": r#"{"cpu": "lots"}"#});

@@ -98,7 +98,9 @@ fn pods_of(term: &PodAffinityTerm, own_namespace: &str) -> Result<Selector, Hold
         namespaces = all_of([listed]);
     }
     if let Some(by_label) = &term.namespace_selector {
-        namespaces.any_of.extend(all_of(selector::requirements(by_label, labels::of_namespace)?).any_of);
+        namespaces
+            .any_of
+            .extend(all_of(selector::requirements(by_label, labels::of_namespace)?).any_of);
     }
     if namespaces.any_of.is_empty() {
         namespaces = all_of([equals(labels::NAMESPACE, own_namespace)]);

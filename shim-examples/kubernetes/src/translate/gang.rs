@@ -38,7 +38,8 @@ pub struct TaskGroup {
 }
 
 /// The fields that a task group shares with a pod's spec.
-const PLACEMENT: [&str; 4] = ["nodeSelector", "tolerations", "affinity", "topologySpreadConstraints"];
+const PLACEMENT: [&str; 4] =
+    ["nodeSelector", "tolerations", "affinity", "topologySpreadConstraints"];
 
 /// `None` if the pod declares no task group.
 pub fn declared(pod: &Pod) -> Result<Option<GangSpec>, Hold> {
@@ -47,7 +48,8 @@ pub fn declared(pod: &Pod) -> Result<Option<GangSpec>, Hold> {
     let groups = task_groups(text).map_err(|cause| bad(TASK_GROUPS, cause))?;
     let mut gang = GangSpec { groups, style: "Soft", ..GangSpec::default() };
     let parameters = pod.metadata.annotation(PARAMETERS).unwrap_or_default();
-    for parameter in parameters.split([' ', ',', ';', '\t', '\r', '\n']).filter(|it| !it.is_empty()) {
+    for parameter in parameters.split([' ', ',', ';', '\t', '\r', '\n']).filter(|it| !it.is_empty())
+    {
         gang.set(parameter).map_err(|cause| bad(PARAMETERS, format!("{parameter:?} {cause}")))?;
     }
     Ok(Some(gang).filter(|gang| !gang.groups.is_empty()))
@@ -191,7 +193,8 @@ mod tests {
         let loose = "\u{feff}[{\"name\": \"w\", \"minMember\": \"2\",\r\n\
             \"minResource\": {\"cpu\": 1}, \"affinity\": null, \"labels\": null}]\n";
         for text in [GROUP, loose] {
-            let parameters = "placeholderTimeoutInSeconds=30, gangSchedulingStyle=hard requiredTopology=rack";
+            let parameters =
+                "placeholderTimeoutInSeconds=30, gangSchedulingStyle=hard requiredTopology=rack";
             let gang = gang(text, parameters).unwrap().unwrap();
             let group = &gang.groups[0];
             assert_eq!(group.resources.iter().collect::<Vec<_>>(), [("pods", 1), ("vcore", 1000)]);

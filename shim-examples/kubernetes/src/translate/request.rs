@@ -12,6 +12,7 @@ impl Resources {
         self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
     }
 
+    #[cfg(test)]
     pub fn get(&self, name: &str) -> i64 {
         self.iter().find(|(known, _)| *known == name).map_or(0, |(_, amount)| amount)
     }

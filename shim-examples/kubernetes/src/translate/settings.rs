@@ -58,7 +58,8 @@ impl Settings {
         for (key, value) in &keys {
             settings.set(key, value.trim()).map_err(|cause| format!("{key}: {cause}"))?;
         }
-        settings.queues = keys.remove(&format!("{}.yaml", settings.policy_group)).unwrap_or_default();
+        settings.queues =
+            keys.remove(&format!("{}.yaml", settings.policy_group)).unwrap_or_default();
         keys.retain(|key, _| !key.ends_with(".yaml"));
         settings.extra = keys;
         Ok(settings)
@@ -77,7 +78,8 @@ impl Settings {
             }
             "service.volumeBindTimeout" => {
                 let timeout = humantime::parse_duration(value);
-                let timeout = timeout.map_err(|_| format!("{value:?} is not a time such as 10m"))?;
+                let timeout =
+                    timeout.map_err(|_| format!("{value:?} is not a time such as 10m"))?;
                 self.volume_timeout = timeout;
             }
             _ => {}

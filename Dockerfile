@@ -1,0 +1,13 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked --workspace --bins
+
+FROM debian:bookworm-slim
+COPY --from=build /src/target/release/allot /src/target/release/allot-kubernetes /usr/local/bin/
+RUN install -d -o 65532 -g 65532 /var/lib/allot
+ENV ALLOT_DATA_DIR=/var/lib/allot
+USER 65532:65532
+EXPOSE 9080 9081 9082
+ENTRYPOINT ["allot"]
+CMD ["serve"]

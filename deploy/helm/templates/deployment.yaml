@@ -1,0 +1,135 @@
+{{- $name := include "allot.name" . }}
+{{- $secret := include "allot.secret" . }}
+{{- if and .Values.core.dataVolume (gt (int .Values.replicas) 1) }}
+{{- fail "core.dataVolume needs replicas: 1, since only one core can open a store" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "allot.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ int .Values.replicas }}
+  {{- if .Values.core.dataVolume }}
+  strategy: {type: Recreate}
+  {{- end }}
+  selector:
+    matchLabels: {{- include "allot.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "allot.labels" . | nindent 8 }}
+      annotations:
+        kubectl.kubernetes.io/default-container: shim
+        # The shim keeps the id that it started with.
+        allot/cluster-id: {{ .Values.clusterId | quote }}
+    spec:
+      serviceAccountName: {{ $name }}
+      # Only the shim is given a token.
+      automountServiceAccountToken: false
+      # A Service named allot would set variables that the core reads as flags.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      {{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      containers:
+        - name: shim
+          {{- include "allot.container" . | nindent 10 }}
+          command: [allot-kubernetes]
+          args:
+            - --scheduler-name={{ .Values.schedulerName }}
+            - --config-map={{ include "allot.configMaps" . }}
+            - --core={{ join "," .Values.core.addresses | default "https://127.0.0.1:9081" }}
+            - --core-ca=/etc/allot/ca.crt
+            - --core-token-file=/etc/allot/shim.token
+            - --http=0.0.0.0:9082
+            {{- if include "allot.on" .Values.trustUserInfo }}
+            - --trust-user-info
+            {{- end }}
+            {{- if include "allot.on" .Values.standInPods }}
+            - --stand-in-pods
+            {{- end }}
+            {{- range .Values.shim.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: shim-http, containerPort: 9082}
+          livenessProbe:
+            httpGet: {path: /healthz, port: shim-http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: shim-http}
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.shim.resources }}
+          volumeMounts:
+            - {name: shim, mountPath: /etc/allot, readOnly: true}
+            - {name: account, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+        {{- if not .Values.core.addresses }}
+        - name: core
+          {{- include "allot.container" . | nindent 10 }}
+          command: [allot]
+          args:
+            - serve
+            - --listen=127.0.0.1:9081
+            - --http=0.0.0.0:9080
+            - --tls-cert=/etc/allot/tls.crt
+            - --tls-key=/etc/allot/tls.key
+            - --identities=/etc/allot/identities.yaml
+            {{- range .Values.core.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: ALLOT_DATA_DIR, value: /var/lib/allot}
+          ports:
+            - {name: core-https, containerPort: 9080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: core-https, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: core-https, scheme: HTTPS}
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.core.resources }}
+          volumeMounts:
+            - {name: core, mountPath: /etc/allot, readOnly: true}
+            - {name: data, mountPath: /var/lib/allot}
+        {{- end }}
+      volumes:
+        - name: shim
+          projected:
+            defaultMode: 0440
+            sources:
+              - secret:
+                  name: {{ $secret }}
+                  items: [{key: ca.crt, path: ca.crt}, {key: shim.token, path: shim.token}]
+        - name: account
+          projected:
+            defaultMode: 0440
+            sources:
+              - serviceAccountToken: {path: token, expirationSeconds: 3600}
+              - configMap:
+                  name: kube-root-ca.crt
+                  items: [{key: ca.crt, path: ca.crt}]
+              - downwardAPI:
+                  items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]
+        {{- if not .Values.core.addresses }}
+        - name: core
+          projected:
+            defaultMode: 0440
+            sources:
+              - secret: {name: {{ $secret }}}
+              - configMap:
+                  name: {{ $name }}
+                  items: [{key: identities.yaml, path: identities.yaml}]
+        - name: data
+          {{- .Values.core.dataVolume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
+        {{- end }}

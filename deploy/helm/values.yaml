@@ -1,0 +1,61 @@
+image:
+  # Build it from the Dockerfile, and push it where the cluster can pull.
+  repository: allot
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# One leads, and the others stand by.
+replicas: 1
+
+# Pods with this spec.schedulerName are Allot's.
+schedulerName: allot
+
+# The name under which the shim registers with the core.
+clusterId: kubernetes
+
+# The text of queues.yaml. Empty gives each namespace a queue.
+queues: ""
+
+# More keys for the config map, such as service.volumeBindTimeout.
+settings: {}
+
+# Config maps in the release's namespace whose keys override the chart's.
+extraConfigMaps: []
+
+# Take a pod's user from its user.info annotation, which any pod's author can write.
+trustUserInfo: false
+
+# Show an autoscaler what a gang lacks. Lets the shim create and delete pods.
+standInPods: false
+
+# A Secret with ca.crt, tls.crt, tls.key, shim.token, reader.token and admin.token.
+# Empty has the chart make one, and keep it across upgrades.
+existingSecret: ""
+
+core:
+  # Servers that run elsewhere, as https://HOST:PORT. The pod then has no core of
+  # its own, and existingSecret needs only ca.crt and shim.token.
+  addresses: []
+  # Where rollouts are stored, such as `persistentVolumeClaim: {claimName: allot}`.
+  # Empty means a directory that goes with the pod.
+  dataVolume: {}
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+shim:
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,99 @@
+use std::path::Path;
+use std::process::Command;
+
+use k8s_openapi::ByteString;
+
+use crate::harness::*;
+
+const SECRET: &str = "/api/v1/namespaces/allot/secrets/allot";
+
+async fn secret(plane: &Plane) -> Vec<(String, String)> {
+    let data = plane.find(SECRET).await.unwrap()["data"].take();
+    let data: std::collections::BTreeMap<String, ByteString> =
+        serde_json::from_value(data).unwrap();
+    data.into_iter().map(|(key, bytes)| (key, String::from_utf8(bytes.0).unwrap())).collect()
+}
+
+/// A container's own arguments, with its files in the test's folder and its ports on loopback.
+fn run_as(container: &Value, program: &Path, plane: &Plane, grpc: u16) -> Command {
+    let mut command = command(program, plane.dir.path());
+    for arg in container["args"].as_array().unwrap().iter().map(text) {
+        let arg = arg.replace("/etc/allot/", "").replace(":9081", &format!(":{grpc}"));
+        command.arg(if arg.starts_with("--http=") { "--http=127.0.0.1:0" } else { &arg });
+    }
+    command.env("ALLOT_DATA_DIR", "data").arg("--log-level=trace");
+    command
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn the_chart_runs_with_tls_and_few_rights() {
+    let plane = Plane::start().await;
+    install(&plane, &[]).await;
+    let secrets = secret(&plane).await;
+    let mut deployment =
+        plane.find("/apis/apps/v1/namespaces/allot/deployments/allot").await.unwrap();
+    let spec = deployment["spec"]["template"]["spec"].take();
+    // The namespace enforces the restricted Pod Security Standard.
+    let replica = object("v1", "Pod", "replica").spec(spec.clone());
+    plane.call("POST", "/api/v1/namespaces/allot/pods?dryRun=All", &replica).await.unwrap();
+
+    let identities = text(&plane.find(CONFIG_MAP).await.unwrap()["data"]["identities.yaml"]);
+    for (name, content) in secrets.iter().chain([&("identities.yaml".to_owned(), identities)]) {
+        std::fs::write(plane.dir.path().join(name), content).unwrap();
+    }
+    let port = free_port();
+    let core = Process::spawn(&mut run_as(&spec["containers"][1], &core_binary(), &plane, port));
+    let token = plane.dir.path().join("shim.token");
+    let right = std::fs::read_to_string(&token).unwrap();
+    std::fs::write(&token, "a-token-that-nobody-knows").unwrap();
+    let mut shim = run_as(&spec["containers"][0], &shim_binary(), &plane, port);
+    let shim = Shim::spawn(shim.args(["--kubeconfig=shim.kubeconfig", "--namespace=allot"])).await;
+    shim.process.logged("Unauthenticated").await;
+    std::fs::write(&token, format!("\u{feff}{right}\r\n")).unwrap();
+
+    plane.create_all([node("a", "1"), pod("small", "1"), pod("large", "2")]).await;
+    plane.bound("small").await;
+    plane.pending("large", "Unschedulable", "").await;
+    let logs = shim.process.log() + &core.log();
+    for hidden in [&right, "a-token-that-nobody-knows", "eyJhbGci", "PRIVATE KEY"] {
+        assert!(!logs.contains(hidden), "a log has {hidden}");
+    }
+
+    for (verb, resource) in [
+        ("get", "secrets"),
+        ("list", "configmaps"),
+        ("patch", "pods"),
+        ("create", "pods"),
+        ("delete", "pods"),
+        ("patch", "nodes"),
+    ] {
+        let wish = json!({"verb": verb, "resource": resource, "namespace": "allot"});
+        let review =
+            json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview"});
+        let review = review
+            .spec(json!({"user": "system:serviceaccount:allot:allot", "resourceAttributes": wish}));
+        assert_eq!(plane.create(review).await["status"]["allowed"], false, "{verb} {resource}");
+    }
+
+    let any = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let monitors = object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "servicemonitors.monitoring.coreos.com",
+    );
+    plane
+        .create(monitors.spec(json!({
+            "group": "monitoring.coreos.com",
+            "scope": "Namespaced",
+            "names": {"kind": "ServiceMonitor", "plural": "servicemonitors"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": any}],
+        })))
+        .await;
+    let monitors = "/apis/monitoring.coreos.com/v1/servicemonitors";
+    eventually("the kind is served", async || plane.find(monitors).await).await;
+    let values = "--set=serviceMonitor.enabled=true,replicas=2";
+    plane.run("helm", &["upgrade", "allot", CHART, "-n", "allot", values]).await;
+    assert_eq!(plane.list(monitors).await[0]["spec"]["endpoints"][1]["scheme"], "https");
+    assert!(secret(&plane).await == secrets, "an upgrade keeps the credentials");
+}

@@ -1,0 +1,36 @@
+mod allot;
+mod kubelet;
+mod objects;
+mod plane;
+mod process;
+#[expect(unused_imports, reason = "tests use only the admin API")]
+#[path = "../../../src/proto.rs"]
+pub mod proto;
+
+use std::time::{Duration, Instant};
+
+pub use serde_json::{Value, json};
+
+pub use self::allot::*;
+pub use self::objects::*;
+pub use self::plane::*;
+pub use self::process::*;
+
+const PATIENCE: Duration = Duration::from_secs(150);
+
+/// Waits for `Ok`. The last `Err` says how far things got.
+pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Result<T, String>) -> T {
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(5));
+    loop {
+        match look().await {
+            Ok(found) => return found,
+            Err(state) => assert!(started.elapsed() < PATIENCE, "gave up until {what}: {state}"),
+        }
+        tokio::time::sleep(pause).await;
+        pause = (2 * pause).min(Duration::from_millis(200));
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || holds().await.then_some(()).ok_or_else(String::new)).await;
+}

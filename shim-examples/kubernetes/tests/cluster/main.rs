@@ -1,0 +1,12 @@
+//! The shim and the core against a real control plane. `.ci/kubernetes` runs these.
+
+mod chart;
+mod differential;
+mod faults;
+mod gangs;
+mod harness;
+mod pods;
+mod preemption;
+mod restarts;
+mod volumes;
+mod workloads;
