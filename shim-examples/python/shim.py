@@ -4,11 +4,13 @@ import argparse
 import asyncio
 import contextlib
 import getpass
+import itertools
 import logging
 import os
 import signal
 import socket
 import sys
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,11 +19,14 @@ import grpc
 
 from allot.v1 import admin_pb2, admin_pb2_grpc
 from jobs import Job, parse_quantity, read_jobs
+from servers import Link, Servers
 from si.v1 import si_pb2 as si
 from si.v1 import si_pb2_grpc
 
 # The time between SIGTERM and SIGKILL.
 GRACE_SECONDS = 5
+ANSWER_SECONDS = 5
+RETRY_SECONDS = 0.5
 # Trying again would not help. ABORTED means that another shim has taken our id.
 FATAL = {"ABORTED", "INVALID_ARGUMENT", "PERMISSION_DENIED", "UNAUTHENTICATED", "UNIMPLEMENTED"}
 QUOTA_REASONS = {"queue_max", "user_limit", "group_limit"}
@@ -31,6 +36,10 @@ log = logging.getLogger("shim")
 
 class GiveUp(Exception):
     """The shim cannot go on."""
+
+
+class Stale(Exception):
+    """An answer comes from a server that has been replaced."""
 
 
 @dataclass
@@ -89,50 +98,81 @@ class Shim:
         self.tasks = {task.key: task for task in tasks}
         self.failed: set[str] = set()
         self.abandoned: set[str] = set()
+        self.epoch = 0
+        # Set while we are registered.
+        self.link: Link | None = None
         self.finished = asyncio.Event()
         self.outbox: asyncio.Queue[si.AllocationRequest] = asyncio.Queue()
 
-    async def run(self, server: str, patience: float) -> None:
+    async def run(self, servers: Servers, patience: float) -> None:
         """Returns when no task is left. However it ends, no process is left either."""
-        options = [("grpc.max_reconnect_backoff_ms", 1000)]
-        async with grpc.aio.insecure_channel(server, options) as channel:
-            connection = asyncio.create_task(self.stay_connected(channel, patience))
-            connection.add_done_callback(lambda _: self.finished.set())
-            try:
-                await self.finished.wait()
-                if connection.done():
-                    connection.result()
-            finally:
-                connection.cancel()
-                self.abandoned.update(self.jobs())
-                for task in self.tasks.values():
-                    task.stop.set()
-                await asyncio.gather(*(task.runner for task in self.tasks.values() if task.runner))
+        connection = asyncio.create_task(self.stay_connected(servers, patience))
+        connection.add_done_callback(lambda _: self.finished.set())
+        try:
+            await self.finished.wait()
+            if connection.done():
+                connection.result()
+        finally:
+            connection.cancel()
+            self.abandoned.update(self.jobs())
+            for task in self.tasks.values():
+                task.stop.set()
+            await asyncio.gather(*(task.runner for task in self.tasks.values() if task.runner))
+        if link := self.link:
             # Otherwise the server would go on showing our node.
             with contextlib.suppress(grpc.aio.AioRpcError):
                 request = admin_pb2.RemoveShimRequest(shim=self.rm_id)
-                await admin_pb2_grpc.AdminStub(channel).RemoveShim(request, timeout=5)
+                admin = admin_pb2_grpc.AdminStub(link.channel)
+                await admin.RemoveShim(request, timeout=ANSWER_SECONDS, metadata=link.metadata)
+            await link.channel.close()
 
-    async def stay_connected(self, channel: grpc.aio.Channel, patience: float) -> None:
-        while True:
+    async def stay_connected(self, servers: Servers, patience: float) -> None:
+        """Tries the servers in turn. A standby answers UNAVAILABLE, like one that is down."""
+        alone_since = time.monotonic()
+        problems: dict[str, str] = {}
+        for address in itertools.cycle(servers.addresses):
             try:
-                await asyncio.wait_for(channel.channel_ready(), patience)
-                await self.session(channel)
-            except TimeoutError:
-                raise GiveUp(f"no server for {patience:g} s; is `allot serve` running?") from None
+                link = servers.connect(address)
+            except (OSError, ValueError) as error:
+                raise GiveUp(error) from None
+            try:
+                await self.register(link)
+                self.link = link
+                await self.session(link)
+                problem = "the stream ended"
+            except Stale as error:
+                problem = str(error)
             except grpc.aio.AioRpcError as error:
                 if error.code().name in FATAL:
                     raise GiveUp(f"{error.code().name}: {error.details()}") from None
-                log.warning("lost the server: %s", error.details())
-            await asyncio.sleep(1)
+                problem = error.details() or error.code().name
+            if self.link:
+                self.link, alone_since = None, time.monotonic()
+            await link.channel.close()
+            if problems.get(address) != problem:
+                log.warning("%s: %s", address, problem)
+            problems[address] = problem
+            if time.monotonic() - alone_since > patience:
+                raise GiveUp(f"no server for {patience:g} s; is `allot serve` running?")
+            await asyncio.sleep(RETRY_SECONDS)
 
-    async def session(self, channel: grpc.aio.Channel) -> None:
-        """Registers, replays everything, and follows the scheduler until a stream ends."""
-        scheduler = si_pb2_grpc.SchedulerStub(channel)
+    async def register(self, link: Link) -> None:
         # While we recover, nothing is placed on room that our running tasks hold.
-        await scheduler.RegisterResourceManager(
-            si.RegisterResourceManagerRequest(rmID=self.rm_id, recovering=True)
+        request = si.RegisterResourceManagerRequest(rmID=self.rm_id, recovering=True)
+        response = await si_pb2_grpc.SchedulerStub(link.channel).RegisterResourceManager(
+            request, timeout=ANSWER_SECONDS, metadata=link.metadata
         )
+        self.check_epoch(response.epoch)
+        self.epoch = response.epoch
+
+    def check_epoch(self, epoch: int) -> None:
+        """A leader that was paused may wake and go on talking after another has taken over."""
+        if epoch < self.epoch:
+            raise Stale(f"dropped an answer of epoch {epoch}, which is before {self.epoch}")
+
+    async def session(self, link: Link) -> None:
+        """Replays everything, and follows the scheduler until a stream ends."""
+        scheduler, metadata = si_pb2_grpc.SchedulerStub(link.channel), link.metadata
         # The streams are not ordered against each other, so each verdict is awaited.
         node = si.NodeInfo(
             nodeID=self.node_id,
@@ -140,10 +180,13 @@ class Shim:
             schedulableResource=resource(self.capacity),
         )
         nodes = [si.NodeRequest(rmID=self.rm_id, nodes=[node])]
-        async for node_verdicts in scheduler.UpdateNode(iter(nodes)):
+        async for node_verdicts in scheduler.UpdateNode(iter(nodes), metadata=metadata):
+            self.check_epoch(node_verdicts.epoch)
             if node_verdicts.rejected:
                 raise GiveUp(f"the node was rejected: {node_verdicts.rejected[0].reason}")
-        async for verdicts in scheduler.UpdateApplication(iter(self.applications())):
+        applications = iter(self.applications())
+        async for verdicts in scheduler.UpdateApplication(applications, metadata=metadata):
+            self.check_epoch(verdicts.epoch)
             for rejected in verdicts.rejected:
                 self.abandon(rejected.applicationID, rejected.reason)
 
@@ -155,8 +198,8 @@ class Shim:
         self.send(si.AllocationRequest(recoveryComplete=True))
         log.info("registered as %s with %d tasks", self.rm_id, len(self.tasks))
 
-        stream = scheduler.UpdateAllocation(self.requests(self.outbox))
-        watcher = asyncio.create_task(self.find_hopeless_jobs(channel))
+        stream = scheduler.UpdateAllocation(self.requests(self.outbox), metadata=metadata)
+        watcher = asyncio.create_task(self.find_hopeless_jobs(link))
         try:
             async for response in stream:
                 self.handle(response)
@@ -203,6 +246,7 @@ class Shim:
         self.outbox.put_nowait(request)
 
     def handle(self, response: si.AllocationResponse) -> None:
+        self.check_epoch(response.epoch)
         for allocation in response.new:
             task = self.tasks.get(allocation.allocationKey)
             if task and not task.runner:
@@ -254,9 +298,9 @@ class Shim:
             if not task.runner:
                 self.give_back(task)
 
-    async def find_hopeless_jobs(self, channel: grpc.aio.Channel) -> None:
+    async def find_hopeless_jobs(self, link: Link) -> None:
         """While nothing runs, asks why. Our one node never grows, so too big is for ever."""
-        admin = admin_pb2_grpc.AdminStub(channel)
+        admin = admin_pb2_grpc.AdminStub(link.channel)
         while True:
             await asyncio.sleep(1)
             if any(task.runner for task in self.tasks.values()):
@@ -264,7 +308,7 @@ class Shim:
             for name in self.jobs():
                 with contextlib.suppress(grpc.aio.AioRpcError):
                     request = admin_pb2.ExplainRequest(shim=self.rm_id, application=name)
-                    why = await admin.Explain(request)
+                    why = await admin.Explain(request, metadata=link.metadata)
                     if any(nodes.misfit == "too_small" for nodes in why.nodes) or (
                         why.reason in QUOTA_REASONS and why.shortfall.needed > why.shortfall.limit
                     ):
@@ -282,7 +326,6 @@ def offered(text: str) -> tuple[str, int]:
 async def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", type=Path, help="a TOML file of [[job]] tables")
-    parser.add_argument("--server", default="127.0.0.1:9081", help="default: %(default)s")
     parser.add_argument("--id", default="python", help="the rmID; default: %(default)s")
     parser.add_argument(
         "--resource",
@@ -299,7 +342,12 @@ async def main() -> int:
         metavar="SECONDS",
         help="how long to wait for an absent server; default: %(default)s",
     )
+    Servers.add_flags(parser)
     args = parser.parse_args()
+    try:
+        servers = Servers.from_flags(args)
+    except ValueError as error:
+        parser.error(str(error))
     try:
         jobs = read_jobs(args.jobs)
     except (OSError, ValueError) as error:
@@ -313,7 +361,7 @@ async def main() -> int:
         asyncio.get_running_loop().add_signal_handler(number, shim.finished.set)
     log.info("connecting to %s", args.server)
     try:
-        await shim.run(args.server, args.patience)
+        await shim.run(servers, args.patience)
     except GiveUp as error:
         log.error("%s", error)
     failed = shim.failed | shim.abandoned

@@ -1,13 +1,21 @@
 """Runs the shim against the real server, whose path is in ALLOT_BINARY."""
 
+import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
+import trustme
+
+from jobs import Job
+from servers import Servers
+from shim import GiveUp, Shim, Stale
+from si.v1 import si_pb2 as si
 
 HERE = Path(__file__).parent
 DEADLINE_SECONDS = 60
@@ -52,15 +60,15 @@ class Cluster:
         path = self.folder / name
         return path.read_text() if path.exists() else ""
 
-    def serve(self, queues=None):
+    def serve(self, queues=None, more=(), log="server.log"):
         flags = ["--listen", self.address, "--http", "127.0.0.1:0", "--log-format", "json"]
         if queues:
             (self.folder / "queues.yaml").write_text(queues)
             flags += ["--config", "queues.yaml"]
-        self.server = self.start("server.log", os.environ["ALLOT_BINARY"], "serve", *flags)
+        self.server = self.start(log, os.environ["ALLOT_BINARY"], "serve", *flags, *more)
 
         def listening():
-            lines = map(json.loads, self.read("server.log").split("\n")[:-1])
+            lines = map(json.loads, self.read(log).split("\n")[:-1])
             return next((line["grpc"] for line in lines if "grpc" in line), None)
 
         self.address = wait_for(listening)
@@ -88,6 +96,7 @@ def cluster(tmp_path):
     cluster.go()
     for process in reversed(cluster.processes):
         process.terminate()
+        process.send_signal(signal.SIGCONT)
         process.wait(DEADLINE_SECONDS)
     print(cluster.read("shim.log"), cluster.read("server.log"))
     assert "Traceback" not in cluster.read("shim.log")
@@ -173,11 +182,11 @@ def test_a_stopped_shim_leaves_no_process(cluster):
 
 def test_the_shim_gives_up_on_a_server_that_stays_away(cluster):
     cluster.serve()
-    shim = cluster.shim(job("a", WAIT), flags=["--patience", "3"])
+    shim = cluster.shim(job("a", WAIT), flags=["--patience", "10"])
     wait_for(cluster.started)
     cluster.server.kill()
     assert shim.wait(DEADLINE_SECONDS) == 1
-    assert "no server for 3 s" in cluster.read("shim.log")
+    assert "no server for 10 s" in cluster.read("shim.log")
     cluster.assert_gone(0)
 
 
@@ -189,3 +198,67 @@ def test_the_shim_yields_to_another_with_its_id(cluster):
     assert first.wait(DEADLINE_SECONDS) == 1
     cluster.go()
     assert second.wait(DEADLINE_SECONDS) == 0
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_the_shim_fails_over_and_replays(cluster, fault):
+    cluster.serve()
+    first, first_address = cluster.server, cluster.address
+    cluster.address = "127.0.0.1:0"
+    cluster.serve(log="second.log")
+    cluster.address = f"{first_address}, {cluster.address}"
+    shim = cluster.shim(job("a", f"mkdir busy && {{ {WAIT}; }} && rmdir busy", "count = 2"))
+    wait_for(cluster.started)
+    first.send_signal(fault)
+    wait_for(lambda: cluster.read("shim.log").count("registered as") == 2)
+    cluster.go()
+    assert shim.wait(DEADLINE_SECONDS) == 0
+    assert cluster.started() == ["a", "a"]
+
+
+def test_answers_of_an_older_epoch_are_dropped(cluster):
+    cluster.serve()
+    touch = ["touch", str(cluster.folder / "started")]
+    shim = Shim("python", {"vcore": 1}, [Job("a", touch, 1, 0, "root.default", {"vcore": 1})])
+    shim.epoch = 2**63
+    with pytest.raises(Stale):
+        shim.handle(si.AllocationResponse(new=[si.Allocation(allocationKey="a/0/1")], epoch=1))
+    with pytest.raises(GiveUp, match="no server"):
+        asyncio.run(shim.run(Servers([cluster.address]), patience=1))
+    assert not (cluster.folder / "started").exists()
+
+
+IDENTITIES = """
+identities:
+  - {name: by-token, role: shim, rmID: python, tokenFile: token}
+  - {name: by-certificate, role: shim, rmID: python, certificate: shim.test}
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        ("--token-file token", 0, "1 of 1 jobs succeeded"),
+        ("--cert shim.pem --key shim.pem", 0, "1 of 1 jobs succeeded"),
+        ("", 1, "UNAUTHENTICATED"),
+        ("--token-file token --id other", 1, "PERMISSION_DENIED"),
+        ("--token-file token --ca other-ca.pem --patience 1", 1, "andshake"),
+        ("--token-file missing", 1, "No such file"),
+        ("--cert shim.pem", 2, "--cert and --key go together"),
+    ],
+)
+def test_the_shim_proves_who_it_is(cluster, flags, status, message):
+    folder, ca = cluster.folder, trustme.CA()
+    ca.cert_pem.write_to_path(folder / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
+    for name in "server", "shim":
+        issued = ca.issue_cert(f"{name}.test")
+        issued.private_key_and_cert_chain_pem.write_to_path(folder / f"{name}.pem")
+    (folder / "token").write_text("a-token-for-this-test\n")
+    (folder / "identities.yaml").write_text(IDENTITIES)
+    tls = "--tls-cert server.pem --tls-key server.pem --tls-client-ca ca.pem"
+    cluster.serve(more=f"{tls} --identities identities.yaml".split())
+    flags = f"--ca ca.pem --server-name server.test {flags}".split()
+    assert cluster.shim(job("a", "true"), flags=flags).wait(DEADLINE_SECONDS) == status
+    assert message in cluster.read("shim.log")
+    assert "a-token-for-this-test" not in cluster.read("shim.log")
