@@ -1,14 +1,14 @@
 //! `allot route` and `allot members`, the clients of a router.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::connect::{ConnectArgs, explain};
+use super::output::{Output, Table, amounts};
 use crate::grpc::proto::admin as pb;
 use crate::grpc::proto::admin::federation_client::FederationClient;
-use crate::resource::{VCORE, format_quantity, parse_quantity};
+use crate::resource::{VCORE, parse_quantity};
 use crate::security::Connection;
 
 #[derive(Debug, clap::Args)]
@@ -63,12 +63,6 @@ enum Change {
     Undrain { member: String },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
-}
-
 fn pair(text: &str) -> Result<(String, String)> {
     let pair = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
     let (name, value) = pair.context("write a name, then =, then its value")?;
@@ -103,7 +97,7 @@ pub fn route(args: RouteArgs) -> Result<()> {
         rehome: args.rehome,
     };
     let response = call(&args.connect, async |router| router.route(request).await)?;
-    print(args.output, &response, || response.member.clone())
+    args.output.print(&response, |response| format!("{}\n", response.member))
 }
 
 pub fn members(args: MembersArgs) -> Result<()> {
@@ -113,11 +107,11 @@ pub fn members(args: MembersArgs) -> Result<()> {
         None => {
             let all =
                 call(&args.connect, async |router| router.weights(pb::WeightsRequest {}).await)?;
-            return print(args.output, &all, || table(&all.members));
+            return args.output.print(&all, |all| table(&all.members));
         }
     };
     let changed = call(&args.connect, async |router| router.drain(request).await)?;
-    print(args.output, &changed, || table(changed.member.as_slice()))
+    args.output.print(&changed, |changed| table(changed.member.as_slice()))
 }
 
 fn call<T>(
@@ -133,30 +127,17 @@ fn call<T>(
     })
 }
 
-fn print(output: Output, json: &impl serde::Serialize, text: impl Fn() -> String) -> Result<()> {
-    let text = if output == Output::Json { serde_json::to_string_pretty(json)? } else { text() };
-    Ok(writeln!(io::stdout(), "{text}")?)
-}
-
 fn table(members: &[pb::Member]) -> String {
-    let row = |member: &pb::Member| {
-        let free = member
-            .free
-            .iter()
-            .map(|(name, free)| format!("{name}={}", format_quantity(name, *free)));
-        let free = Vec::from_iter(free).join(",");
-        let (pending, weight) = (member.pending.to_string(), format!("{:.2}", member.weight));
-        [member.name.clone(), member.state.clone(), pending, weight, free, member.reason.clone()]
-            .map(|cell| cell.replace(char::is_control, " "))
-    };
-    let headings = ["NAME", "STATE", "PENDING", "WEIGHT", "FREE", "REASON"].map(String::from);
-    let rows: Vec<_> = [headings].into_iter().chain(members.iter().map(row)).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; 6] = std::array::from_fn(width);
-    let line = |row: &[String; 6]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   "));
-        cells.collect::<String>().trim_end().to_owned()
-    };
-    Vec::from_iter(rows.iter().map(line)).join("\n")
+    let mut table = Table::new(["NAME", "STATE", "PENDING", "WEIGHT", "FREE", "REASON"]);
+    for pb::Member { name, state, pending, weight, free, reason, .. } in members {
+        table.row([
+            name,
+            state,
+            &pending.to_string(),
+            &format!("{weight:.2}"),
+            &amounts(free),
+            reason,
+        ]);
+    }
+    table.to_string()
 }

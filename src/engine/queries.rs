@@ -35,6 +35,15 @@ impl Engine {
         Ok(self.partition(partition)?.node_views(page))
     }
 
+    /// Far cheaper than [`Self::nodes`]. A drained node gives `None`.
+    pub fn node_rooms(
+        &self,
+        partition: &str,
+        page: PageRequest,
+    ) -> Result<Page<Option<super::NodeRoom>>, NotFound> {
+        Ok(self.partition(partition)?.node_rooms(page))
+    }
+
     /// A node with everything that runs on it.
     pub fn node(&self, partition: &str, id: &str) -> Result<(NodeView, Vec<AskView>), NotFound> {
         self.partition(partition)?.node_with_asks(id)

@@ -124,6 +124,13 @@ pub struct NodeView {
 }
 
 #[derive(Clone, Debug)]
+pub struct NodeRoom {
+    pub capacity: Quantities,
+    /// Neither used nor held.
+    pub free: Quantities,
+}
+
+#[derive(Clone, Debug)]
 pub struct ApplicationView {
     pub id: Name,
     pub queue: Name,

@@ -19,6 +19,7 @@ use crate::config::User;
 use crate::grpc::proto::admin as pb;
 use crate::grpc::proto::admin::federation_server::{Federation, FederationServer};
 use crate::grpc::wire::limits::{self, ENTRIES, TAG_VALUE_BYTES};
+use crate::http::page;
 use crate::resource::Name;
 use crate::security::{Access, Table};
 use crate::store::{Backend, StoreError};
@@ -36,6 +37,8 @@ pub const METHODS: Table = &[
 pub const ROUTES: Table = &[
     ("GET /healthz", Access::Open),
     ("GET /readyz", Access::Open),
+    ("GET /", Access::Open),
+    ("GET /assets/*", Access::Open),
     ("GET /*", Access::Read),
     ("POST /v1/route", Access::Submit),
     ("POST /v1/drain", Access::Change),
@@ -70,6 +73,10 @@ impl Service {
             .route("/v1/drain", post(drain))
             .layer(DefaultBodyLimit::max(REQUEST_BYTES))
             .with_state(self.clone())
+            .merge(page::router(&[page::View {
+                name: "members",
+                script: include_str!("members.js"),
+            }]))
     }
 
     async fn answer_route(&self, request: pb::RouteRequest) -> Result<pb::RouteResponse, Status> {

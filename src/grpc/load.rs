@@ -1,39 +1,28 @@
 //! What a router needs to know of one partition, gathered page by page.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::proto::admin as pb;
-use crate::engine::{Engine, NodeView, NotFound, PageRequest, QueueView};
-use crate::resource::Quantities;
-use crate::runtime::{Lane, Shim};
+use super::views::amounts;
+use crate::engine::{Engine, NodeRoom, NotFound, PageRequest, QueueView};
+use crate::resource::{Name, Quantities};
+use crate::runtime::{Lane, Pages, Shim};
 
 /// Above this many kinds of node, amounts are rounded until there are fewer.
 const NODE_KINDS_MAX: usize = 128;
-const PAGE: usize = 500;
 
 /// Other work goes on between the pages, so the figures are not of one instant.
 pub(super) async fn of_shim(
-    shim: &Shim,
-    partition: crate::resource::Name,
+    shim: &Arc<Shim>,
+    partition: Name,
     known_checksum: &str,
 ) -> Result<pb::GetLoadResponse, tonic::Status> {
     let mut survey = Survey::default();
-    let mut next = Some(0);
-    while let Some(from) = next {
-        let (partition, page) = (partition.clone(), PageRequest { from, limit: PAGE });
-        let nodes = shim.query(move |engine, _| engine.nodes(&partition, page)).await??;
-        survey.add_nodes(nodes.items);
-        next = nodes.next;
-    }
-    next = Some(0);
-    while let Some(from) = next {
-        let (partition, page) = (partition.clone(), PageRequest { from, limit: PAGE });
-        let queues = shim.query(move |engine, _| engine.queues(&partition, page)).await??;
-        survey.add_queues(queues.items);
-        next = queues.next;
-    }
+    Pages::new(shim, &partition, Engine::node_rooms).for_each(|node| survey.add_node(node)).await?;
+    Pages::new(shim, &partition, Engine::queues).for_each(|queue| survey.add_queue(queue)).await?;
     let (recovering, config) =
         shim.query(|engine, _| (engine.is_recovering(), engine.config().clone())).await?;
     let is_known = config.checksum == known_checksum;
@@ -49,8 +38,12 @@ pub(super) async fn of_shim(
 /// The same of an engine at hand, without its configuration.
 pub fn of_engine(engine: &Engine, partition: &str) -> Result<pb::GetLoadResponse, NotFound> {
     let mut survey = Survey::default();
-    survey.add_nodes(engine.nodes(partition, PageRequest::ALL)?.items);
-    survey.add_queues(engine.queues(partition, PageRequest::ALL)?.items);
+    let (nodes, queues) = (
+        engine.node_rooms(partition, PageRequest::ALL)?,
+        engine.queues(partition, PageRequest::ALL)?,
+    );
+    nodes.items.into_iter().for_each(|node| survey.add_node(node));
+    queues.items.into_iter().for_each(|queue| survey.add_queue(queue));
     Ok(pb::GetLoadResponse { shim_connected: true, ..survey.finish() })
 }
 
@@ -62,36 +55,29 @@ struct Survey {
 }
 
 impl Survey {
-    fn add_nodes(&mut self, nodes: Vec<NodeView>) {
-        for node in nodes.into_iter().filter(|node| node.schedulable) {
-            let taken = [&node.allocated, &node.foreign, &node.held];
-            let room = node.capacity.iter().map(|(name, capacity)| {
-                let taken = taken.iter().filter_map(|amounts| amounts.get(name));
-                (name.clone(), taken.fold(capacity, i64::saturating_sub).max(0))
-            });
-            *self.rooms.entry(room.collect()).or_default() += 1;
-            *self.sizes.entry(node.capacity).or_default() += 1;
+    fn add_node(&mut self, node: Option<NodeRoom>) {
+        if let Some(NodeRoom { capacity, free }) = node {
+            *self.sizes.entry(capacity).or_default() += 1;
+            *self.rooms.entry(free).or_default() += 1;
         }
     }
 
-    fn add_queues(&mut self, queues: Vec<QueueView>) {
-        for queue in queues {
-            if queue.path == "root" {
-                self.load.waiting_applications = queue.waiting_applications;
-            }
-            let is_busy = queue.allocations + queue.pending_asks + queue.running_applications > 0;
-            if is_busy || queue.dynamic || queue.draining {
-                self.load.queues.push(pb::QueueLoad {
-                    path: queue.path.into(),
-                    leaf: queue.is_leaf,
-                    draining: queue.draining,
-                    max: amounts(&queue.max),
-                    allocated: amounts(&queue.allocated),
-                    pending: amounts(&queue.pending),
-                    max_applications: queue.max_applications,
-                    running_applications: queue.running_applications,
-                });
-            }
+    fn add_queue(&mut self, queue: QueueView) {
+        if queue.path == "root" {
+            self.load.waiting_applications = queue.waiting_applications;
+        }
+        let is_busy = queue.allocations + queue.pending_asks + queue.running_applications > 0;
+        if is_busy || queue.dynamic || queue.draining {
+            self.load.queues.push(pb::QueueLoad {
+                path: queue.path.into(),
+                leaf: queue.is_leaf,
+                draining: queue.draining,
+                max: amounts(&queue.max),
+                allocated: amounts(&queue.allocated),
+                pending: amounts(&queue.pending),
+                max_applications: queue.max_applications,
+                running_applications: queue.running_applications,
+            });
         }
     }
 
@@ -105,10 +91,6 @@ impl Survey {
             ..self.load
         }
     }
-}
-
-fn amounts(quantities: &Quantities) -> BTreeMap<String, i64> {
-    quantities.iter().map(|(name, amount)| (name.to_string(), amount)).collect()
 }
 
 fn total(nodes: &HashMap<Quantities, u64>) -> BTreeMap<String, i64> {

@@ -16,7 +16,7 @@ pub fn nanos(time: Time) -> i64 {
     time.0.try_into().unwrap_or(i64::MAX)
 }
 
-fn amounts(quantities: &Quantities) -> BTreeMap<String, i64> {
+pub fn amounts(quantities: &Quantities) -> BTreeMap<String, i64> {
     quantities.iter().map(|(name, amount)| (name.to_string(), amount)).collect()
 }
 

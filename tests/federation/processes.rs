@@ -104,7 +104,7 @@ async fn the_command_line_prints_a_name_or_the_reasons() {
     assert_eq!(json["members"][0]["reason"], "the job needs 8 vcore, and its nodes have 4");
 
     for (line, expected) in [
-        ("route big --min CPU=17", "a: application rejected"),
+        ("route big --min CPU=17", "a, b: application rejected: no placement rule"),
         ("route big -q ml --min CPU=17", "\n  b: the job needs 17 vcore, and its nodes have 16\n"),
         ("route lost -q web", "\n  a, b: it has no queue root.web\n"),
         ("route x --min vcore=1,cpu=2", "gives vcore twice"),

@@ -125,6 +125,14 @@ impl Partition {
         page_of(&self.cluster.nodes, request, |_, node| self.node_view(node))
     }
 
+    pub fn node_rooms(&self, request: PageRequest) -> Page<Option<crate::engine::NodeRoom>> {
+        page_of(&self.cluster.nodes, request, |_, node| {
+            let unheld = node.capacity.kinds().map(|kind| (kind, node.unheld(kind).max(0)));
+            let (capacity, free) = (node.declared.clone(), self.cluster.kinds.quantities(unheld));
+            node.schedulable.then_some(crate::engine::NodeRoom { capacity, free })
+        })
+    }
+
     pub fn node_with_asks(&self, name: &str) -> Result<(NodeView, Vec<AskView>), NotFound> {
         let id = self
             .cluster
