@@ -9,6 +9,8 @@ use super::{Constraints, GangTopology, Labels, NodeTraits, Time};
 use crate::config::{Config, User};
 use crate::resource::{Name, Quantities};
 
+pub const REQUIRED_NODE_TAG: &str = "yunikorn.apache.org/requiredNode";
+
 #[derive(Clone, Debug)]
 pub enum Command {
     Node(Box<NodeCommand>),
@@ -109,7 +111,7 @@ pub struct AskDetails {
     /// Kept only to be shown.
     pub tags: BTreeMap<Name, Name>,
     pub labels: Labels,
-    /// The tag `yunikorn.apache.org/requiredNode` arrives here, as `required_node`.
+    /// The tag [`REQUIRED_NODE_TAG`] arrives here, as `required_node`.
     pub constraints: Constraints,
     pub disruption_budgets: Vec<Name>,
 }

@@ -198,9 +198,12 @@ fn nonsense_never_panics_and_leaves_nothing_behind() {
             engine.handle(now, command);
             if dice.chance(60) {
                 now = now + Duration::from_secs(dice.pick(&[0, 0, 0, 1, 3, 40]));
-                let steps = dice.pick(&[1, 1_000, usize::MAX]);
+                let steps = dice.pick(&[1, 1_000, 100_000]);
                 trace(now, || format!("schedule {steps}"));
-                assert!((0..10_000).any(|_| !engine.schedule(now, steps)), "it never rests");
+                assert!(
+                    (0..100_000 / steps).any(|_| !engine.schedule(now, steps)),
+                    "it never rests"
+                );
             }
             engine.take_decisions().for_each(|decision| trace(now, || format!("    {decision:?}")));
             assert_eq!(engine.audit(), [""; 0]);

@@ -9,8 +9,8 @@ use super::tickets::TicketId;
 use crate::engine::cluster::{NodeId, ShapeId};
 use crate::engine::collections::{Sign, id};
 use crate::engine::{
-    ApplicationState, AskDetails, AskFlags, AskSpec, Cause, Decision, Rejection, Subject,
-    Termination, Time,
+    ApplicationState, AskDetails, AskFlags, AskSpec, Cause, Decision, REQUIRED_NODE_TAG, Rejection,
+    Subject, Termination, Time,
 };
 use crate::resource::{Name, Quantities};
 
@@ -295,6 +295,8 @@ impl Partition {
                 self.cluster.nodes[node].residents[resident as usize].shape = shape;
                 self.count_placed(id, Sign::Plus);
                 self.watch_maxima(app);
+                self.note_timed_work(app, node);
+                self.note_if_minimum_met(app);
             }
             AskState::Withdrawn | AskState::Loose => self.asks[id].shape = shape,
             AskState::BackingOff => {
@@ -363,7 +365,9 @@ fn updated_details(
     }
     let [old, mut new] =
         [old, new].map(|details| details.map(|details| (**details).clone()).unwrap_or_default());
+    if old.tags.contains_key(REQUIRED_NODE_TAG) {
+        new.constraints.required_node = old.constraints.required_node;
+    }
     (new.task_group, new.tags) = (old.task_group, old.tags);
-    new.constraints.required_node = new.constraints.required_node.or(old.constraints.required_node);
     Some(Arc::new(new))
 }

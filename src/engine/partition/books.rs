@@ -36,6 +36,7 @@ impl Partition {
         if highest != highest_before {
             self.queues[leaf].priorities.replace(highest_before, highest);
             self.refresh_priority(leaf);
+            self.watch_idleness(app_id);
         }
         self.touch(app_id);
     }
@@ -106,6 +107,7 @@ impl Partition {
         self.queues[self.apps[app].queue].counters.allocations += 1;
         self.review_slot(app);
         self.start_run_time(app);
+        self.note_timed_work(app, node);
         self.note_if_minimum_met(app);
     }
 
@@ -181,6 +183,8 @@ impl Partition {
     pub(super) fn note_cluster_eased(&mut self) {
         self.ease_meter(self.queues[self.root()].meter);
         self.waits.signal(Source::Reservable);
+        self.waits.signal(Source::Backfill);
+        self.sequence += 1;
         self.preemption.note_change();
     }
 }

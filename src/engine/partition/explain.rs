@@ -270,6 +270,10 @@ impl Partition {
                 ReasonKind::GangDoesNotFit,
                 format!("the {members} members of its gang do not fit at once"),
             ),
+            (_, members @ 2..) => (
+                ReasonKind::GangDoesNotFit,
+                format!("the {members} asks of its minimum do not fit at once"),
+            ),
             _ => (ReasonKind::NoNode, format!("0 of {} nodes fit", self.cluster.nodes.len())),
         };
         let mut shortfall = None;

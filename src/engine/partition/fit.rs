@@ -214,7 +214,7 @@ impl Partition {
         let alone = (ticket.hold.is_some() || self.apps[app].has_claim()).then_some(ticket.seat);
         let need = |kind| self.need_of(&self.demands[demand]).get(kind);
         let alike = Likeness::Demand.class(Some(demand), None);
-        let (class, top, filings) = match block {
+        let (class, top, mut filings) = match block {
             Block::Gate(gate) => {
                 let (top, filings) = self.gate_parking(app, gate);
                 (Likeness::Gate.class(Some(demand), None), top, filings)
@@ -242,6 +242,11 @@ impl Partition {
             }
             Block::Nodes => (alike, root, self.node_filings(demand)),
         };
+        if matches!(block, Block::Quota(..) | Block::Nodes)
+            && self.demands[demand].run_time.is_some()
+        {
+            filings.push(Filing::on(Source::Backfill));
+        }
         self.park(
             line,
             id,

@@ -244,6 +244,7 @@ impl Partition {
             self.queues[self.apps[id].queue].counters.admitted_applications += 1;
         }
         self.set_stage(id, Stage::Admitted);
+        self.watch_idleness(id);
         let message = format!("its minimum is {}", self.apps[id].minimum());
         self.record(EventKind::Admitted, self.app_subject(id), message);
     }
@@ -271,22 +272,27 @@ impl Partition {
         self.record(EventKind::AdmissionLapsed, self.app_subject(id), message);
     }
 
-    pub(super) fn settle_admission(&mut self, id: AppId) {
+    /// Runs the clock of an admitted application that has nothing to place, and
+    /// brings a lapsed one back. Returns its stage, and whether it is idle.
+    pub(super) fn watch_idleness(&mut self, id: AppId) -> Option<(Stage, bool)> {
         let app = &self.apps[id];
-        let Some(mut stage) = app.admission.as_ref().map(|admission| admission.stage) else {
-            return;
-        };
+        let mut stage = app.admission.as_ref()?.stage;
         let is_idle = app.pending_asks == 0 || app.is_gathering();
         if stage == Stage::Lapsed && !is_idle {
             stage = Stage::Gated;
             self.set_stage(id, stage);
         }
-        if is_idle && stage != Stage::Lapsed {
+        if is_idle && stage == Stage::Admitted {
             let timeout = self.queues[self.apps[id].queue].settings.admission_timeout;
             self.timers.set_by(Timer::Lapse(id), self.now() + timeout);
         } else {
             self.timers.cancel(Timer::Lapse(id));
         }
+        Some((stage, is_idle))
+    }
+
+    pub(super) fn settle_admission(&mut self, id: AppId) {
+        let Some((stage, is_idle)) = self.watch_idleness(id) else { return };
         let promise = if stage == Stage::Admitted {
             (self.apps[id].lacking(), is_idle)
         } else {

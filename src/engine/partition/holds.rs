@@ -12,7 +12,7 @@ use super::fit::Seating;
 use super::meters::{MeterId, Meters};
 use super::tickets::TicketId;
 use super::waits::Source;
-use super::{Partition, QueueId};
+use super::{AppId, Partition, QueueId};
 use crate::engine::Time;
 use crate::engine::cluster::{NodeId, ShapeId};
 use crate::engine::collections::{Sign, id};
@@ -173,10 +173,18 @@ impl Partition {
         self.demand_of(ticket).urgent || self.pinned_shape(ticket).is_some()
     }
 
-    /// Whether `asker` may displace a reservation of `holder`.
+    /// Whether `asker` may displace a reservation of `holder`: lost members go first, then
+    /// higher priority, then an ask that requires a node.
     pub(super) fn goes_before(&self, asker: TicketId, holder: TicketId) -> bool {
+        let (mine, theirs) = (self.demand_of(asker), self.demand_of(holder));
+        if mine.urgent != theirs.urgent {
+            return mine.urgent;
+        }
+        // Between fences, ties are not transitive, and breaking them could go round in a circle.
+        let is_tie =
+            (mine.priority, mine.priority_domain) == (theirs.priority, theirs.priority_domain);
         self.ticket_outranks(asker, holder)
-            || (self.is_pressing(asker) && !self.is_pressing(holder))
+            || (is_tie && self.pinned_shape(asker).is_some() && self.pinned_shape(holder).is_none())
     }
 
     /// For a ticket without a hold, this depends on its demand alone.
@@ -255,6 +263,19 @@ impl Partition {
         let time = on_nodes.chain(in_quota).flatten().max().unwrap_or_default();
         hold.met_at.set(Some((self.sequence, time)));
         time
+    }
+
+    /// Work that is known to end late may put a reservation off, and so let more be backfilled.
+    pub(super) fn note_timed_work(&mut self, app: AppId, node: NodeId) {
+        let Some(end) = self.apps[app].deadline.filter(|_| self.holds.len() > 0) else { return };
+        let meters = self.apps[app].meters.iter().map(|meter| &self.meters[*meter]);
+        let in_quota = meters.filter(|meter| !meter.max.is_empty()).flat_map(|meter| &meter.holds);
+        let mut holds =
+            self.cluster.nodes[node].holds.iter().chain(in_quota).map(|id| &self.holds[*id]);
+        if holds.any(|hold| !hold.firm && hold.met_at.get().is_none_or(|(_, met_at)| met_at < end))
+        {
+            self.waits.signal(Source::Backfill);
+        }
     }
 
     pub(super) fn quota_held(

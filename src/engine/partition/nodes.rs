@@ -156,6 +156,9 @@ impl Partition {
 
     fn add_foreign(&mut self, node: NodeId, key: Name, foreign: Foreign) {
         self.count_foreign(node, &foreign, Sign::Plus);
+        if !self.cluster.nodes[node].holds.is_empty() {
+            self.note_cluster_eased();
+        }
         self.foreign_nodes.insert(key.clone(), node);
         self.cluster.nodes[node].foreign.insert(key, foreign);
     }

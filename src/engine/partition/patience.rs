@@ -32,6 +32,13 @@ impl Partition {
         is_due
     }
 
+    pub(super) fn waiting_since(&self, id: TicketId) -> Option<Time> {
+        match &self.tickets[id].work {
+            Work::Gate { since } | Work::Whole { arrived: since, .. } => Some(*since),
+            Work::Lane { .. } => self.tickets[id].head().map(|head| self.asks[head].arrived),
+        }
+    }
+
     /// From when a blocked ticket may claim, reserve or preempt.
     fn due_in(&self, line: LineKind, id: TicketId) -> Option<Time> {
         let ticket = &self.tickets[id];

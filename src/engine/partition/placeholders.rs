@@ -12,10 +12,13 @@ use crate::resource::Name;
 
 impl Partition {
     /// Has a loose real ask wait with its task group, if that has placeholders.
+    /// One that stands for a lost member has had its own.
     pub(super) fn await_placeholder(&mut self, id: AskId) -> bool {
         let ask = &mut self.asks[id];
         let group = self.apps[ask.app].gang.as_mut().and_then(|gang| gang.group_of(ask));
-        let Some(group) = group.filter(|_| !ask.flags.placeholder) else { return false };
+        let Some(group) = group.filter(|_| !ask.flags.placeholder && !ask.marks.urgent) else {
+            return false;
+        };
         group.waiting.insert((Reverse(ask.priority), ask.order(id)));
         ask.state = AskState::AwaitingPlaceholder;
         let app = ask.app;

@@ -248,7 +248,9 @@ impl Partition {
 
     /// Call when a queue may have become empty.
     pub(super) fn drop_queue_when_idle(&mut self, id: QueueId) {
-        if self.is_droppable(id) {
+        if self.queues[id].draining {
+            self.drop_idle_queue(id);
+        } else if self.is_droppable(id) {
             self.timers.set(Timer::IdleQueue(id), self.now() + IDLE_QUEUE_LIFE);
         }
     }

@@ -57,6 +57,7 @@ impl Partition {
         for &app in &apps {
             self.reconsider(app);
         }
+        self.drop_drained_queues();
         self.preemption.note_change();
     }
 
@@ -65,6 +66,15 @@ impl Partition {
         self.draining = true;
         for id in self.queues.ids() {
             self.set_draining(id, true);
+        }
+        self.drop_drained_queues();
+    }
+
+    fn drop_drained_queues(&mut self) {
+        for id in self.queues.ids() {
+            if self.queues.get(id).is_some_and(|queue| queue.draining) {
+                self.drop_idle_queue(id);
+            }
         }
     }
 
@@ -111,7 +121,6 @@ impl Partition {
         if !std::mem::replace(&mut self.queues[id].draining, draining) && draining {
             let message = "it has left the configuration".to_owned();
             self.record(EventKind::QueueDraining, self.queues[id].subject(), message);
-            self.drop_queue_when_idle(id);
         }
     }
 }

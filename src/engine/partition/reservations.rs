@@ -50,7 +50,9 @@ impl Partition {
         if !self.confirm_patience(LineKind::Starving, starving) {
             return true;
         }
-        let is_its_turn = self.tickets[next].waited
+        let has_waited =
+            self.tickets[next].waited || self.waiting_since(next) <= self.waiting_since(starving);
+        let is_its_turn = has_waited
             && self.ranking.precedes(self.tickets[next].seat, self.tickets[starving].seat);
         if (is_its_turn && !self.is_pressing(starving)) || self.goes_before(next, starving) {
             return false;
@@ -146,10 +148,9 @@ impl Partition {
             Refusal::Taken(meter) => {
                 let Class(by_meter, _) = Likeness::Reservation.class(None, Some(meter));
                 let standing = u64::from(demand.priority.cast_unsigned()) << 32;
-                let class = Class(
-                    standing | by_meter,
-                    Likeness::Reservation as u32 + u32::from(self.is_pressing(id)),
-                );
+                let haste =
+                    2 * u32::from(demand.urgent) + u32::from(self.pinned_shape(id).is_some());
+                let class = Class(standing | by_meter, Likeness::Reservation as u32 + haste);
                 (class, leaf, Filings::from_iter([Filing::on(Source::Reservation(meter))]))
             }
             Refusal::TooLarge => (alike, leaf, Filings::from_iter([Filing::on(Source::Nodes)])),

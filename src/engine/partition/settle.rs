@@ -32,7 +32,11 @@ impl Partition {
         }
         self.settle_gang(id);
         self.settle_admission(id);
+        let had_hold = self.whole_has_hold(id);
         self.settle_whole(id);
+        if had_hold && !self.whole_has_hold(id) {
+            self.settle_whole(id);
+        }
         let app = &mut self.apps[id];
         let open = app.whole.is_none()
             && !app.is_gated()
@@ -46,18 +50,19 @@ impl Partition {
         self.apps[id].unsettled = false;
     }
 
+    /// An application that reserved or preempted at the gate keeps its whole, which owns that room.
+    fn whole_has_hold(&self, id: AppId) -> bool {
+        self.apps[id].whole.is_some_and(|whole| self.tickets[whole].hold.is_some())
+    }
+
     fn settle_whole(&mut self, id: AppId) {
         let app = &self.apps[id];
-        // An application that was admitted by preempting keeps its whole, which owns the freed room.
-        let has_preempted = app
-            .whole
-            .and_then(|whole| self.tickets[whole].hold)
-            .is_some_and(|hold| self.holds[hold].firm);
+
         let lacking = app.lacking();
         let (members, site) = if app.is_assembling() {
             let topology = app.spec.gang_topology.clone().map(Site::OneDomain);
             (self.gang_members(id), topology)
-        } else if app.is_gated() || has_preempted {
+        } else if app.is_gated() || self.whole_has_hold(id) {
             (self.asks_up_to(id, lacking.iter().collect(), |_| true).0, None)
         } else {
             (Vec::new(), None)
@@ -72,6 +77,7 @@ impl Partition {
         let demand = Demand {
             runs: runs.into(),
             minimum: if app.is_gated() { lacking } else { bare.minimum.clone() },
+            lowest_priority: asks().map(|ask| ask.priority).min().unwrap_or_default(),
             urgent: asks().all(|ask| ask.marks.urgent),
             may_preempt: asks().all(|ask| ask.flags.allow_preempt_other),
             site: site.filter(|_| bare.site == Site::Anywhere).unwrap_or(bare.site.clone()),

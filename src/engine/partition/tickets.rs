@@ -88,6 +88,8 @@ pub(super) struct Demand {
     /// What the application still lacks of its minimum, while it is gated.
     pub minimum: Vector,
     pub priority: i32,
+    /// That of its lowest member, which is all that it may preempt with.
+    pub lowest_priority: i32,
     /// The nearest queue that changes priorities. All below it compare alike with any other.
     pub priority_domain: QueueId,
     pub urgent: bool,
@@ -168,6 +170,7 @@ impl Partition {
             runs: SmallVec::new(),
             minimum: Vector::default(),
             priority,
+            lowest_priority: priority,
             priority_domain: self
                 .path(app.queue)
                 .find(changes_priority)

@@ -82,11 +82,8 @@ impl Partition {
     pub(super) fn attach_limits(&mut self, id: AppId) {
         let app = &self.apps[id];
         let limited = self.path(app.queue).filter(|(_, queue)| !queue.limits.entries.is_empty());
-        let is_listed = |group: &Name| {
-            limited.clone().any(|(_, queue)| queue.limits.groups.contains_key(group))
-        };
-        let chosen = || limited.clone().find_map(|(_, queue)| queue.limits.group_for(&app.user));
-        let group = app.group.clone().filter(is_listed).or_else(chosen);
+        let group = limited.clone().find_map(|(_, queue)| queue.limits.group_for(&app.user));
+
         let owners =
             [Some(MeterOwner::User(app.user.name.clone())), group.clone().map(MeterOwner::Group)];
         let queues: Vec<QueueId> = limited.map(|(queue, _)| queue).collect();

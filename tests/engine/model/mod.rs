@@ -196,6 +196,7 @@ impl World {
                 self.config = config.clone();
                 self.queues.iter_mut().for_each(|queue| queue.draining = true);
                 self.configure(&config.partitions[0].root, None);
+                self.choose_groups_again();
             }
             _ => {}
         }
@@ -264,14 +265,13 @@ impl World {
     }
 
     fn add_app(&mut self, spec: &ApplicationSpec) {
-        if self.apps.contains_key(&spec.id) {
+        if let Some(app) = self.apps.get_mut(&spec.id) {
+            // A repeat keeps a completing application for longer.
+            app.state_since = self.now;
             return;
         }
         let path: Vec<_> = self.path_from(self.find_queue(&spec.queue).unwrap()).collect();
-        let group = path.iter().find_map(|&queue| {
-            let mut groups = self.queues[queue].config.limits.iter().flat_map(|it| &it.groups);
-            groups.find(|group| *group == "*" || spec.user.groups.contains(group)).cloned()
-        });
+        let group = self.group_for(spec, &path);
         let is_gang = !spec.placeholder_ask.is_empty();
         let minimum =
             Amounts::of(if is_gang { &spec.placeholder_ask } else { &spec.min_resources });
@@ -319,6 +319,25 @@ impl World {
             if !spec.foreign {
                 self.set_gate(&spec.application, Gate::Admitted);
             }
+        }
+    }
+
+    fn group_for(&self, spec: &ApplicationSpec, path: &[usize]) -> Option<Name> {
+        path.iter().find_map(|&queue| {
+            let mut groups = self.queues[queue].config.limits.iter().flat_map(|it| &it.groups);
+            groups.find(|group| *group == "*" || spec.user.groups.contains(group)).cloned()
+        })
+    }
+
+    fn choose_groups_again(&mut self) {
+        for id in self.app_ids() {
+            let App { spec, owner, .. } = &self.apps[&id];
+            let (group, path) = (self.group_for(spec, &owner.path), owner.path.clone());
+            let owner = Arc::new(Owner { path, user: owner.user.clone(), group });
+            for ask in self.asks.iter_mut().filter(|ask| ask.spec.application == id) {
+                ask.owner = owner.clone();
+            }
+            self.apps.get_mut(&id).unwrap().owner = owner;
         }
     }
 

@@ -124,11 +124,11 @@ fn a_backlog_on_one_node_does_not_lock_the_other() {
 fn a_job_that_fits_no_node_does_not_keep_its_share() {
     let mut sim = Sim::new(&["a max:gpu=8"], &["gpu=4", "gpu=4"]);
     sim.tell(app("big", "a").min("gpu=8")).send(ask("big", "gpu=8")).advance(10);
+    assert_eq!(sim.misfits("big"), "2 too_small gpu");
     assert_eq!(
         sim.tell(app("small", "a").min("gpu=1")).send(ask("small", "gpu=1")).placed(),
         "small/1"
     );
-    assert_eq!(sim.misfits("big"), "2 too_small gpu");
 }
 
 #[test]

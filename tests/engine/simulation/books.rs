@@ -21,6 +21,8 @@ pub struct Books {
     pub coverage: Coverage,
     /// Placeholders just given up, whose room a real ask may take unchecked.
     replaced: Vec<Ask>,
+    /// Placeholders lost with a node. The first stop of each is taken for the shim's echo.
+    echoes: BTreeSet<Name>,
 }
 
 #[derive(Default)]
@@ -38,7 +40,9 @@ pub struct Gang {
 pub struct Holds {
     pub on_nodes: BTreeMap<Name, Amounts>,
     pub owners: BTreeSet<Name>,
+    /// The most at any queue. What is held under a user's or group's limit is not shown.
     pub quota: Amounts,
+    pub reservations: usize,
 }
 
 impl Books {
@@ -53,6 +57,7 @@ impl Books {
             holds: Holds::default(),
             coverage: Coverage::new(),
             replaced: Vec::new(),
+            echoes: BTreeSet::new(),
         }
     }
 
@@ -79,6 +84,8 @@ impl Books {
                 for lost in self.world.placed_on(&self.world.nodes[&node.id]) {
                     if let Some(gang) = self.gangs.get_mut(&lost.spec.application) {
                         gang.lost_a_node = true;
+                        self.echoes
+                            .extend(lost.spec.flags.placeholder.then(|| lost.spec.key.clone()));
                         gang.former.extend(lost.spec.flags.placeholder.then(|| lost.clone()));
                     }
                 }
@@ -88,6 +95,7 @@ impl Books {
                     (Termination::SchedulingFailed, _) => {
                         self.bind_failed_at.insert(release.key.clone(), now);
                     }
+                    (Termination::Stopped, _) if self.echoes.remove(&release.key) => return,
                     (Termination::Stopped, None) => {}
                     (Termination::Stopped, Some(ask)) if ask.releasing.is_none() => {}
                     (_, Some(ask)) if ask.releasing == Some(Termination::PlaceholderReplaced) => {
@@ -129,7 +137,11 @@ impl Books {
         let holds = Holds {
             on_nodes: nodes.iter().map(|node| (node.id.clone(), Amounts::of(&node.held))).collect(),
             owners: nodes.iter().flat_map(|node| node.held_for.clone()).collect(),
-            quota: Amounts::of(&queues.iter().find(|queue| queue.path == "root").unwrap().held),
+            quota: queues
+                .iter()
+                .map(|queue| Amounts::of(&queue.held))
+                .fold(Amounts::ZERO, |most, held| most + held.beyond(most)),
+            reservations: engine.partitions()[0].reservations,
         };
         let holds_before = std::mem::replace(&mut self.holds, holds);
 
@@ -224,7 +236,8 @@ impl Books {
         let gang = self.gangs.get(application).filter(|gang| gang.lost_a_node);
         let former = gang.and_then(|gang| gang.former.iter().find(|ask| ask.spec.key == *key));
         let former = former.unwrap_or_else(|| panic!("nobody asked for {key}"));
-        self.world.asks.push(Ask { node: None, releasing: None, ..former.clone() });
+        let owner = self.world.apps[application].owner.clone();
+        self.world.asks.push(Ask { owner, node: None, releasing: None, ..former.clone() });
         self.world.refresh(application);
     }
 
@@ -259,6 +272,11 @@ impl Books {
         match event.kind {
             EventKind::Admitted => self.world.set_gate(id, Gate::Admitted),
             EventKind::AdmissionLapsed => self.world.set_gate(id, Gate::Lapsed),
+            EventKind::GangTimedOut => {
+                self.world.set_gate(id, Gate::Admitted);
+                self.world.apps.get_mut(id).unwrap().met_minimum = true;
+                self.gangs.retain(|other, gang| other != id || !gang.awaits_placement);
+            }
             EventKind::GangRequeued => self.gangs.get_mut(id).unwrap().awaits_placement = true,
             EventKind::Preempted => self.record_victim(&event.subject.key),
             _ => {}

@@ -105,8 +105,9 @@ impl Books {
         let mut checks = Vec::new();
         if let Some(beneficiary) = &preemption.beneficiary {
             let ask = world.ask(&beneficiary.key);
-            let ask =
-                ask.or_else(|| world.pending_of(&world.apps[&beneficiary.application]).next());
+            let members = world.pending_of(&world.apps[&beneficiary.application]);
+            let members = members.filter(|ask| ask.spec.flags.allow_preempt_other);
+            let ask = ask.or_else(|| members.max_by_key(|ask| ask.spec.priority));
             let (ask, after) = (ask.unwrap(), world.after_releases(&[]));
             let is_alone = self.is_placed_alone(ask);
             checks.extend(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allot::engine::{Engine, Reason, ReasonKind::*};
+use allot::engine::{ApplicationState, Engine, Reason, ReasonKind::*};
 use allot::resource::Name;
 
 use super::books::{Books, Holds};
@@ -62,9 +62,21 @@ impl Books {
         let placeholders = total(self.waiting_placeholders(app));
         let need = if as_a_gang { placeholders } else { ask.size };
         let has_domain = app.spec.gang_topology.as_ref().is_some_and(|it| it.required);
+        let reserves_its_minimum =
+            !app.met_minimum && (self.holds.owners.contains(id) || self.holds.reservations > 0);
+        let need = if reserves_its_minimum {
+            need + world.missing(app) + total(world.pending_of(app))
+        } else {
+            need
+        };
         let lacks_room = || match self.uniform_gang(id) {
             Some((member, count)) => world.room_for(member, &self.holds) < count,
-            None => as_a_gang || has_domain || world.room_for(ask, &self.holds) == 0,
+            None => {
+                as_a_gang
+                    || reserves_its_minimum
+                    || has_domain
+                    || world.room_for(ask, &self.holds) == 0
+            }
         };
         match reason.kind {
             NotWaiting | InLine => false,
@@ -78,16 +90,23 @@ impl Books {
                 world.quota_bars(app, need).contains(&reason.kind)
             }
             HeldForOthers => {
+                let limits = world.quota_bars(app, need.times(1_000));
+                let is_limited = limits.contains(&UserLimit) || limits.contains(&GroupLimit);
                 self.holds.quota != Amounts::ZERO
                     && (lacks_room() || !world.quota_bars(app, need + self.holds.quota).is_empty())
+                    || is_limited && self.holds.reservations > 0
             }
             NoNode => !as_a_gang && lacks_room(),
-            GangDoesNotFit => as_a_gang && lacks_room(),
+            GangDoesNotFit => (as_a_gang || reserves_its_minimum) && lacks_room(),
             GangIncomplete => {
-                as_a_gang && !app.minimum.fits_in(placeholders + total(world.placed_of(app)))
+                let placed = world.placed_of(app).filter(|it| it.spec.flags.placeholder);
+                as_a_gang && !app.minimum.fits_in(placeholders + total(placed))
             }
             AwaitingPlaceholder => {
-                world.placed_of(app).any(|it| it.spec.flags.placeholder && it.releasing.is_some())
+                app.state == ApplicationState::Resuming
+                    || world
+                        .placed_of(app)
+                        .any(|it| it.spec.flags.placeholder && it.releasing.is_some())
             }
             AwaitingPreemption => world.placed().any(|it| it.releasing.is_some()),
             BackingOff => {

@@ -106,7 +106,7 @@ impl Queue {
 impl Partition {
     /// `None` when the ticket is entitled to nothing.
     pub(super) fn prey_for(&self, id: TicketId, need: &Total) -> Option<Prey> {
-        let (app, priority) = (self.tickets[id].app, self.demand_of(id).priority);
+        let (app, priority) = (self.tickets[id].app, self.demand_of(id).lowest_priority);
         let mut prey = Prey { app: Some(app), ..Prey::default() };
         let Some(shape) = self.pinned_shape(id) else {
             self.find_prey(&mut prey, id, need);
@@ -121,7 +121,7 @@ impl Partition {
 
     fn find_prey(&self, prey: &mut Prey, id: TicketId, need: &Total) {
         let (leaf, mut priority) =
-            (self.apps[self.tickets[id].app].queue, self.demand_of(id).priority);
+            (self.apps[self.tickets[id].app].queue, self.demand_of(id).lowest_priority);
         prey.leaf = Some(leaf);
         let (own, mut spare, mut is_entitled) = (&self.queues[leaf], Total::default(), false);
         if own.settings.preempt_by_priority
