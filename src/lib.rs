@@ -19,7 +19,11 @@ pub mod grpc;
 #[doc(hidden)]
 pub mod http;
 #[doc(hidden)]
+pub mod proto;
+#[doc(hidden)]
 pub mod resource;
+#[doc(hidden)]
+pub mod rollout;
 #[doc(hidden)]
 pub mod runtime;
 #[doc(hidden)]

@@ -23,7 +23,7 @@ pub struct ServerArgs {
     )]
     pub output: Output,
     #[command(flatten)]
-    connect: ConnectArgs,
+    pub connect: ConnectArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -50,14 +50,18 @@ impl ServerArgs {
         &self,
         calls: impl AsyncFnOnce(&mut Client) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(async {
+        block_on(async {
             // A configuration comes back as large as it was sent.
             let client = Client::new(self.connect.connect().await?);
             calls(&mut client.max_decoding_message_size(REQUEST_BYTES)).await
-        });
-        outcome.map_err(|error| error.downcast().map_or_else(|other| other, explain))
+        })
     }
+}
+
+/// Makes calls, and words a failed one for the user.
+pub fn block_on<T>(calls: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(calls).map_err(|error| error.downcast().map_or_else(|other| other, explain))
 }
 
 fn explain(status: Status) -> anyhow::Error {

@@ -11,10 +11,12 @@ mod listen;
 mod nodes;
 mod output;
 mod queues;
+mod rollout;
 mod route;
 mod serve;
 mod shims;
 mod simulate;
+mod storage;
 mod why;
 
 use std::io::{ErrorKind, Write};
@@ -50,6 +52,9 @@ enum Command {
     /// List the shims, or remove one that has gone
     #[command(alias = "shim")]
     Shims(shims::ShimsArgs),
+    /// Update an application's instances without losing their room
+    #[command(alias = "rollouts")]
+    Rollout(rollout::RolloutArgs),
     /// Check, show or apply a queues.yaml
     #[command(subcommand)]
     Config(config::ConfigCommand),
@@ -93,6 +98,7 @@ pub fn main() -> ExitCode {
         Command::Why(args) => why::run(args),
         Command::Events(args) => events::run(args),
         Command::Shims(args) => shims::run(args),
+        Command::Rollout(args) => rollout::run(args),
         Command::Completions { shell } => completions(shell),
         Command::Config(command) => config::run(command),
         Command::Simulate(args) => simulate::run(args),

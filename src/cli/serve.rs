@@ -7,12 +7,15 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::demo;
 use super::listen::{EtcdArgs, LogArgs, SecurityArgs};
+use super::storage::StorageArgs;
 use crate::config::Config;
 use crate::etcd::Election;
+use crate::rollout::Rollouts;
 use crate::runtime::reload::{self, ConfigFile, Trigger};
 use crate::runtime::{Registry, failover};
 use crate::{grpc, http};
@@ -38,6 +41,8 @@ pub struct ServeArgs {
     /// Also give YuniKorn's queue and scheduler metrics, for its dashboards
     #[arg(long, env = "ALLOT_YUNIKORN_METRICS", value_parser = BoolishValueParser::new())]
     yunikorn_metrics: bool,
+    #[command(flatten)]
+    storage: StorageArgs,
     #[command(flatten)]
     security: SecurityArgs,
     #[command(flatten)]
@@ -92,17 +97,24 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
     let reloads = file.map(|file| file.follow(Arc::clone(&registry))).transpose()?;
 
     let shutdown = CancellationToken::new();
-    let election = etcd.map(|etcd| {
+    let rollouts = Rollouts::default();
+    if etcd.is_none() {
+        args.storage.begin_embedded(&rollouts, &registry).await?;
+    }
+    let mut election = JoinSet::new();
+    if let Some(etcd) = etcd {
         registry.stand_by();
         let (prefix, lease) = (args.etcd.prefix().to_owned(), args.etcd_lease);
         let host = std::env::var("HOSTNAME").map(|host| format!(" on {host}")).unwrap_or_default();
-        let election = Election { etcd, prefix, lease, candidate: format!("{grpc_address}{host}") };
-        tokio::spawn(failover::follow(election, Arc::clone(&registry)))
-    });
-    let router = http::router(metrics, registry.leading(), shutdown.clone());
+        let candidacy =
+            Election { etcd, prefix, lease, candidate: format!("{grpc_address}{host}") };
+        let prepare = args.storage.each_term(&candidacy, &rollouts, &registry);
+        election.spawn(failover::follow(candidacy, Arc::clone(&registry), prepare));
+    }
+    let router = http::router(metrics, rollouts.clone(), registry.leading(), shutdown.clone());
     let mut http = tokio::spawn(http_listener.serve_http(router, http::ROUTES));
     let mut grpc =
-        tokio::spawn(grpc::serve(grpc_listener, Arc::clone(&registry), shutdown.clone()));
+        tokio::spawn(grpc::serve(grpc_listener, Arc::clone(&registry), rollouts, shutdown.clone()));
     tracing::info!(grpc = %grpc_address, http = %http_address, "listening");
     if args.demo {
         tokio::spawn(demo::run(grpc_address, shutdown.clone()));
@@ -116,6 +128,7 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
                 Some(reloads) => drop(reloads.send(Trigger::Signal)),
                 None => tracing::warn!("SIGHUP: there is no --config file to reload"),
             },
+            Some(failure) = election.join_next() => return Err(failure?),
             ended = &mut grpc => return ended?.context("the gRPC server stopped"),
             ended = &mut http => return ended?.context("the HTTP server stopped"),
         }
@@ -125,7 +138,7 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
     if tokio::time::timeout(FLUSH_TIME, grpc).await.is_err() {
         tracing::warn!("closed the connections that were still open after {FLUSH_TIME:?}");
     }
-    election.inspect(|election| election.abort());
+    election.abort_all();
     if let Some(term) = registry.term() {
         term.resign().await;
     }

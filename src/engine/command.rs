@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Constraints, GangTopology, Labels, NodeTraits, Time};
+use super::{Constraints, GangTopology, Labels, NodeTraits, PlaceSpec, Time};
 use crate::config::{Config, User};
 use crate::resource::{Name, Quantities};
 
@@ -29,6 +29,13 @@ pub enum Command {
     SetDisruptionBudget {
         name: Name,
         allowed: Option<u32>,
+    },
+    KeepPlace(Box<PlaceSpec>),
+    /// With no instance, all of the application's.
+    DropPlaces {
+        partition: Name,
+        application: Name,
+        instance: Option<u32>,
     },
     /// Repeats every release that the shim has not confirmed.
     ResendReleases,
@@ -114,6 +121,8 @@ pub struct AskDetails {
     /// The tag [`REQUIRED_NODE_TAG`] arrives here, as `required_node`.
     pub constraints: Constraints,
     pub disruption_budgets: Vec<Name>,
+    /// Which instance of its application it is, for rollouts.
+    pub instance: Option<u32>,
 }
 
 /// A release, in either direction.

@@ -126,6 +126,8 @@ named_enum! {
         BindFailed => "bind_failed",
         QueueDraining => "queue_draining",
         QueueRemoved => "queue_removed",
+        /// The time of a place that was kept for a rollout has run out.
+        PlaceExpired => "place_expired",
     }
 }
 

@@ -9,6 +9,7 @@ mod constraints;
 mod decision;
 mod order;
 mod partition;
+mod places;
 mod queries;
 mod time;
 mod view;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub use command::*;
 pub use constraints::*;
 pub use decision::*;
+pub use places::{PlaceSpec, PlaceView};
 pub use queries::AuditCursor;
 pub use time::Time;
 pub use view::*;
@@ -119,6 +121,16 @@ impl Engine {
                     None => self.shared.budgets.remove(&name),
                 };
                 self.partitions.iter_mut().for_each(Partition::note_budget);
+            }
+            Command::KeepPlace(spec) => {
+                if let Ok(index) = self.find(&spec.partition) {
+                    self.lend(index, |partition| partition.keep_place(*spec));
+                }
+            }
+            Command::DropPlaces { partition, application, instance } => {
+                if let Ok(index) = self.find(&partition) {
+                    self.lend(index, |partition| partition.drop_places(&application, instance));
+                }
             }
             Command::ResendReleases => self.lend_to_all(Partition::resend_releases),
             Command::Reconfigure(config) => self.reconfigure(config),

@@ -244,6 +244,8 @@ named_enum! {
         AwaitingPreemption => "awaiting_preemption",
         /// The shim could not start it.
         BackingOff => "backing_off",
+        /// A rollout has found no room for the replacement of an instance.
+        NoPlace => "no_place",
     }
 }
 

@@ -18,6 +18,14 @@ pub const METHODS: Table = &[
     ("allot.v1.Admin/UpdateConfig", ChangeOwn),
     ("allot.v1.Admin/Watch", ReadOwn),
     ("allot.v1.Admin/RemoveShim", ChangeOwn),
+    ("allot.v1.Rollouts/StartRollout", ChangeOwn),
+    ("allot.v1.Rollouts/GetRollout", ReadOwn),
+    ("allot.v1.Rollouts/ListRollouts", ReadOwn),
+    ("allot.v1.Rollouts/WatchRollout", ReadOwn),
+    ("allot.v1.Rollouts/ControlRollout", ChangeOwn),
+    ("allot.v1.Rollouts/PulseRollout", ChangeOwn),
+    ("allot.v1.Rollouts/DeleteRollouts", Change),
+    ("allot.v1.Rollouts/Operate", ChangeOwn),
 ];
 
 /// What every gRPC port has beside its own services.

@@ -6,7 +6,7 @@ pub mod load;
 mod methods;
 mod observe;
 mod port;
-pub mod proto;
+mod rollouts;
 mod scheduler;
 mod status;
 mod stream;
@@ -21,8 +21,11 @@ use tonic::service::Routes;
 pub use methods::METHODS;
 pub use port::Port;
 use proto::admin::admin_server::AdminServer;
+use proto::admin::rollouts_server::RolloutsServer;
 use wire::limits::CALL_BYTES;
 
+pub use crate::proto;
+use crate::rollout::Rollouts;
 use crate::runtime::Registry;
 use crate::security::Listener;
 
@@ -30,13 +33,17 @@ use crate::security::Listener;
 pub fn serve(
     listener: Listener,
     registry: Arc<Registry>,
+    rollouts: Rollouts,
     shutdown: CancellationToken,
 ) -> impl Future<Output = anyhow::Result<()>> {
     let ready = registry.leading();
     let scheduler =
         scheduler::Service { registry: Arc::clone(&registry), shutdown: shutdown.clone() };
+    let rollouts =
+        rollouts::Service { registry: Arc::clone(&registry), rollouts, shutdown: shutdown.clone() };
     let admin = admin::Service { registry, shutdown: shutdown.clone() };
     let services = Routes::from(scheduler.routes())
-        .add_service(AdminServer::new(admin).max_decoding_message_size(CALL_BYTES));
+        .add_service(AdminServer::new(admin).max_decoding_message_size(CALL_BYTES))
+        .add_service(RolloutsServer::new(rollouts).max_decoding_message_size(CALL_BYTES));
     Port { listener, methods: METHODS, ready, shutdown }.serve(services)
 }

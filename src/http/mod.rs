@@ -21,6 +21,7 @@ pub use scrape::{Metrics, install_recorder};
 
 use request::{Answer, Refusal};
 
+use crate::rollout::Rollouts;
 use crate::security::{Access, Table};
 
 /// Who may call what. No other route is served.
@@ -37,10 +38,11 @@ pub const ROUTES: Table = &[
 /// The server is ready while it leads, until `shutdown` is cancelled.
 pub fn router(
     metrics: Arc<Metrics>,
+    rollouts: Rollouts,
     leading: watch::Receiver<bool>,
     shutdown: CancellationToken,
 ) -> Router {
-    let data = (rest::router().merge(page::data::router()))
+    let data = (rest::router().merge(page::data::router()).merge(page::rollouts::router(rollouts)))
         .layer(from_fn_with_state(leading.clone(), while_leading))
         .with_state(Arc::clone(&metrics.registry));
     let scrape = move || {

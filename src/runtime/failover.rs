@@ -5,7 +5,7 @@ use std::sync::Arc;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
 use super::Registry;
-use crate::etcd::Election;
+use crate::etcd::{Election, Term};
 
 const LEADER: &str = "allot_leader";
 const TERMS: &str = "allot_leader_terms_total";
@@ -17,10 +17,23 @@ pub fn register_metrics(elected: bool) {
     counter!(TERMS).increment(0);
 }
 
-/// Never returns. `registry` must be standing by.
-pub async fn follow(election: Election, registry: Arc<Registry>) {
+/// `registry` must be standing by. `prepare` runs at the start of each term, before
+/// any shim may register, and may end the term. Only its error makes this return.
+pub async fn follow<Prepared: Future<Output = anyhow::Result<()>>>(
+    election: Election,
+    registry: Arc<Registry>,
+    prepare: impl Fn(Arc<Term>) -> Prepared,
+) -> anyhow::Error {
     loop {
         let term = election.campaign().await;
+        let prepared = prepare(Arc::clone(&term)).await;
+        if prepared.is_err() || !term.is_current() {
+            term.resign().await;
+            match prepared {
+                Ok(()) => continue,
+                Err(error) => return error,
+            }
+        }
         gauge!(LEADER).set(1);
         counter!(TERMS).increment(1);
         registry.lead(Arc::clone(&term));

@@ -124,6 +124,8 @@ pub enum Taken {
 pub(super) struct Outbox {
     state: Mutex<State>,
     drained: Notify,
+    /// Cancelled once it is closed.
+    pub ended: CancellationToken,
     driver: Sender<Message>,
     /// Nothing is decided or sent after it.
     term: Option<Arc<Term>>,
@@ -160,7 +162,13 @@ struct Reader {
 
 impl Outbox {
     pub fn new(driver: Sender<Message>, term: Option<Arc<Term>>) -> Self {
-        Self { state: Mutex::default(), drained: Notify::new(), driver, term }
+        Self {
+            state: Mutex::default(),
+            drained: Notify::new(),
+            ended: CancellationToken::new(),
+            driver,
+            term,
+        }
     }
 
     /// A process that was paused comes here before it hears that its term has ended.
@@ -244,6 +252,7 @@ impl Outbox {
     pub fn close(&self, why: Closed) {
         let mut state = lock(&self.state);
         state.closed.get_or_insert(why);
+        self.ended.cancel();
         for queue in &mut state.lanes {
             queue.dismiss_reader();
             (queue.items, queue.bytes) = Default::default();

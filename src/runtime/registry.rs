@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use super::{Clock, Closed, ConfigSource, ConfigState, Shim, lock};
 use crate::config::{Config, ConfigError};
+use crate::engine::Command;
 use crate::etcd::Term;
 use crate::resource::Name;
 
@@ -57,7 +58,11 @@ struct Shared {
     config: ConfigState,
     epoch: u64,
     term: Option<Arc<Term>>,
+    opening: Opening,
 }
+
+/// The commands that a new engine is given before any of its shim's, by the shim's id.
+type Opening = Box<dyn Fn(&str) -> Vec<Command> + Send>;
 
 impl Registry {
     /// `file` is the server's `--config`.
@@ -66,7 +71,8 @@ impl Registry {
             Some(config) => ConfigState::new(ConfigSource::File, Arc::new(config)),
             None => ConfigState::new(ConfigSource::Default, Arc::new(Config::parse("")?)),
         };
-        let shared = Mutex::new(Shared { config, epoch: 0, term: None });
+        let opening = Box::new(|_: &str| Vec::new());
+        let shared = Mutex::new(Shared { config, epoch: 0, term: None, opening });
         let leading = watch::Sender::new(true);
         Ok(Self { shims: DashMap::new(), clock: Clock::start(), shared, leading })
     }
@@ -88,6 +94,14 @@ impl Registry {
         shared.epoch = term.epochs.start;
         shared.term = Some(term);
         self.leading.send_replace(true);
+    }
+
+    pub fn open_with(&self, opening: impl Fn(&str) -> Vec<Command> + Send + 'static) {
+        lock(&self.shared).opening = Box::new(opening);
+    }
+
+    pub fn clock(&self) -> Clock {
+        self.clock
     }
 
     /// Always true without etcd.
@@ -112,6 +126,7 @@ impl Registry {
         let journal = earlier.as_ref().map(|shim| Arc::clone(&shim.journal)).unwrap_or_default();
         let (epoch, term) = (shared.epoch, shared.term.clone());
         let shim = Arc::new(Shim::start(registration, config, epoch, self.clock, journal, term)?);
+        (shared.opening)(&shim.id).into_iter().for_each(|command| shim.command(command));
         shim.journal.update(|stats| stats.registrations += 1);
         self.shims.insert(shim.id.clone(), Arc::clone(&shim));
         if let Some(earlier) = earlier {

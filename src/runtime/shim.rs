@@ -161,10 +161,20 @@ impl Shim {
         let before = Arc::clone(state.current());
         change(&mut state);
         if before.text != state.current().text {
-            // An engine that has gone needs no configuration.
-            self.send(Message::Command(Command::Reconfigure(Arc::clone(state.current())))).ok();
+            self.command(Command::Reconfigure(Arc::clone(state.current())));
         }
         state.clone()
+    }
+
+    /// A command of the server's own. An engine that has gone needs none.
+    pub(super) fn command(&self, command: Command) {
+        self.send(Message::Command(command)).ok();
+    }
+
+    /// Completes when the registration has ended.
+    pub async fn ended(&self) -> Closed {
+        self.outbox.ended.cancelled().await;
+        self.why_gone()
     }
 
     pub fn closed(&self) -> Option<Closed> {

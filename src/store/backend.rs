@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Embedded, Result};
+use super::{Embedded, InEtcd, Result};
 
 /// Rises with each write of a key, also after the key was deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +22,14 @@ pub enum Write {
     DeletePrefix(String),
 }
 
+impl Write {
+    /// Or its prefix.
+    pub(super) fn key(&self) -> &str {
+        let (Self::Put(key, _) | Self::Delete(key) | Self::DeletePrefix(key)) = self;
+        key
+    }
+}
+
 /// Applied whole if all that it expects is so, and otherwise not at all.
 /// It writes each key once at most.
 #[derive(Clone, Debug, Default)]
@@ -32,9 +40,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// These fit one request to an etcd with default settings.
+    /// So much fits one request to an etcd with default settings, in up to 64 writes.
     pub const MAX_BYTES: usize = 1 << 20;
-    pub const MAX_WRITES: usize = 60;
 
     /// Sets a key, or with no value deletes it, if its version is `expected`.
     pub fn swap(key: String, expected: Option<Version>, value: Option<Vec<u8>>) -> Self {
@@ -49,6 +56,7 @@ impl Batch {
 #[derive(Clone)]
 pub enum Backend {
     Embedded(Arc<Embedded>),
+    Etcd(Arc<InEtcd>),
 }
 
 impl From<Embedded> for Backend {
@@ -57,17 +65,25 @@ impl From<Embedded> for Backend {
     }
 }
 
+impl From<InEtcd> for Backend {
+    fn from(etcd: InEtcd) -> Self {
+        Self::Etcd(Arc::new(etcd))
+    }
+}
+
 impl Backend {
     /// Where it is, for messages.
     pub fn place(&self) -> &str {
         match self {
             Self::Embedded(file) => file.place(),
+            Self::Etcd(etcd) => etcd.place(),
         }
     }
 
     pub async fn get(&self, keys: Vec<String>) -> Result<Vec<Option<Entry>>> {
         match self {
             Self::Embedded(file) => file.off_thread(move |file| file.get(keys)).await,
+            Self::Etcd(etcd) => etcd.get(keys).await,
         }
     }
 
@@ -84,6 +100,7 @@ impl Backend {
             Self::Embedded(file) => {
                 file.off_thread(move |file| file.scan(&prefix, &from, limit)).await
             }
+            Self::Etcd(etcd) => etcd.scan(&prefix, &from, limit).await,
         }
     }
 
@@ -97,6 +114,7 @@ impl Backend {
     pub async fn commit_each(&self, batches: Vec<Batch>) -> Result<Vec<Option<Version>>> {
         match self {
             Self::Embedded(file) => file.off_thread(move |file| file.commit_each(&batches)).await,
+            Self::Etcd(etcd) => etcd.commit_each(batches).await,
         }
     }
 }

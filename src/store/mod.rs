@@ -2,9 +2,17 @@
 
 mod backend;
 mod embedded;
+mod etcd;
+mod log;
+mod record;
+mod rollouts;
 
 pub use backend::{Backend, Batch, Entry, Version, Write};
 pub use embedded::{DEFAULT_DATA_DIR, Embedded};
+pub use etcd::InEtcd;
+pub use log::Log;
+pub use record::{Change, Record};
+pub use rollouts::{Filter, Retention, RolloutStore};
 
 /// The version of the stored format. A store of a later one is refused.
 pub const FORMAT: u64 = 1;
@@ -27,6 +35,8 @@ pub enum StoreError {
     Unavailable { place: String, cause: String },
     #[error("this server is no longer the leader")]
     NotLeader,
+    #[error("the stored rollout {0:?} is not as this server last saw it")]
+    Conflict(String),
 }
 
 pub type Result<T> = std::result::Result<T, StoreError>;

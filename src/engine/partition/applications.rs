@@ -216,6 +216,7 @@ impl Partition {
         };
         let name = app.spec.id.clone();
         let id = self.apps.insert(app);
+        self.places.mark_application(&name);
         self.app_ids.insert(name, id);
         self.queues[queue].apps.insert(id);
         self.count_state(id, Sign::Plus);
@@ -252,6 +253,7 @@ impl Partition {
 
     /// It must be in a final state, with no ask left.
     pub(super) fn drop_application(&mut self, id: AppId, message: Name) {
+        self.remove_places_of(id);
         self.leave_gate(id);
         self.drop_whole(id);
         self.review_slot(id);

@@ -205,6 +205,7 @@ impl Partition {
         let app = &mut self.apps[app];
         app.asks.insert_unique(hash(&id), id, hash);
         app.age = app.age.min(created);
+        self.index_instance(id, Sign::Plus);
         id
     }
 
@@ -325,6 +326,8 @@ impl Partition {
                 self.count_pending(id, Sign::Minus);
             }
         }
+        self.touch_place(id);
+        self.index_instance(id, Sign::Minus);
         let ask = self.asks.remove(id);
         let hash = self.key_hasher.hash_one(ask.key.as_str());
         if let Ok(entry) = self.apps[ask.app].asks.find_entry(hash, |other| *other == id) {
@@ -354,8 +357,8 @@ impl Partition {
     }
 }
 
-/// A repeat replaces labels, constraints and budgets. What comes from tags
-/// stays, since a client that only resizes need not send those again.
+/// A repeat replaces labels, constraints and budgets. The instance and what comes
+/// from tags stay, since a client that only resizes need not send those again.
 fn updated_details(
     old: Option<&Arc<AskDetails>>,
     new: Option<&Arc<AskDetails>>,
@@ -368,6 +371,6 @@ fn updated_details(
     if old.tags.contains_key(REQUIRED_NODE_TAG) {
         new.constraints.required_node = old.constraints.required_node;
     }
-    (new.task_group, new.tags) = (old.task_group, old.tags);
+    (new.task_group, new.tags, new.instance) = (old.task_group, old.tags, old.instance);
     Some(Arc::new(new))
 }

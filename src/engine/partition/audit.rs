@@ -95,7 +95,8 @@ impl Partition {
             &node.foreign_used,
             &self.sum(node.foreign.values().map(|foreign| foreign.shape)),
         );
-        found.compare(it, "held", &node.held, &self.sum(held.map(|(_, shape)| shape)));
+        let held = held.map(|(_, shape)| shape).chain(self.unowned_on(id));
+        found.compare(it, "held", &node.held, &self.sum(held));
         found.compare(
             it,
             "releasing",
@@ -237,6 +238,7 @@ impl Partition {
         let in_lines: usize = self.lines.iter().map(|line| line.len()).sum();
         let work = self.apps.len() + self.asks.len() + self.tickets.len() + self.demands.len();
         let kept = self.holds.len() + self.waits.len() + self.timers.len() + self.deadlines.len();
-        beside_queues + in_lines + work + kept + self.preemption.len() + self.cluster.live_records()
+        let others = self.preemption.len() + self.places.len() + self.cluster.live_records();
+        beside_queues + in_lines + work + kept + others
     }
 }

@@ -43,6 +43,7 @@ impl Partition {
 
     /// Counts an allocation in or out as it stands. To change it, count it out and in again.
     pub(super) fn count_placed(&mut self, id: AskId, sign: Sign) {
+        self.touch_place(id);
         let ask = &self.asks[id];
         let Some(Placement { node, releasing, .. }) = ask.placement() else { return };
         self.cluster.occupy(node, ask.shape, sign);

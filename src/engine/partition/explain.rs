@@ -122,6 +122,9 @@ impl Partition {
     /// The ticket that decides when an ask starts, or what keeps it from having one.
     fn ticket_for(&self, id: AppId, ask: Option<AskId>) -> Result<TicketId, Box<Reason>> {
         let because = |kind, summary: &str| Err(Box::new(reason(kind, summary)));
+        if let Some(reason) = self.place_reason(id, ask) {
+            return Err(Box::new(reason));
+        }
         let (app, ask) = (&self.apps[id], ask.map(|ask| &self.asks[ask]));
         match ask {
             Some(ask) if !ask.is_pending() => {
@@ -297,7 +300,7 @@ impl Partition {
         }
     }
 
-    fn owner_of(&self, meter: MeterId) -> String {
+    pub(super) fn owner_of(&self, meter: MeterId) -> String {
         let path = &self.queues[self.meters[meter].queue].path;
         match &self.meters[meter].owner {
             MeterOwner::Queue => path.to_string(),

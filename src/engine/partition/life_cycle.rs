@@ -67,7 +67,9 @@ impl Partition {
     pub(super) fn note_departure(&mut self, id: AppId, was_placeholder: bool) {
         self.review_slot(id);
         let app = &self.apps[id];
-        let has_work = app.pending_asks > 0 || app.allocations > app.placeholders;
+        let has_work = app.pending_asks > 0
+            || app.allocations > app.placeholders
+            || self.places.has_any(&app.spec.id);
         match app.state {
             // A gang that is placed but not yet started is not finishing.
             Accepted | Running if !has_work && (!was_placeholder || app.placeholders == 0) => {

@@ -20,6 +20,7 @@ mod nodes;
 mod parts;
 mod patience;
 mod placeholders;
+mod places;
 mod preemption;
 mod queries;
 mod queues;
@@ -100,6 +101,7 @@ pub(crate) struct Partition {
     /// The reservations that have nodes.
     reserved: BTreeSet<HoldId>,
     preemption: preemption::State,
+    places: places::Places,
     marks: Marks,
 }
 

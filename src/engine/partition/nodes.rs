@@ -23,6 +23,7 @@ impl Partition {
         {
             self.check_quantities("schedulableResource", capacity)?;
         }
+        self.places.mark_node(&command.id);
         match (command.action, self.cluster.node_ids.get(&command.id).copied()) {
             (NodeAction::Create | NodeAction::CreateDrained, known) => {
                 self.create_node(command, known)?
@@ -110,6 +111,7 @@ impl Partition {
 
     fn remove_node(&mut self, id: NodeId) {
         self.drop_holds_on(id, |_, _| true);
+        self.release_unowned_on(id);
         let node = &self.cluster.nodes[id];
         let message: Name = format!("node {} was removed", node.name).into();
         let foreign: Vec<Name> = node.foreign.keys().cloned().collect();

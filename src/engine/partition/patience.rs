@@ -36,6 +36,7 @@ impl Partition {
         match &self.tickets[id].work {
             Work::Gate { since } | Work::Whole { arrived: since, .. } => Some(*since),
             Work::Lane { .. } => self.tickets[id].head().map(|head| self.asks[head].arrived),
+            Work::Place(_) => None,
         }
     }
 
@@ -49,6 +50,7 @@ impl Partition {
                     *since + settings.reservation_delay.filter(|_| line == LineKind::Claims)?,
                 );
             }
+            Work::Place(_) => return None,
             Work::Whole { arrived, created, .. } => (*arrived, *created),
             Work::Lane { .. } => {
                 ticket.head().map(|head| (self.asks[head].arrived, self.asks[head].created))?

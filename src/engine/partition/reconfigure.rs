@@ -58,6 +58,7 @@ impl Partition {
             self.reconsider(app);
         }
         self.drop_drained_queues();
+        self.places.mark_all();
         self.preemption.note_change();
     }
 

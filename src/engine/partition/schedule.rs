@@ -37,11 +37,16 @@ impl Partition {
             self.fire(timer);
             return Some(1);
         }
+        if self.tend_places() {
+            return Some(1);
+        }
         self.refresh_keys();
         self.wake_waiters();
-        if let Some(ticket) =
-            self.first(LineKind::Urgent).or_else(|| self.first(LineKind::Placement))
-        {
+        let first = self.first(LineKind::Urgent).or_else(|| self.first(LineKind::Placement));
+        if self.grow_place(first) {
+            return Some(1);
+        }
+        if let Some(ticket) = first {
             return Some(self.serve(ticket));
         }
         if let Some(ticket) = self.first(LineKind::Claims) {
@@ -77,6 +82,7 @@ impl Partition {
             Timer::IdleQueue(queue) => self.drop_idle_queue(queue),
             Timer::OverMax(queue) => self.preempt_over_max(queue),
             Timer::RetryPreemption => self.retry_preemption(),
+            Timer::Place(place) => self.expire_place(place),
         }
     }
 

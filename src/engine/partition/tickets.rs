@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use super::applications::AppId;
 use super::asks::{AskOrder, AskState};
 use super::keys::priority_rank;
+use super::places::PlaceId;
 use super::timers::Timer;
 use super::{AskId, HoldId, Partition, QueueId};
 use crate::engine::cluster::{Domain, ShapeId};
@@ -69,6 +70,8 @@ pub(super) enum Work {
     Gate {
         since: Time,
     },
+    /// Never in line: it only owns the hold of a place.
+    Place(PlaceId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -133,7 +136,7 @@ impl Ticket {
         match &self.work {
             Work::Lane { asks, .. } => asks.first().map(|(_, _, id)| *id),
             Work::Whole { members, .. } => members.first().copied(),
-            Work::Gate { .. } => None,
+            Work::Gate { .. } | Work::Place(_) => None,
         }
     }
 }
@@ -254,6 +257,7 @@ impl Partition {
         let ticket = &self.tickets[id];
         let app = &self.apps[ticket.app];
         let line = match ticket.work {
+            Work::Place(place) => return self.places.mark(place),
             Work::Lane { .. } if !app.open => return,
             Work::Whole { .. } if app.is_gated() => LineKind::LetThrough,
             _ if self.demands[ticket.demand].urgent => LineKind::Urgent,
@@ -335,6 +339,7 @@ impl Partition {
         });
         self.change_lane(lane, |asks| asks.insert(order));
         self.asks[id].state = AskState::Queued(lane);
+        self.touch_place(id);
         if known.is_none() {
             self.apps[app].lanes.insert(key, lane);
             self.enter_line(lane);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::applications::AppId;
+use super::places::PlaceId;
 use super::tickets::TicketId;
 use super::{AskId, QueueId};
 use crate::engine::Time;
@@ -21,6 +22,7 @@ pub(super) enum Timer {
     IdleQueue(QueueId),
     OverMax(QueueId),
     RetryPreemption,
+    Place(PlaceId),
 }
 
 #[derive(Default)]

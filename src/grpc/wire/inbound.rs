@@ -43,6 +43,7 @@ struct WireDetails {
     labels: BTreeMap<String, String>,
     constraints: Option<Box<si::Constraints>>,
     budgets: Vec<String>,
+    instance: Option<u32>,
 }
 
 impl Inbound {
@@ -187,6 +188,7 @@ impl Inbound {
             && ask.labels.is_empty()
             && ask.constraints.is_none()
             && ask.disruption_budgets.is_empty()
+            && ask.instance.is_none()
         {
             return Ok(None);
         }
@@ -196,6 +198,7 @@ impl Inbound {
             labels: take(&mut ask.labels),
             constraints: ask.constraints.take(),
             budgets: take(&mut ask.disruption_budgets),
+            instance: ask.instance,
         };
         if let Some((_, details)) = self.last_details.as_ref().filter(|(last, _)| *last == wire) {
             return Ok(details.clone());
@@ -254,6 +257,7 @@ impl WireDetails {
             labels: limits::map("labels", &self.labels, NAME_BYTES)?,
             constraints,
             disruption_budgets: limits::names("disruptionBudgets", &self.budgets)?,
+            instance: self.instance,
         })
     }
 }

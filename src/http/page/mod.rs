@@ -1,6 +1,7 @@
 //! The web page. Its files are built in, and each view is one script.
 
 pub(super) mod data;
+pub(super) mod rollouts;
 
 use axum::Router;
 use axum::http::header;
@@ -26,6 +27,7 @@ pub const SCHEDULER_VIEWS: &[View] = &[
     View { name: "nodes", script: include_str!("assets/views/nodes.js") },
     View { name: "applications", script: include_str!("assets/views/applications.js") },
     View { name: "events", script: include_str!("assets/views/events.js") },
+    View { name: "rollouts", script: include_str!("assets/views/rollouts.js") },
 ];
 
 /// The page's own files, which hold no data.

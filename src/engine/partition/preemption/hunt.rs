@@ -120,7 +120,7 @@ impl Partition {
         let (mut worst, mut ripe) = (None, Time::default());
         for id in asks {
             let ask = &self.asks[*id];
-            if self.cluster.shapes[ask.shape].is_pinned() {
+            if self.cluster.shapes[ask.shape].is_pinned() || self.is_in_kept_place(*id) {
                 return None;
             }
             let queue = self.apps[ask.app].queue;
