@@ -11,11 +11,14 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::connect::CredentialArgs;
+use super::output::{counted, note};
 use crate::config::Config;
 use crate::federation::{Policy, Settings};
 use crate::simulate::report::{self, Run};
 use crate::simulate::workload::Workload;
-use crate::simulate::{BASELINE_CONFIG, Remote, run_federation, run_remote, run_virtual};
+use crate::simulate::{
+    BASELINE_CONFIG, Fate, Record, Remote, run_federation, run_remote, run_virtual,
+};
 
 #[derive(Debug, clap::Args)]
 pub struct SimulateArgs {
@@ -98,6 +101,7 @@ pub fn run(args: SimulateArgs) -> Result<()> {
             }
             (None, None) => run_virtual(&workload, configs[0].clone(), progress)?,
         };
+        warn_of_unfinished(&label, &record);
         runs.push(Run::new(label, record, &workload, configs));
     }
 
@@ -155,6 +159,19 @@ fn load(path: &Path) -> Result<Arc<Config>> {
         eprintln!("warning: {}: {warning}", path.display());
     }
     Ok(Arc::new(config))
+}
+
+/// A mistyped queue would otherwise show only as figures that look too good.
+fn warn_of_unfinished(label: &str, record: &Record) {
+    let mut unfinished = record.jobs.iter().filter_map(|record| match &record.fate {
+        Fate::Completed => None,
+        Fate::Rejected(reason) | Fate::Waiting(reason) => Some((&record.job.name, reason)),
+    });
+    if let Some((name, reason)) = unfinished.next() {
+        let jobs = counted(1 + unfinished.count(), "job");
+        let reason = reason.replace("\n ", ";");
+        note(&format!("warning: {label}: {jobs} did not finish; the first is {name}: {reason}"));
+    }
 }
 
 fn file_name(path: &Path) -> String {

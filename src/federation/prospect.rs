@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::figures::{Figures, Quota, Tally};
 use crate::config::{Limit, QueueFacts, QueueLookup, Submission, User};
-use crate::resource::{Name, Quantities, VCORE, format_quantity};
+use crate::resource::{Name, Quantities, Total, VCORE, format_quantity};
 
 const ANYONE: &str = "*";
 
@@ -126,7 +126,8 @@ impl Figures {
             prospect.worsen(by_quota);
         }
         // Nobody knows where the routed work will land, so it is taken to fill this job's places.
-        let displaced = job.pod().map(|(name, each)| routed.all.amounts.get(name) / each).max();
+        let displaced =
+            job.pod().map(|(name, each)| Total::clamp(routed.all.amounts.get(name)) / each).max();
         let pods = u64::from(job.pods) + displaced.unwrap_or(0).unsigned_abs();
         if prospect.start != Start::Later && !holds(&self.node_rooms, job, pods) {
             prospect.start = Start::Later;

@@ -270,5 +270,5 @@ fn the_largest_amounts_do_not_wrap() {
     for pods in [0, 1, u32::MAX] {
         assert_eq!(federation.spread(3, &job(&most, pods)), [3]);
     }
-    assert_eq!(federation.starts_now(&job(&most, 1)), [false]);
+    assert_eq!(federation.starts_now(&job("gold=1", 1)), [false]);
 }

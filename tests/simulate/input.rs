@@ -109,6 +109,12 @@ fn a_column_is_a_resource_if_a_node_has_it_and_is_otherwise_reported() {
 }
 
 #[test]
+fn a_class_keeps_its_first_spelling() {
+    let jobs = trace("class,runtime,vcore\nEtl,1,1\nETL,1,1").unwrap().jobs;
+    assert_eq!([&jobs[0].class, &jobs[1].class], ["Etl", "Etl"]);
+}
+
+#[test]
 fn a_class_repeats_in_each_of_its_queues() {
     let class = "jobs: [{queues: [a, b], count: '2', gang: 'no', resources: {cpu: '1'}, \
                  runtime: 1s..2s, arrivals: {start: 5, every: 1m}}]";
@@ -132,6 +138,7 @@ fn random_arrivals_keep_their_mean() {
 fn a_bad_workload_is_refused_with_the_place_and_the_cause() {
     for (field, expected) in [
         ("runtim: 1", ["runtim", "line 4"]),
+        ("runtime:\u{a0}1", ["no-break space", "line 4"]),
         ("runtime: soon", ["\"soon\" is not a length of time", "line 4"]),
         ("runtime: 2s..1s", ["runs backwards", "line 4"]),
         ("runtime: 1\n  pods: 0", ["at least one pod", "line 5"]),

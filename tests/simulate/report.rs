@@ -11,6 +11,7 @@ jobs:
 - {name: lost, queue: nowhere, resources: {vcore: 1}, runtime: 1s}";
     let report = simulate(&[("w.yaml", workload), ("q.yaml", TWO_TEAMS)], &["w.yaml"]).unwrap();
     assert_eq!((report.figure("Total jobs"), report.figure("Unfinished jobs")), (7.0, 6.0));
+    assert!(report.warnings.contains("6 jobs did not finish; the first is huge-1: 0 of 2 nodes"));
     let row = |job: &str| report.html.lines().find(|line| line.contains(job)).unwrap();
     assert!(row("huge-1").contains("Still waiting") && row("huge-1").contains("vcore"));
     assert!(row("lost-1").contains("Rejected") && row("lost-1").contains("placement rule"));

@@ -141,8 +141,7 @@ fn kueue_baseline_keeps_the_cluster_busy_and_large_jobs_wait_least() {
 
     let run = allot::simulate::report::Run::new("kueue".into(), record, &workload, &[config]);
     let csv = String::from_utf8(allot::simulate::report::summary_csv(&[run]).unwrap()).unwrap();
-    let used =
-        crate::support::Report { csv, html: String::new() }.figure("Use while work waits (%)");
+    let used = crate::support::Report { csv, ..<_>::default() }.figure("Use while work waits (%)");
     assert!(used > 90.0, "{used}");
 }
 

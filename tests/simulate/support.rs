@@ -18,9 +18,11 @@ pub fn folder(files: &[(&str, &str)]) -> TempDir {
     folder
 }
 
+#[derive(Default)]
 pub struct Report {
     pub csv: String,
     pub html: String,
+    pub warnings: String,
 }
 
 impl Report {
@@ -47,7 +49,11 @@ pub fn simulate(files: &[(&str, &str)], args: &[&str]) -> Result<Report, String>
     let report = fs::read_dir(folder.path().join("out")).unwrap().next().unwrap().unwrap();
     assert!(report.file_name().to_str().unwrap().starts_with("report_2"));
     let read = |name| fs::read_to_string(report.path().join(name)).unwrap();
-    Ok(Report { csv: read("summary.csv"), html: read("report.html") })
+    Ok(Report {
+        csv: read("summary.csv"),
+        html: read("report.html"),
+        warnings: String::from_utf8(output.stderr).unwrap(),
+    })
 }
 
 /// Ends with the test, even one that fails.

@@ -85,6 +85,7 @@ fn time_unit(seconds: f64) -> (f64, &'static str) {
 pub fn time_text(seconds: f64) -> String {
     match time_unit(seconds) {
         _ if seconds == 0.0 => "0".to_owned(),
+        (_, "ms") if seconds >= 1.0 => format!("{seconds:.1} s"),
         (_, "ms") => format!("{:.0} ms", seconds * 1e3),
         (length, name) => format!("{:.1} {name}", seconds / length),
     }

@@ -75,7 +75,12 @@ impl WorkloadFile {
             // One list of queues may well serve hundreds of classes.
             budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
         };
-        serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))
+        serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+            match text.lines().position(|line| line.contains('\u{a0}')) {
+                Some(index) => anyhow!("{error}; line {} has a no-break space", index + 1),
+                None => anyhow!("{error}"),
+            }
+        })
     }
 
     pub fn seed(&self) -> u64 {

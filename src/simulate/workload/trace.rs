@@ -1,6 +1,6 @@
 //! A CSV trace: one job a row.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -56,7 +56,7 @@ pub fn parse(
     }
 
     let (mut jobs, mut faults, mut pods) = (Vec::new(), Vec::new(), 0);
-    let mut has_dates = None;
+    let (mut has_dates, mut classes) = (None, BTreeMap::new());
     for (line, row) in table.rows() {
         if table.is_total(&row) {
             warnings.push(format!("line {line} of the trace is taken for a total, and left out"));
@@ -68,7 +68,9 @@ pub fn parse(
             Ok(job)
         });
         match job {
-            Ok(job) => {
+            Ok(mut job) => {
+                // A class keeps its first spelling.
+                job.class = classes.entry(job.class.to_lowercase()).or_insert(job.class).clone();
                 pods += u64::from(job.pods);
                 check_pod_count(pods).with_context(|| format!("line {line}"))?;
                 jobs.push(job);
