@@ -180,12 +180,17 @@ impl Partition {
         }
     }
 
+    pub(super) fn note_lasting_room_changed(&mut self) {
+        self.waits.signal(Source::Lasting);
+        self.waits.signal(Source::Backfill);
+        self.sequence += 1;
+    }
+
     /// The cluster has more room than before, or different room.
     pub(super) fn note_cluster_eased(&mut self) {
         self.ease_meter(self.queues[self.root()].meter);
         self.waits.signal(Source::Reservable);
-        self.waits.signal(Source::Backfill);
-        self.sequence += 1;
+        self.note_lasting_room_changed();
         self.preemption.note_change();
     }
 }

@@ -250,8 +250,7 @@ impl Partition {
 
     fn describe(&self, id: TicketId, block: Block) -> Reason {
         let (ticket, demand) = (&self.tickets[id], self.demand_of(id));
-        let has_preempted = ticket.hold.is_some_and(|hold| self.holds[hold].firm);
-        if has_preempted && self.preemption.vacating.min().is_some() {
+        if self.firm_hold_of(id).is_some() && self.preemption.vacating.min().is_some() {
             return reason(
                 ReasonKind::AwaitingPreemption,
                 "room is held for it, and it waits for the shim to confirm that its victims have gone",

@@ -242,6 +242,9 @@ impl Partition {
             }
             Block::Nodes => (alike, root, self.node_filings(demand)),
         };
+        if self.tickets[id].hold.is_some() {
+            filings.push(Filing::on(Source::Lasting));
+        }
         if matches!(block, Block::Quota(..) | Block::Nodes)
             && self.demands[demand].run_time.is_some()
         {

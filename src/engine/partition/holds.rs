@@ -59,6 +59,10 @@ impl Partition {
         hold.nodes.iter().copied().zip(self.demand_of(hold.ticket).shapes())
     }
 
+    pub(super) fn firm_hold_of(&self, ticket: TicketId) -> Option<&Hold> {
+        self.tickets[ticket].hold.map(|hold| &self.holds[hold]).filter(|hold| hold.firm)
+    }
+
     /// Replaces any hold that the ticket has.
     pub(super) fn add_hold(&mut self, hold: Hold) {
         let ticket = hold.ticket;

@@ -158,8 +158,8 @@ impl Partition {
 
     fn add_foreign(&mut self, node: NodeId, key: Name, foreign: Foreign) {
         self.count_foreign(node, &foreign, Sign::Plus);
-        if !self.cluster.nodes[node].holds.is_empty() {
-            self.note_cluster_eased();
+        if self.holds.len() > 0 {
+            self.note_lasting_room_changed();
         }
         self.foreign_nodes.insert(key.clone(), node);
         self.cluster.nodes[node].foreign.insert(key, foreign);

@@ -61,7 +61,11 @@ impl Partition {
                 let delay = settings.reservation_delay?;
                 Some(if self.is_pressing(id) { arrived } else { arrived + delay })
             }
-            LineKind::Preemption if self.pinned_shape(id).is_some() => Some(arrived),
+            LineKind::Preemption
+                if self.pinned_shape(id).is_some() || self.firm_hold_of(id).is_some() =>
+            {
+                Some(arrived)
+            }
             LineKind::Preemption if self.may_preempt(id) => {
                 Some(created.min(arrived) + settings.preemption_delay)
             }

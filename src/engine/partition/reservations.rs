@@ -8,17 +8,17 @@ use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
 
-use super::Partition;
 use super::fit::{Block, Likeness, Run, Seating, in_demand_order};
 use super::gate::Passage;
 use super::holds::{Hold, Slot};
 use super::meters::{MeterId, MeterOwner};
 use super::tickets::{LineKind, TicketId};
 use super::waits::{Filing, Filings, Parking, Source};
+use super::{HoldId, Partition};
 use crate::engine::cluster::{Cluster, Domain, Node, NodeId, Search, ShapeId, ratio};
 use crate::engine::collections::Sign;
 use crate::engine::order::Class;
-use crate::engine::{EventKind, Subject};
+use crate::engine::{EventKind, Misfit, Subject};
 use crate::resource::{Kind, Total};
 
 /// How many nodes of a group are compared, beyond one for each member.
@@ -71,6 +71,11 @@ impl Partition {
 
     /// A blocked ticket that is pressing reserves at once, and one with a reservation adds what it now lacks.
     pub(super) fn press_reservation(&mut self, id: TicketId, block: Block) {
+        if let Some(hold) = self.tickets[id].hold.filter(|hold| !self.holds[*hold].firm)
+            && (matches!(block, Block::Slots(_)) || self.is_too_large(id) || self.is_shut_out(hold))
+        {
+            return self.revoke(hold);
+        }
         let wants_more = match (self.tickets[id].hold.map(|hold| &self.holds[hold]), block) {
             (Some(hold), _) if hold.firm => false,
             (Some(hold), Block::Quota(meter, _)) => !hold.meters.contains(&meter),
@@ -84,6 +89,43 @@ impl Partition {
         if wants_more && let Err(Refusal::TooLarge) = self.reserve(id, block) {
             self.tickets[id].hold.into_iter().for_each(|hold| self.revoke(hold));
         }
+    }
+
+    /// Whether it could not start even when all of the partition's own work had ended.
+    fn is_too_large(&self, id: TicketId) -> bool {
+        let (app, demand) = (self.tickets[id].app, self.demand_of(id));
+        let (need, cluster) = (self.need_of(demand), &self.cluster);
+        let is_above_max = |meter: &MeterId| {
+            self.meters[*meter].max.iter().any(|(kind, max)| need.get(kind) > max)
+        };
+        let is_above_nodes = |(kind, amount): (Kind, i128)| {
+            let nodes = cluster.nodes.iter().map(|(_, node)| node).filter(|node| node.schedulable);
+            amount > cluster.schedulable.capacity.get(kind) - cluster.foreign.get(kind)
+                && amount > nodes.map(|node| lasting_room(node, kind).max(0)).sum()
+        };
+        let is_pinned = demand.runs.iter().any(|(shape, _)| cluster.shapes[*shape].is_pinned());
+        self.apps[app].meters.iter().any(is_above_max)
+            || (!is_pinned && need.iter().any(is_above_nodes))
+            || (self.apps[app].is_gated()
+                && self.gate_block(app, Passage::Admission).is_some_and(|block| block.never))
+    }
+
+    /// Whether other allocations keep it off a reserved node, room or no room.
+    fn is_shut_out(&mut self, hold: HoldId) -> bool {
+        let slots: Vec<Slot> = self
+            .slots(hold)
+            .filter(|(_, shape)| self.cluster.shapes[*shape].is_entangled())
+            .collect();
+        let is_alone = self.holds[hold].nodes.len() == 1;
+        slots.into_iter().any(|(node, shape)| {
+            self.cluster.prepare(shape);
+            let conflict =
+                self.cluster.conflict(&self.cluster.shapes[shape], &self.cluster.nodes[node]);
+            // Its other members may yet meet an affinity or even out a spread.
+            conflict.is_some_and(|(misfit, _)| {
+                is_alone || matches!(misfit, Misfit::HostPort | Misfit::AntiAffinity)
+            })
+        })
     }
 
     fn reserve(&mut self, id: TicketId, block: Block) -> Result<(), Refusal> {
@@ -103,18 +145,9 @@ impl Partition {
             return Err(Refusal::Taken(counted_by));
         }
         let quota = self.need_of(self.demand_of(id));
-        let is_above = |meter: &MeterId| {
-            self.meters[*meter].max.iter().any(|(kind, max)| quota.get(kind) > max)
-        };
-        if app.meters.iter().any(is_above) {
-            return Err(Refusal::NotNow(Filings::new()));
-        }
-        if app.is_gated()
-            && self.gate_block(app_id, Passage::Admission).is_some_and(|block| block.never)
-        {
+        if self.is_too_large(id) {
             return Err(Refusal::TooLarge);
         }
-
         let mut nodes = self.choose_nodes(id)?;
         let mut meters = self.apps[app_id].meters.clone();
         if let Block::Quota(..) = block {
@@ -153,7 +186,16 @@ impl Partition {
                 let class = Class(standing | by_meter, Likeness::Reservation as u32 + haste);
                 (class, leaf, Filings::from_iter([Filing::on(Source::Reservation(meter))]))
             }
-            Refusal::TooLarge => (alike, leaf, Filings::from_iter([Filing::on(Source::Nodes)])),
+            Refusal::TooLarge => {
+                // Its user's limit may be what it is too large for.
+                let app = &self.apps[ticket.app];
+                let top = if app.meters.len() > self.queues[app.queue].depth + 1 {
+                    app.seat
+                } else {
+                    leaf
+                };
+                (alike, top, Filings::from_iter([Filing::on(Source::Lasting)]))
+            }
             Refusal::NoNodes => {
                 let counters = demand
                     .runs
@@ -179,13 +221,6 @@ impl Partition {
             if !self.cluster.may_ever_fit(&self.cluster.shapes[shape]) {
                 return Err(Refusal::TooLarge);
             }
-        }
-        if self
-            .size_of(&demand)
-            .iter()
-            .any(|(kind, amount)| amount > self.cluster.capacity.get(kind))
-        {
-            return Err(Refusal::TooLarge);
         }
         let (mut lifted, mut taken) = (Vec::new(), foldhash::HashSet::default());
         for &hold in &self.reserved {
@@ -276,7 +311,7 @@ impl Partition {
             return;
         }
         let mut holds = seating.iter().flat_map(|node| &self.cluster.nodes[*node].holds).copied();
-        let is_filled = |hold: &super::HoldId| {
+        let is_filled = |hold: &HoldId| {
             self.reserved.contains(hold)
                 && self.holds[*hold].ticket != id
                 && self.ends_before(id, *hold)

@@ -36,6 +36,8 @@ pub(super) enum Source {
     Reservation(MeterId),
     /// More of the nodes can be reserved.
     Reservable,
+    /// What the nodes offer beside foreign allocations has changed.
+    Lasting,
     /// A reservation may have been put off.
     Backfill,
     Preemption,

@@ -232,7 +232,9 @@ impl World {
         app.has_slot =
             held != Amounts::ZERO || app.has_slot && app.state == ApplicationState::Running;
         app.met_minimum |= app.minimum.fits_in(held);
-        if app.gate == Gate::Lapsed && waits {
+        if app.met_minimum {
+            app.gate = Gate::Admitted;
+        } else if app.gate == Gate::Lapsed && waits {
             app.gate = Gate::Gated;
         }
         let idle = app.gate == Gate::Admitted && !app.met_minimum && !waits;

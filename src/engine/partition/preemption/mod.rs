@@ -25,7 +25,9 @@ use super::{AskId, Partition, QueueId};
 use crate::engine::cluster::NodeId;
 use crate::engine::collections::Multiset;
 use crate::engine::{EventKind, Release, Subject, Termination, Time};
+use crate::resource::Total;
 use hunt::Hunt;
+use prey::Prey;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long a victim is left alone after the shim refused to release it.
@@ -78,15 +80,18 @@ impl Partition {
         if let Some(limit) = self.personal_limit(id, &need) {
             return self.give_up(id, Some(limit), None);
         }
-        let Some(prey) = self.prey_for(id, &need).filter(|prey| self.passes_gate_with(id, prey))
-        else {
+        let is_entitled = self.may_preempt(id) || self.pinned_shape(id).is_some();
+        let prey = is_entitled.then(|| self.prey_for(id, &need)).flatten();
+        // With nobody left to take, what it has freed already may still be enough.
+        let prey = prey.or_else(|| self.firm_hold_of(id).map(|_| Prey::default()));
+        let Some(prey) = prey.filter(|prey| self.passes_gate_with(id, prey)) else {
             return self.give_up(id, None, None);
         };
         let mut hunt = Hunt::new(prey);
         let seating = self.make_room(&mut hunt, id, &need);
         let victims = self.end_hunt(&mut hunt);
         let Some(seating) = seating else { return self.give_up(id, None, hunt.ripens) };
-        let own = self.tickets[id].hold.map(|hold| &self.holds[hold]).filter(|hold| hold.firm);
+        let own = self.firm_hold_of(id);
         if victims.is_empty() && own.is_some_and(|own| own.nodes == seating) {
             return self.await_retry(id, None, None);
         }
@@ -107,7 +112,7 @@ impl Partition {
     }
 
     /// The user or group limit, or count of applications, that no victim could lift.
-    fn personal_limit(&self, id: TicketId, need: &crate::resource::Total) -> Option<MeterId> {
+    fn personal_limit(&self, id: TicketId, need: &Total) -> Option<MeterId> {
         if let Some(Block::Slots(meter)) = self.slot_block(id) {
             return Some(meter);
         }
@@ -129,14 +134,9 @@ impl Partition {
         self.record_for(EventKind::Preempted, self.ask_subject(victim), beneficiary, message);
     }
 
-    fn hold_freed_room(
-        &mut self,
-        mut id: TicketId,
-        seating: Seating,
-        need: crate::resource::Total,
-    ) {
+    fn hold_freed_room(&mut self, mut id: TicketId, seating: Seating, need: Total) {
         let app = self.tickets[id].app;
-        let own = self.tickets[id].hold.map(|hold| &self.holds[hold]).filter(|hold| hold.firm);
+        let own = self.firm_hold_of(id);
         let sequence = own.map(|own| own.sequence).unwrap_or_else(|| self.next_sequence());
         if let (Work::Lane { key, .. }, Some(head)) =
             (&self.tickets[id].work, self.tickets[id].head())

@@ -175,7 +175,7 @@ impl Partition {
 
     /// What a meter will count once releases are confirmed and other preemptors have started.
     pub(super) fn committed(&self, id: MeterId, kind: Kind, asker: TicketId) -> i128 {
-        let own = self.tickets[asker].hold.map(|hold| &self.holds[hold]).filter(|hold| hold.firm);
+        let own = self.firm_hold_of(asker);
         let meter = &self.meters[id];
         meter.staying(kind) + meter.held_firmly.get(kind) - own.map_or(0, |own| own.quota.get(kind))
     }
