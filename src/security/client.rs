@@ -58,7 +58,8 @@ impl Credentials {
             async move {
                 let socket = TcpStream::connect((host, port)).await?;
                 socket.set_nodelay(true)?;
-                anyhow::Ok(TokioIo::new(match name {
+                // Not anyhow's, which would hide the type of the cause.
+                Ok::<_, tower::BoxError>(TokioIo::new(match name {
                     Some(name) => Either::Left(credentials.tls()?.connect(name, socket).await?),
                     None => Either::Right(socket),
                 }))

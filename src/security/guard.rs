@@ -1,20 +1,26 @@
 //! The tower layer that names each caller, and refuses what its role does not allow.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::Router;
-use axum::extract::{ConnectInfo, Request, State};
+use axum::{Extension, Router};
+use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, Method, StatusCode, header};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use metrics::{counter, describe_counter};
 use tonic::service::Routes;
 use tonic::{Code, Status};
+use tower::Layer;
 
 use super::identities::Proof;
 use super::roles::look_up;
 use super::{Access, Listener, Peer, Security, Table};
 
+/// How long an HTTP connection may stay without a whole request header.
+const HEADER_TIME: Duration = Duration::from_secs(30);
 const REFUSALS: &str = "allot_refused_callers_total";
 const UNKNOWN: &str = "unauthenticated";
 const DENIED: &str = "permission_denied";
@@ -44,15 +50,22 @@ impl Listener {
         self.protocols = &["http/1.1"];
         let guard = Guard { security: Arc::clone(&self.security), table: routes };
         let router = router.layer(from_fn_with_state(guard, guard_http));
-        axum::serve(self, router.into_make_service_with_connect_info::<Peer>()).await
+        // `axum::serve` would keep a silent connection for ever.
+        let mut http = hyper::server::conn::http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME);
+        loop {
+            let connection = self.next().await;
+            let service = Extension(connection.peer.clone()).layer(router.clone());
+            let service = TowerToHyperService::new(service);
+            tokio::spawn(http.serve_connection(TokioIo::new(connection), service));
+        }
     }
 }
 
 async fn guard_grpc(State(guard): State<Guard>, mut request: Request, next: Next) -> Response {
     let path = request.uri().path();
     let method = path.strip_prefix('/').unwrap_or(path).to_owned();
-    let peer = request.extensions().get::<Peer>().cloned();
-    match guard.admit(&method, peer, &mut request) {
+    match guard.admit(&method, &mut request) {
         Ok(()) => next.run(request).await,
         Err(refusal) => refusal.into_http(),
     }
@@ -61,8 +74,7 @@ async fn guard_grpc(State(guard): State<Guard>, mut request: Request, next: Next
 async fn guard_http(State(guard): State<Guard>, mut request: Request, next: Next) -> Response {
     let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
     let route = format!("{method} {}", request.uri().path());
-    let peer = request.extensions().get::<ConnectInfo<Peer>>().map(|peer| peer.0.clone());
-    let Err(refusal) = guard.admit(&route, peer, &mut request) else {
+    let Err(refusal) = guard.admit(&route, &mut request) else {
         return next.run(request).await;
     };
     let text = format!("{}\n", refusal.message());
@@ -76,9 +88,10 @@ async fn guard_http(State(guard): State<Guard>, mut request: Request, next: Next
 }
 
 impl Guard {
-    fn admit(&self, call: &str, peer: Option<Peer>, request: &mut Request) -> Result<(), Status> {
+    fn admit(&self, call: &str, request: &mut Request) -> Result<(), Status> {
         // Taken out, so that nothing further in can log it.
         let authorization = request.headers_mut().remove(header::AUTHORIZATION);
+        let peer = request.extensions().get::<Peer>().cloned();
         let (access, peer) = (look_up(self.table, call).zip(peer))
             .ok_or_else(|| Status::unimplemented("there is no such method or route"))?;
         if access == Access::Open {

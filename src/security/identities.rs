@@ -67,7 +67,12 @@ impl Identities {
             }
             _ => bail!("`role` must be shim, reader, submitter or admin"),
         };
-        let filed = token_file.map(|file| pem::token(&directory.join(file))).transpose()?;
+        let filed = token_file.map(|file| pem::token(&directory.join(file))).transpose();
+        // Not by its path, which may be a token in the wrong place.
+        let filed = filed.map_err(|error| match error.downcast_ref::<std::io::Error>() {
+            Some(cause) => anyhow!("cannot read its `tokenFile`: {cause}"),
+            None => error,
+        })?;
         let mut proofs: Vec<_> = certificate.map(Proof::Certificate).into_iter().collect();
         for token in token.into_iter().chain(filed) {
             ensure!(

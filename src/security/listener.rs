@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use axum::serve::IncomingStream;
 use rustls::pki_types::CertificateDer;
 use socket2::{SockRef, Socket, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -58,7 +57,7 @@ impl Listener {
         tokio_stream::wrappers::ReceiverStream::new(incoming)
     }
 
-    async fn next(&mut self) -> Accepted {
+    pub(super) async fn next(&mut self) -> Accepted {
         loop {
             tokio::select! {
                 Some(done) = self.handshakes.join_next() => {
@@ -92,21 +91,6 @@ impl Listener {
                 .inspect_err(|error| tracing::debug!(%from, "no TLS handshake: {error}"))
                 .ok()
         });
-    }
-}
-
-impl axum::serve::Listener for Listener {
-    type Io = Accepted;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Accepted, SocketAddr) {
-        let connection = self.next().await;
-        let from = connection.peer.address;
-        (connection, from)
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        Ok(self.address)
     }
 }
 
@@ -156,7 +140,7 @@ fn names(certificate: &CertificateDer) -> Option<Arc<[Proof]>> {
 
 pub struct Accepted {
     stream: Either<Box<TlsStream<TcpStream>>, TcpStream>,
-    peer: Peer,
+    pub(super) peer: Peer,
     _open: DropGuard,
 }
 
@@ -196,12 +180,6 @@ impl tonic::transport::server::Connected for Accepted {
 
     fn connect_info(&self) -> Peer {
         self.peer.clone()
-    }
-}
-
-impl axum::extract::connect_info::Connected<IncomingStream<'_, Listener>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, Listener>) -> Self {
-        stream.io().peer.clone()
     }
 }
 

@@ -14,6 +14,6 @@ pub use roles::{Access, Caller, Role, Table};
 pub use settings::{Security, Settings};
 
 #[allow(deprecated, reason = "tonic and kube use ring too, and two providers make them panic")]
-fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     std::sync::Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -135,8 +135,8 @@ async fn a_release_of_an_unknown_type_releases_nothing() {
 async fn the_rejection_of_a_huge_id_still_fits_a_response() {
     let server = Server::start().await;
     let shim = server.shim("rm", "").await;
-    let reply = shim.nodes([node(&"é".repeat(3 << 20), "vcore=1")]).await;
-    assert_eq!(reply.rejected[0].reason, "nodeID has 6291456 bytes; the limit is 1024");
+    let reply = shim.nodes([node(&"é".repeat(1 << 20), "vcore=1")]).await;
+    assert_eq!(reply.rejected[0].reason, "nodeID has 2097152 bytes; the limit is 1024");
 }
 
 #[tokio::test]

@@ -8,5 +8,6 @@ mod pressure;
 mod process;
 mod reload;
 mod replay;
+mod security;
 mod streams;
 mod wire;

@@ -6,13 +6,6 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::harness::*;
 
-fn error_line(args: &[&str]) -> String {
-    let output = serve_command().args(args).output().unwrap();
-    let error = String::from_utf8(output.stderr).unwrap();
-    assert_eq!((output.status.code(), error.lines().count()), (Some(1), 1), "{error}");
-    error
-}
-
 #[tokio::test]
 async fn a_port_in_use_is_a_one_line_error() {
     let server = Server::start().await;

@@ -1,6 +1,7 @@
 //! A server process, a shim that talks to it, and the messages that they exchange.
 
 mod messages;
+mod pki;
 mod server;
 mod shim;
 
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 
 pub use allot::grpc::proto::{admin, si};
 pub use messages::*;
+pub use pki::*;
 pub use server::*;
 pub use shim::*;
 pub use tonic::Code;

@@ -9,13 +9,23 @@ use tonic::transport::{Channel, Endpoint};
 use super::{PATIENCE, Shim, admin, until};
 
 /// The binary on free loopback ports, whatever `ALLOT_*` the caller has set.
+/// `ALLOT_TEST_BINARY` names another build to test.
 pub fn serve_command() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_allot"));
+    let other = std::env::var_os("ALLOT_TEST_BINARY");
+    let mut command = Command::new(other.unwrap_or(env!("CARGO_BIN_EXE_allot").into()));
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("ALLOT_")) {
         command.env_remove(name);
     }
     command.arg("serve").env("ALLOT_LISTEN", "127.0.0.1:0").env("ALLOT_HTTP", "127.0.0.1:0");
     command
+}
+
+/// What a server says when it refuses to start.
+pub fn error_line(args: &[&str]) -> String {
+    let output = serve_command().args(args).output().unwrap();
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), error.lines().count()), (Some(1), 1), "{error}");
+    error
 }
 
 pub async fn connect(address: &str) -> Channel {
@@ -35,6 +45,10 @@ impl Lines {
             }
         });
         lines
+    }
+
+    pub fn text(&self) -> String {
+        self.0.lock().unwrap().join("\n")
     }
 
     /// Waits for the first line that contains `text`.
@@ -59,8 +73,12 @@ impl Process {
         Self { child, output, log }
     }
 
+    pub fn id(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        kill_process(self.id(), signal).unwrap();
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
@@ -74,7 +92,7 @@ impl Drop for Process {
         self.child.kill().ok();
         self.child.wait().ok();
         if std::thread::panicking() {
-            eprintln!("the server's log:\n{}", self.log.0.lock().unwrap().join("\n"));
+            eprintln!("the server's log:\n{}", self.log.text());
         }
     }
 }
