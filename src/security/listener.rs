@@ -13,6 +13,7 @@ use socket2::{SockRef, Socket, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio::time::Sleep;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_stream::Stream;
@@ -24,6 +25,7 @@ use super::identities::Proof;
 use super::{Caller, Security};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+const HTTP2_PREFACE_BYTES: usize = 24;
 const HANDSHAKES_AT_ONCE: usize = 4096;
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 /// After running out of file descriptors, say.
@@ -49,7 +51,11 @@ impl Listener {
         tokio::spawn(async move {
             while let Ok(room) = connections.reserve().await {
                 tokio::select! {
-                    connection = self.next() => room.send(Ok(connection)),
+                    connection = self.next() => {
+                        let deadline = Box::pin(tokio::time::sleep(HANDSHAKE_TIME));
+                        let preface = Some((HTTP2_PREFACE_BYTES, deadline));
+                        room.send(Ok(Accepted { preface, ..connection }));
+                    }
                     () = connections.closed() => {}
                 }
             }
@@ -141,6 +147,8 @@ fn names(certificate: &CertificateDer) -> Option<Arc<[Proof]>> {
 pub struct Accepted {
     stream: Either<Box<TlsStream<TcpStream>>, TcpStream>,
     pub(super) peer: Peer,
+    /// HTTP/2's pings, which find a dead peer, begin only after the client's preface.
+    preface: Option<(usize, Pin<Box<Sleep>>)>,
     _open: DropGuard,
 }
 
@@ -171,7 +179,7 @@ impl Accepted {
             let watch = peer.clone().hang_up_when_distrusted(handle, security);
             tokio::spawn(closed.clone().run_until_cancelled_owned(watch));
         }
-        Ok(Self { stream, peer, _open: closed.drop_guard() })
+        Ok(Self { stream, peer, preface: None, _open: closed.drop_guard() })
     }
 }
 
@@ -189,7 +197,17 @@ impl AsyncRead for Accepted {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+        let before = buffer.filled().len();
+        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
+        if let Some((missing, deadline)) = &mut self.preface {
+            *missing = missing.saturating_sub(buffer.filled().len() - before);
+            if *missing == 0 {
+                self.preface = None;
+            } else if read.is_pending() && deadline.as_mut().poll(context).is_ready() {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+        }
+        read
     }
 }
 

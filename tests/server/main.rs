@@ -2,6 +2,7 @@
 
 mod admin;
 mod bad_input;
+#[allow(dead_code, reason = "other test programs share it")]
 mod harness;
 mod metrics;
 mod pressure;

@@ -21,6 +21,8 @@ pub fn application(id: &str, queue: &str) -> si::AddApplicationRequest {
     si::AddApplicationRequest {
         application_id: id.into(),
         queue_name: queue.into(),
+        // The default configuration places by this tag alone.
+        tags: [("namespace".into(), queue.into())].into(),
         ugi: Some(si::UserGroupInformation { user: "user".into(), groups: vec![] }),
         ..Default::default()
     }

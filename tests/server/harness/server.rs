@@ -156,6 +156,15 @@ impl Server {
         tokio::task::spawn_blocking(get).await.unwrap()
     }
 
+    pub async fn status(&self, path: &str) -> u16 {
+        let url = format!("http://{}{path}", self.http);
+        let get = move || {
+            let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+            config.build().new_agent().get(url).call().unwrap().status().as_u16()
+        };
+        tokio::task::spawn_blocking(get).await.unwrap()
+    }
+
     pub async fn scrape(&self) -> Scrape {
         Scrape(self.get("/metrics").await)
     }

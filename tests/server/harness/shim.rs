@@ -19,6 +19,11 @@ impl<Request, Response: Message + Default> Stream<Request, Response> {
         assert!(self.requests.as_ref().unwrap().send(request).is_ok(), "the stream has ended");
     }
 
+    /// For a stream that may have ended.
+    pub fn try_send(&self, request: Request) {
+        self.requests.as_ref().unwrap().send(request).ok();
+    }
+
     pub async fn next(&mut self) -> Response {
         soon("a response", self.responses.message()).await.unwrap().expect("the stream has ended")
     }

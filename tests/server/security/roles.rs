@@ -69,7 +69,8 @@ async fn register(secure: &Secure, id: &str) {
 
 fn callers(secure: &Secure) -> Vec<(&'static str, Credentials)> {
     let names = ["stranger", "shim", "reader", "submitter", "admin"].into_iter();
-    let known = names.flat_map(|name| [(name, secure.token(name)), (name, secure.certificate(name))]);
+    let known =
+        names.flat_map(|name| [(name, secure.token(name)), (name, secure.certificate(name))]);
     known.chain([("stranger", secure.nobody())]).collect()
 }
 

@@ -32,7 +32,9 @@ async fn foreign_and_expired_certificates_are_refused() {
     let secure = Secure::start().await;
     let foreign = Authority::new(secure.directory.path(), "foreign");
     assert!(!secure.admits(&secure.holding(foreign.issue("admin", &[]))).await);
-    assert!(!secure.admits(&secure.holding(secure.authority.issue_until("admin", &[], 2001))).await);
+    assert!(
+        !secure.admits(&secure.holding(secure.authority.issue_until("admin", &[], 2001))).await
+    );
     assert!(secure.admits(&secure.certificate("admin")).await);
 }
 
