@@ -79,7 +79,7 @@ impl Books {
             }
         };
         match reason.kind {
-            NotWaiting | InLine => false,
+            NotWaiting | InLine | NoPlace => false,
             Recovering => self.recovering,
             NeverAdmissible => app.gate == Gate::Gated && world.never_admissible(app),
             Gated => {
