@@ -58,6 +58,11 @@ impl InEtcd {
     }
 
     pub(super) async fn get(&self, keys: Vec<String>) -> Result<Vec<Option<Entry>>> {
+        // An etcd that is full refuses every transaction, but still answers a plain read.
+        if let [key] = &keys[..] {
+            let found = self.etcd.get(self.full(key)).await.map_err(|error| self.fault(error))?;
+            return Ok(vec![found.map(|found| self.entry(found))]);
+        }
         let mut entries = Vec::with_capacity(keys.len());
         for keys in keys.chunks(OPERATIONS) {
             let success = keys.iter().map(|key| RequestOp::get(self.full(key))).collect();

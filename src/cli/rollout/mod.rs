@@ -64,8 +64,8 @@ enum RolloutCommand {
     /// Delete the history of rollouts that have ended
     Delete {
         /// The rollout's key
-        #[arg(required_unless_present = "all", conflicts_with = "all")]
-        key: Option<String>,
+        #[arg(required_unless_present = "all", conflicts_with = "all", value_name = "KEY")]
+        rollout_key: Option<String>,
         /// All that have ended, of every shim
         #[arg(long)]
         all: bool,
@@ -238,7 +238,7 @@ pub fn run(RolloutArgs { command, scope }: RolloutArgs) -> anyhow::Result<()> {
                     pb::PulseRolloutRequest { key: scope.key(client, &which).await?, user: user() };
                 scope.print(client.pulse_rollout(request).await?.into_inner().summary)
             }
-            RolloutCommand::Delete { key, all } => {
+            RolloutCommand::Delete { rollout_key: key, all } => {
                 let which = Some(key.map_or(Which::All(all), Which::Key));
                 let answer =
                     client.delete_rollouts(pb::DeleteRolloutsRequest { which }).await?.into_inner();

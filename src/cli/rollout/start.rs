@@ -39,8 +39,8 @@ pub struct StartArgs {
     #[arg(long, visible_alias = "canary", value_name = "RANGES", value_parser = ranges)]
     only: Option<Ranges>,
     /// Makes a repeat of this command safe [default: a new one]
-    #[arg(long, default_value = "", hide_default_value = true)]
-    key: String,
+    #[arg(long, visible_alias = "id", value_name = "KEY", default_value = "", hide_default_value = true)]
+    rollout_key: String,
     /// Stored with the rollout; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     metadata: Vec<(String, String)>,
@@ -204,7 +204,7 @@ impl StartArgs {
             metadata: self.metadata.into_iter().collect(),
         };
         let request = pb::StartRolloutRequest {
-            key: self.key,
+            key: self.rollout_key,
             plan: Some(plan),
             previous: None,
             user: user(),

@@ -101,6 +101,10 @@ impl Ask {
 impl Partition {
     pub fn keep_place(&mut self, spec: PlaceSpec) {
         let PlaceSpec { application, instance, replaces, resources, node, keep_for, .. } = spec;
+        // It could not be secured, and so would never expire.
+        if node.is_none() && !self.app_ids.contains_key(&application) {
+            return;
+        }
         let Places { all, ids, .. } = &mut self.places;
         let id = *ids.entry((application.clone(), instance)).or_insert_with(|| {
             let (replaces, wanted, kept, ticket, unowned) = Default::default();
