@@ -30,6 +30,9 @@ trustUserInfo: false
 # Show an autoscaler what a gang lacks. Lets the shim create and delete pods.
 standInPods: false
 
+# Roll annotated StatefulSets. Lets the shim delete pods and patch StatefulSets.
+rollouts: false
+
 # A Secret with ca.crt, tls.crt, tls.key, shim.token, reader.token and admin.token.
 # Empty has the chart make one, and keep it across upgrades.
 existingSecret: ""

@@ -57,6 +57,9 @@ spec:
             {{- if include "allot.on" .Values.standInPods }}
             - --stand-in-pods
             {{- end }}
+            {{- if include "allot.on" .Values.rollouts }}
+            - --rollouts
+            {{- end }}
             {{- range .Values.shim.extraArgs }}
             - {{ quote . }}
             {{- end }}

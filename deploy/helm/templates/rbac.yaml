@@ -40,6 +40,17 @@ rules:
     resources: [pods]
     verbs: [create, delete]
   {{- end }}
+  {{- if include "allot.on" .Values.rollouts }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list, watch, patch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

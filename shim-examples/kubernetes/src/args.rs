@@ -36,6 +36,9 @@ pub struct Args {
     /// Show an autoscaler what a gang lacks, with pods that are never bound
     #[arg(long)]
     pub stand_in_pods: bool,
+    /// Roll the StatefulSets that have the annotation allot/rollout
+    #[arg(long)]
+    pub rollouts: bool,
     /// How many binds may be under way at once
     #[arg(long, value_name = "N", default_value = "32", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub concurrent_binds: u16,

@@ -34,13 +34,14 @@ impl Driver {
             scheduler_name: args.scheduler_name.clone(),
             trust_user_info: args.trust_user_info,
             stand_in_pods: args.stand_in_pods,
+            rollouts: args.rollouts,
             concurrent_binds: args.concurrent_binds.into(),
         };
         let (sender, news) = mpsc::channel(NEWS_MAX);
         let watches = api::watch_all(&api, args, sender);
         Self {
             shim: Shim::new(options, Instant::now()),
-            core: Connection::new(dialer),
+            core: Connection::new(dialer, args.rollouts),
             writer: Writer::new(api, &args.scheduler_name),
             news,
             behind: (0..watches.len()).collect(),

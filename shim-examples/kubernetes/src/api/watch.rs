@@ -47,6 +47,9 @@ pub fn watch_all(api: &Api, args: &Args, news: Sender<(usize, News)>) -> JoinSet
     all.everywhere(Update::CsiDrivers);
     all.everywhere(Update::Capacities);
     all.everywhere(Update::Attachments);
+    if args.rollouts {
+        all.everywhere(Update::StatefulSets);
+    }
     // By name, so that a role can allow these and no others.
     for (place, name) in args.config_map.iter().enumerate() {
         let named = watcher::Config::default().fields(&format!("metadata.name={}", name.trim()));

@@ -114,9 +114,9 @@ impl Writer {
 /// For a note, what it is about.
 fn subject(write: &Write) -> Option<String> {
     match write {
-        Write::Condition { pod, .. } | Write::DeleteStandIn(pod) => {
-            Some(pod.metadata.uid.to_string())
-        }
+        Write::Condition { pod, .. } => Some(pod.metadata.uid.to_string()),
+        Write::Delete(pod) => Some(format!("delete {}", pod.metadata.uid)),
+        Write::Revert { set, .. } => Some(set.metadata.uid.to_string()),
         Write::CreateStandIn { manifest, .. } => Some(manifest["metadata"]["name"].to_string()),
         _ => None,
     }

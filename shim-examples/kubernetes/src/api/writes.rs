@@ -7,9 +7,10 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{Api, Failure, collection, parse, path};
-use crate::objects::{Meta, POD_SCHEDULED, Pod, SELECTED_NODE};
+use crate::objects::{Meta, POD_SCHEDULED, Pod, SELECTED_NODE, StatefulSet};
 use crate::shim::{Event, Outcome, RECORD, Write};
 use crate::translate::Hold;
+use crate::translate::rollout::ROLLED_BACK_TO;
 use crate::translate::volumes::Step;
 
 /// What the API server names in `Retry-After` when it sheds load.
@@ -54,9 +55,13 @@ pub async fn perform(api: Api, write: Write) -> Option<Outcome> {
             let result = api.post(&collection::<Pod>(&owner.metadata.namespace), &manifest).await;
             warn(result, &owner.metadata, "cannot create a stand-in pod").and(None)
         }
-        Write::DeleteStandIn(pod) => {
+        Write::Delete(pod) => {
             let result = api.send(Method::DELETE, &path(&*pod), &only(&pod)).await;
-            warn(result, &pod.metadata, "cannot delete a stand-in pod").and(None)
+            warn(result, &pod.metadata, "cannot delete a pod").and(None)
+        }
+        Write::Revert { set, revision } => {
+            let result = revert(&api, &set, &revision).await;
+            warn(result, &set.metadata, "cannot restore a revision").and(None)
         }
     }
 }
@@ -148,6 +153,27 @@ async fn evict(api: &Api, pod: &Pod) -> Result<(), Failure> {
         Err(failure) if failure.code != Some(404) => Err(failure),
         _ => Ok(()),
     }
+}
+
+/// A ControllerRevision holds the patch that restores its template.
+async fn revert(api: &Api, set: &StatefulSet, revision: &str) -> Result<String, Failure> {
+    let meta = &set.metadata;
+    let unknown = || Failure::unanswered(format!("it has no revision {revision:?}"));
+    if !revision.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte)) {
+        return Err(unknown());
+    }
+    let stored =
+        format!("/apis/apps/v1/namespaces/{}/controllerrevisions/{revision}", meta.namespace);
+    let stored: Value =
+        api.get(&stored).await.map_err(|it| if it.code == Some(404) { unknown() } else { it })?;
+    if stored["metadata"]["ownerReferences"][0]["uid"] != *meta.uid {
+        return Err(unknown());
+    }
+    let patch = json!({
+        "metadata": {"resourceVersion": meta.resource_version.0, "annotations": {ROLLED_BACK_TO: revision}},
+        "spec": stored["data"]["spec"],
+    });
+    api.patch(&path(set), &patch).await
 }
 
 /// Spares a later pod of the same name.

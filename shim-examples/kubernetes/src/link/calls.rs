@@ -6,13 +6,16 @@ use tonic::Code;
 
 use super::dial::Wire;
 use crate::proto::admin::admin_client::AdminClient;
-use crate::proto::admin::{ExplainRequest, UpdateConfigRequest};
+use crate::proto::admin::rollouts_client::RolloutsClient;
+use crate::proto::admin::{
+    ControlRolloutRequest, ExplainRequest, RolloutControl, UpdateConfigRequest,
+};
 use crate::shim::{Call, Outcome};
 
 const CALL_TIME: Duration = Duration::from_secs(30);
 
 pub async fn make(wire: Wire, shim: String, epoch: u64, call: Call) -> Option<Outcome> {
-    let mut admin = AdminClient::new(wire);
+    let (mut admin, mut rollouts) = (AdminClient::new(wire.clone()), RolloutsClient::new(wire));
     match call {
         Call::Explain { pod, application } => {
             let (application, ask) = (application.to_string(), pod.to_string());
@@ -21,6 +24,31 @@ pub async fn make(wire: Wire, shim: String, epoch: u64, call: Call) -> Option<Ou
             let answer =
                 answer.inspect_err(|it| tracing::debug!(cause = it.message(), "no explanation"));
             Some(Outcome::Explained(pod, Box::new(answer.ok()?.into_inner())))
+        }
+        Call::StartRollout(mut request) => {
+            let plan = request.plan.as_mut()?;
+            plan.shim = shim;
+            let (application, key) = (plan.application.as_str().into(), request.key.clone());
+            let (answered, refusal) = match rollouts.start_rollout(timed(*request)).await {
+                Err(it) if it.code() == Code::InvalidArgument => {
+                    (Some(key), Some(it.message().to_owned()))
+                }
+                Err(it) if it.code() != Code::AlreadyExists => {
+                    tracing::warn!(%application, cause = it.message(), "cannot start a rollout yet");
+                    (None, None)
+                }
+                _ => (Some(key), None),
+            };
+            Some(Outcome::RolloutCalled { application, answered, refusal })
+        }
+        Call::AbortRollout { application, key, why } => {
+            let control = RolloutControl::Abort.into();
+            let request =
+                ControlRolloutRequest { key, control, user: shim, message: why.to_owned() };
+            if let Err(it) = rollouts.control_rollout(timed(request)).await {
+                tracing::warn!(%application, cause = it.message(), "cannot abort a rollout");
+            }
+            Some(Outcome::RolloutCalled { application, answered: None, refusal: None })
         }
         Call::Configure(queues) => {
             let request = UpdateConfigRequest { shim, config: queues.clone(), epoch };

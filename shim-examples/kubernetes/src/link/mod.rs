@@ -15,6 +15,8 @@ use tonic::{Code, Status, Streaming};
 
 pub use self::dial::Dialer;
 use self::dial::Wire;
+use crate::proto::admin::OperateRequest;
+use crate::proto::admin::rollouts_client::RolloutsClient;
 use crate::proto::si::scheduler_client::SchedulerClient;
 use crate::proto::si::{self, RegisterResourceManagerRequest as Registration};
 use crate::shim::{Call, Outcome, Request, Response};
@@ -36,6 +38,7 @@ pub enum Notice {
 
 pub struct Connection {
     dialer: Dialer,
+    rollouts: bool,
     state: State,
     /// Each try goes to the next address.
     tries: usize,
@@ -52,20 +55,26 @@ enum State {
 struct Link {
     wire: Wire,
     rm_id: String,
-    epoch: u64,
+    progress: Progress,
     nodes: UnboundedSender<si::NodeRequest>,
     applications: UnboundedSender<si::ApplicationRequest>,
     allocations: UnboundedSender<si::AllocationRequest>,
+    instances: UnboundedSender<OperateRequest>,
     responses: SelectAll<BoxStream<'static, Result<Response, Status>>>,
-    sent: u64,
-    acknowledged: u64,
     calls: JoinSet<Option<Outcome>>,
 }
 
+/// Sequence numbers run across the streams of one registration.
+struct Progress {
+    epoch: u64,
+    sent: u64,
+    acknowledged: u64,
+}
+
 impl Connection {
-    pub fn new(dialer: Dialer) -> Self {
+    pub fn new(dialer: Dialer, rollouts: bool) -> Self {
         let complaints = vec![String::new(); dialer.count()];
-        Self { dialer, state: State::Closed, tries: 0, complaints }
+        Self { dialer, rollouts, state: State::Closed, tries: 0, complaints }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -74,7 +83,7 @@ impl Connection {
 
     /// Whether the core has applied all that was sent.
     pub fn is_free(&self) -> bool {
-        matches!(&self.state, State::Open(link) if link.acknowledged >= link.sent)
+        matches!(&self.state, State::Open(link) if link.progress.acknowledged >= link.progress.sent)
     }
 
     pub fn close(&mut self) {
@@ -85,9 +94,10 @@ impl Connection {
         let delay = if self.tries == 0 { Duration::ZERO } else { RETRY_DELAY };
         self.tries += 1;
         let (dialer, place, request) = (self.dialer.clone(), self.place(), registration.clone());
+        let rollouts = self.rollouts;
         let open = async move {
             tokio::time::sleep(delay).await;
-            let link = async { Link::open(dialer.dial(place).await?, request).await };
+            let link = async { Link::open(dialer.dial(place).await?, request, rollouts).await };
             let late = |_| Status::deadline_exceeded("it did not answer the registration");
             tokio::time::timeout(REGISTER_TIME, link).await.map_err(late)?
         };
@@ -101,9 +111,10 @@ impl Connection {
     /// A stream that has broken shows in `next`.
     pub fn send(&mut self, request: Request) {
         let State::Open(link) = &mut self.state else { return };
-        link.sent += 1;
-        let sequence = link.sent;
+        link.progress.sent += 1;
+        let sequence = link.progress.sent;
         match request {
+            Request::Instances(it) => drop(link.instances.send(OperateRequest { sequence, ..it })),
             Request::Nodes(it) => drop(link.nodes.send(si::NodeRequest { sequence, ..it })),
             Request::Applications(it) => {
                 drop(link.applications.send(si::ApplicationRequest { sequence, ..it }));
@@ -117,7 +128,12 @@ impl Connection {
     /// A call ends with its registration, and then has no outcome.
     pub fn call(&mut self, call: Call) {
         if let State::Open(link) = &mut self.state {
-            link.calls.spawn(calls::make(link.wire.clone(), link.rm_id.clone(), link.epoch, call));
+            link.calls.spawn(calls::make(
+                link.wire.clone(),
+                link.rm_id.clone(),
+                link.progress.epoch,
+                call,
+            ));
         }
     }
 
@@ -129,7 +145,7 @@ impl Connection {
             State::Closed => std::future::pending().await,
             State::Registering(registration, open) => match open.await {
                 Ok(link) => {
-                    tracing::info!(%core, shim = link.rm_id, epoch = link.epoch, "registered");
+                    tracing::info!(%core, shim = link.rm_id, epoch = link.progress.epoch, "registered");
                     metrics::counter!("allot_kubernetes_registrations_total").increment(1);
                     let notice = Notice::Registered(std::mem::take(registration));
                     self.state = State::Open(Box::new(link));
@@ -159,7 +175,7 @@ impl Connection {
 }
 
 impl Link {
-    async fn open(wire: Wire, registration: Registration) -> Result<Self, Status> {
+    async fn open(wire: Wire, registration: Registration, rollouts: bool) -> Result<Self, Status> {
         let rm_id = registration.rm_id.clone();
         let mut client = SchedulerClient::new(wire.clone());
         let epoch = client.register_resource_manager(registration).await?.into_inner().epoch;
@@ -175,16 +191,22 @@ impl Link {
             queue(si::AllocationRequest { rm_id: id(), ..Default::default() });
         let about_allocations =
             endless(client.update_allocation(first).await?, Response::Allocations);
+        let mut responses =
+            stream::select_all([about_nodes, about_applications, about_allocations]);
+        let (instances, first) = queue(OperateRequest { shim: id(), ..Default::default() });
+        if rollouts {
+            let stream = RolloutsClient::new(wire.clone()).operate(first).await?;
+            responses.push(endless(stream, Response::Rollouts));
+        }
         Ok(Self {
             wire,
             rm_id,
-            epoch,
+            progress: Progress { epoch, sent: 0, acknowledged: 0 },
             nodes,
             applications,
             allocations,
-            responses: stream::select_all([about_nodes, about_applications, about_allocations]),
-            sent: 0,
-            acknowledged: 0,
+            instances,
+            responses,
             calls: JoinSet::new(),
         })
     }
@@ -199,15 +221,19 @@ impl Link {
                 },
                 else => Err(ended()),
             };
-            match response.map(|response| self.admit(response)).transpose() {
+            match response.map(|response| self.progress.admit(response)).transpose() {
                 Some(result) => return Ok(result.map(Notice::Response)),
                 None => tracing::debug!("dropped a response of another epoch"),
             }
         }
     }
+}
 
+impl Progress {
+    /// A leader that was paused may still flush what it had decided.
     fn admit(&mut self, response: Response) -> Option<Response> {
         let (epoch, acknowledged) = match &response {
+            Response::Rollouts(it) => (it.epoch, it.acknowledged),
             Response::Nodes(it) => (it.epoch, it.acknowledged),
             Response::Applications(it) => (it.epoch, it.acknowledged),
             Response::Allocations(it) => (it.epoch, it.acknowledged),
@@ -235,4 +261,23 @@ fn endless<T: Send + 'static>(
 
 fn ended() -> Status {
     Status::unavailable("it ended a stream")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_response_of_an_older_epoch_is_dropped_and_acknowledges_nothing() {
+        let mut progress = Progress { epoch: 7, sent: 3, acknowledged: 2 };
+        let response = |epoch| {
+            Response::Allocations(si::AllocationResponse {
+                epoch,
+                acknowledged: 3,
+                ..Default::default()
+            })
+        };
+        assert_eq!((progress.admit(response(6)).is_some(), progress.acknowledged), (false, 2));
+        assert_eq!((progress.admit(response(7)).is_some(), progress.acknowledged), (true, 3));
+    }
 }

@@ -19,6 +19,7 @@ pub enum Update {
     CsiDrivers(Change<CsiDriver>),
     Capacities(Change<StorageCapacity>),
     Attachments(Change<Attachment>),
+    StatefulSets(Change<StatefulSet>),
 }
 
 /// What the watches have shown.
@@ -37,6 +38,7 @@ pub struct Cluster {
     pub csi_drivers: Store<CsiDriver>,
     pub capacities: Store<StorageCapacity>,
     pub attachments: Store<Attachment>,
+    pub stateful_sets: Store<StatefulSet>,
 
     /// Volumes that name no claim, by class.
     pub free_volumes: Index,

@@ -6,6 +6,7 @@
 mod cluster;
 mod pod;
 mod quantity;
+mod stateful_set;
 mod storage;
 mod store;
 
@@ -18,6 +19,7 @@ use serde::{Deserialize, Deserializer};
 pub use self::cluster::{Cluster, Index, Update};
 pub use self::pod::*;
 pub use self::quantity::{Amounts, Quantity};
+pub use self::stateful_set::StatefulSet;
 pub use self::storage::*;
 pub use self::store::{Change, Difference, Key, Object, Store};
 
@@ -50,6 +52,7 @@ fields! {
 
     pub struct Owner {
         pub kind: String,
+        pub name: String,
         pub uid: Key,
         pub controller: bool,
     }

@@ -145,10 +145,20 @@ fields! {
         pub name: String,
         pub allocated_resources: Amounts,
         pub resources: Option<Requests>,
+        pub state: ContainerState,
+    }
+
+    pub struct ContainerState {
+        pub waiting: Waiting,
+    }
+
+    pub struct Waiting {
+        pub reason: String,
     }
 }
 
 pub const POD_SCHEDULED: &str = "PodScheduled";
+pub const POD_READY: &str = "Ready";
 pub const POD_RESIZE_PENDING: &str = "PodResizePending";
 
 impl Pod {
@@ -207,6 +217,7 @@ fn node_bound_volumes<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[PodVolu
 
 fn scheduling_conditions<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[Condition]>, D::Error> {
     let mut conditions = Vec::<Condition>::deserialize(from)?;
-    conditions.retain(|it| [POD_SCHEDULED, POD_RESIZE_PENDING].contains(&it.kind.as_str()));
+    conditions
+        .retain(|it| [POD_SCHEDULED, POD_READY, POD_RESIZE_PENDING].contains(&it.kind.as_str()));
     Ok(conditions.into())
 }

@@ -46,6 +46,7 @@ objects! {
     ConfigMap: "", "configmaps", by_name;
     Claim: "", "persistentvolumeclaims", by_qualified_name;
     Volume: "", "persistentvolumes", by_name;
+    StatefulSet: "apps", "statefulsets", by_qualified_name;
     PriorityClass: "scheduling.k8s.io", "priorityclasses", by_name;
     Budget: "policy", "poddisruptionbudgets", by_qualified_name;
     StorageClass: "storage.k8s.io", "storageclasses", by_name;

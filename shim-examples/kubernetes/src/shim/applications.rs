@@ -10,7 +10,7 @@ use super::session::REQUEST_BYTES;
 use super::{Request, Shim, Timer, back_off};
 use crate::objects::{Key, Pod, qualified};
 use crate::proto::si::{self, AddApplicationRequest};
-use crate::translate::{Hold, application, gang};
+use crate::translate::{Hold, application, gang, rollout};
 
 #[derive(Default)]
 pub struct Application {
@@ -36,13 +36,15 @@ pub enum State {
 }
 
 impl Shim {
-    /// A pod that has a node stays in the application that it is in.
+    /// A pod that has a node stays in the application that it is in, unless it is to be rolled.
     pub(super) fn join_application(&mut self, pod: &Pod) -> Key {
         let uid = &pod.metadata.uid;
         let entry = self.pods.get(uid);
         let current = entry.and_then(|it| it.application.clone());
         let placed = entry.is_some_and(|it| it.placement.is_some());
-        let id = current.clone().filter(|_| placed).unwrap_or_else(|| self.application_id(pod));
+        let rolled = entry.and_then(|it| it.instance.clone()).map(|(id, _)| id);
+        let kept = current.clone().filter(|_| placed);
+        let id = rolled.or(kept).unwrap_or_else(|| self.application_id(pod));
         if current.as_ref() != Some(&id) {
             self.leave_application(uid);
             if self.is_left_over(&id, pod) {
@@ -67,7 +69,8 @@ impl Shim {
         let is_foreign = |id: &str| self.applications.get(id).map(|it| it.namespace != *namespace);
         let plain = application::id(pod, &self.config.settings, self.options.trust_user_info);
         let mut id = qualified(namespace, &plain);
-        if is_foreign(&id) != Some(false) && is_foreign(&plain) != Some(true) {
+        let is_free = is_foreign(&plain) != Some(true) && !plain.starts_with(rollout::PREFIX);
+        if is_foreign(&id) != Some(false) && is_free {
             return plain.into();
         }
         while is_foreign(&id) == Some(true) {

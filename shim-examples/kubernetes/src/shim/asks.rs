@@ -62,11 +62,13 @@ impl Shim {
     /// What to send for a dirty pod, if anything.
     pub(super) fn sync_pod(&mut self, uid: &Key) -> Option<Allocation> {
         let pod = self.cluster.pods.get(uid)?.clone();
+        self.report_instance(&pod, true);
         let mut allocation = match self.wanted(&pod)? {
             Wanted::This(allocation) => *allocation,
             Wanted::Later => return None,
             Wanted::Nothing => {
                 self.withdraw(&pod);
+                self.end_move(uid);
                 return None;
             }
         };
@@ -75,8 +77,9 @@ impl Shim {
         if let Some(sent) = &entry.sent {
             let moved = !sent.node.is_empty() && sent.node != next.node;
             if moved || sent.application != next.application {
+                let stays = !next.node.is_empty() && sent.node == next.node;
                 self.withdraw(&pod);
-                return None;
+                return stays.then(|| self.begin_move(uid, allocation));
             }
             if !next.node.is_empty() && sent.presence == next.presence {
                 next.needs = sent.needs;
@@ -86,10 +89,36 @@ impl Shim {
             }
         }
         entry.sent = Some(next);
+        self.end_move(uid);
         if let Some(application) = self.applications.get_mut(allocation.application_id.as_str()) {
             application.has_asked = true;
         }
         Some(allocation)
+    }
+
+    /// A change of application takes two requests. Between them a foreign twin holds the room.
+    fn begin_move(&mut self, uid: &Key, mut twin: Allocation) -> Allocation {
+        self.session.moving.insert(uid.clone());
+        twin.allocation_tags.insert("foreign".into(), "default".into());
+        Allocation {
+            allocation_key: format!("moving-{uid}"),
+            allocation_tags: twin.allocation_tags,
+            resource_per_alloc: twin.resource_per_alloc,
+            node_id: twin.node_id,
+            constraints: twin.constraints,
+            labels: twin.labels,
+            ..Allocation::default()
+        }
+    }
+
+    pub(super) fn end_move(&mut self, uid: &Key) {
+        if self.session.moving.remove(uid) {
+            self.session.release(si::AllocationRelease {
+                allocation_key: format!("moving-{uid}"),
+                termination_type: TerminationType::StoppedByRm.into(),
+                ..Default::default()
+            });
+        }
     }
 
     /// Takes back whatever the core holds for a pod.
@@ -243,6 +272,11 @@ impl Shim {
             preemption_policy: Some(application::preemption_policy(pod, &self.cluster)),
             constraints: Some(constraints),
             labels: self.labels(pod),
+            instance: entry
+                .instance
+                .as_ref()
+                .filter(|(of, _)| Some(of) == id)
+                .map(|(_, number)| *number),
             disruption_budgets: budgets.iter().flatten().map(Key::to_string).collect(),
             ..Allocation::default()
         })))

@@ -54,6 +54,13 @@ impl Shim {
                 let changes = cluster.capacities.apply(change);
                 self.storage_changed(!changes.is_empty());
             }
+            Update::StatefulSets(change) => {
+                cluster
+                    .stateful_sets
+                    .apply(change)
+                    .iter()
+                    .for_each(|it| self.stateful_set_changed(it));
+            }
             Update::CsiNodes(change) => self.limits_changed(change),
             Update::Attachments(change) => {
                 for attachment in cluster.apply_attachments(change) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::objects::{Key, Meta, Pod};
+use crate::objects::{Key, Meta, Pod, StatefulSet};
 use crate::proto::admin;
 use crate::translate::Hold;
 use crate::translate::volumes::Step;
@@ -21,9 +21,18 @@ pub enum Effect {
 #[derive(Debug)]
 pub enum Call {
     /// Asks the core why a pod waits.
-    Explain { pod: Key, application: Key },
+    Explain {
+        pod: Key,
+        application: Key,
+    },
     /// Gives the core a new queue file.
     Configure(String),
+    StartRollout(Box<admin::StartRolloutRequest>),
+    AbortRollout {
+        application: Key,
+        key: String,
+        why: &'static str,
+    },
 }
 
 /// A change to the API server.
@@ -57,7 +66,12 @@ pub enum Write {
         owner: Arc<Pod>,
         manifest: serde_json::Value,
     },
-    DeleteStandIn(Arc<Pod>),
+    Delete(Arc<Pod>),
+    /// Puts an earlier revision back into the template, unless the set has changed meanwhile.
+    Revert {
+        set: Arc<StatefulSet>,
+        revision: String,
+    },
 }
 
 #[derive(Debug)]
@@ -73,6 +87,12 @@ pub enum Outcome {
     Explained(Key, Box<admin::ExplainResponse>),
     /// The core's verdict on a queue file, if it gave one.
     Configured(String, Option<Result<(), String>>),
+    /// `answered` is the key of a start that need not be tried again.
+    RolloutCalled {
+        application: Key,
+        answered: Option<String>,
+        refusal: Option<String>,
+    },
 }
 
 #[derive(Debug)]

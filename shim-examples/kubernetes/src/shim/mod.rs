@@ -16,6 +16,7 @@ mod nodes;
 mod pods;
 mod releases;
 mod reports;
+mod rollouts;
 mod session;
 mod stand_ins;
 #[cfg(test)]
@@ -35,6 +36,7 @@ pub struct Options {
     pub scheduler_name: String,
     pub trust_user_info: bool,
     pub stand_in_pods: bool,
+    pub rollouts: bool,
     pub concurrent_binds: usize,
 }
 
@@ -119,6 +121,7 @@ impl Shim {
                 Timer::Reports => self.send_reports(),
                 Timer::Gang(id) => self.record_gang(&id),
                 Timer::StandIns => self.sweep_stand_ins(),
+                Timer::Rollout(id) => drop(self.roll(&id)),
                 Timer::Config => self.push_config(),
             }
         }
@@ -140,6 +143,9 @@ impl Shim {
             Outcome::EvictionRefused(uid, cause) => self.eviction_refused(&uid, cause),
             Outcome::Recorded(id, pod, text) => self.gang_recorded(&id, &pod, text),
             Outcome::Explained(uid, explanation) => self.explained(&uid, &explanation),
+            Outcome::RolloutCalled { application, answered, refusal } => {
+                self.rollout_called(&application, answered, refusal)
+            }
             Outcome::Configured(queues, verdict) => self.configured(queues, verdict),
         }
     }
@@ -194,6 +200,7 @@ enum Timer {
     Reports,
     Gang(Key),
     StandIns,
+    Rollout(Key),
     Config,
 }
 

@@ -14,6 +14,8 @@ pub struct Entry {
     pub request: Resources,
     pub placement: Option<Placement>,
     pub application: Option<Key>,
+    /// What it was last reported as, for rollouts.
+    pub instance: Option<(Key, u32)>,
     pub sent: Option<Sent>,
     /// The core's release, which is confirmed when the pod is gone.
     pub evicting: Option<TerminationType>,
@@ -93,6 +95,8 @@ impl Shim {
     fn pod_gone(&mut self, pod: &Pod) {
         let uid = &pod.metadata.uid;
         self.withdraw(pod);
+        self.end_move(uid);
+        self.report_instance(pod, false);
         self.place(pod, None);
         self.leave_application(uid);
         self.pods.remove(uid);

@@ -1,6 +1,6 @@
 //! One registration with the core: what to send next, and what came back.
 //!
-//! The three streams are not ordered against each other, so only one request is
+//! The streams are not ordered against each other, so only one request is
 //! ever unacknowledged. Changes gather meanwhile, which makes the batches.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
@@ -8,8 +8,9 @@ use std::collections::{BTreeSet, HashSet, VecDeque};
 use prost::Message;
 
 use super::Shim;
+use super::rollouts::Rollouts;
 use crate::objects::Key;
-use crate::proto::si;
+use crate::proto::{admin, si};
 
 /// Well below the 4 MiB that gRPC servers take by default.
 pub const REQUEST_BYTES: usize = 512 << 10;
@@ -20,6 +21,7 @@ pub enum Request {
     Nodes(si::NodeRequest),
     Applications(si::ApplicationRequest),
     Allocations(si::AllocationRequest),
+    Instances(admin::OperateRequest),
 }
 
 #[derive(Debug)]
@@ -27,6 +29,7 @@ pub enum Response {
     Nodes(si::NodeResponse),
     Applications(si::ApplicationResponse),
     Allocations(si::AllocationResponse),
+    Rollouts(admin::OperateResponse),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -50,6 +53,9 @@ pub struct Session {
     pub dirty_budgets: BTreeSet<Key>,
     pub placeholders: VecDeque<si::Allocation>,
     pub refusals: Vec<si::AllocationRelease>,
+    pub rollouts: Rollouts,
+    /// Running pods that are between two applications.
+    pub moving: HashSet<Key>,
     pod_queue: VecDeque<Key>,
     dirty_pods: HashSet<Key>,
     releases: VecDeque<si::AllocationRelease>,
@@ -111,8 +117,12 @@ impl Shim {
 
     /// Call this only when the last request has been acknowledged.
     pub fn next_request(&mut self) -> Option<Request> {
-        let sources: [fn(&mut Self) -> Option<Request>; 3] =
-            [Self::node_request, Self::allocation_request, Self::application_request];
+        let sources: [fn(&mut Self) -> Option<Request>; 4] = [
+            Self::node_request,
+            Self::allocation_request,
+            Self::application_request,
+            Self::instance_request,
+        ];
         // A replay defines applications only once all their pods are known. Later
         // the streams take turns, so that none can starve another.
         let first = match self.session.phase {
@@ -140,6 +150,7 @@ impl Shim {
             Response::Nodes(response) => {
                 response.rejected.into_iter().for_each(|it| self.node_rejected(it));
             }
+            Response::Rollouts(response) => self.rollout_news(response),
             Response::Applications(response) => self.application_news(response),
             Response::Allocations(response) => {
                 response.new.into_iter().for_each(|it| self.allocated(it));

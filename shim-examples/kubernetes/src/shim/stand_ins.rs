@@ -42,7 +42,7 @@ impl Shim {
             let pods = self.stand_ins.get(owner).filter_map(|uid| self.cluster.pods.get(uid));
             for pod in pods.filter(|pod| !pod.metadata.is_terminating()).cloned() {
                 if wanted.as_ref().is_some_and(|it| !it.contains_key(&pod.metadata.name)) {
-                    writes.push(Write::DeleteStandIn(pod));
+                    writes.push(Write::Delete(pod));
                 } else if pod.condition(POD_SCHEDULED).is_none() {
                     let message = "stands in for a member of a gang that lacks nodes".to_owned();
                     let hold = Hold { reason: Reason::Unschedulable, message };

@@ -7,6 +7,7 @@ pub mod gang;
 pub mod labels;
 pub mod node;
 pub mod request;
+pub mod rollout;
 pub mod selector;
 pub mod settings;
 pub mod volumes;

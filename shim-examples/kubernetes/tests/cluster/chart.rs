@@ -18,7 +18,9 @@ async fn secret(plane: &Plane) -> Vec<(String, String)> {
 fn run_as(container: &Value, program: &Path, plane: &Plane, grpc: u16) -> Command {
     let mut command = command(program, plane.dir.path());
     for arg in container["args"].as_array().unwrap().iter().map(text) {
-        let arg = arg.replace("/etc/allot/", "").replace(":9081", &format!(":{grpc}"));
+        let arg = arg
+            .replace("/etc/allot", &text(&container["name"]))
+            .replace(":9081", &format!(":{grpc}"));
         command.arg(if arg.starts_with("--http=") { "--http=127.0.0.1:0" } else { &arg });
     }
     command.env("ALLOT_DATA_DIR", "data").arg("--log-level=trace");
@@ -40,11 +42,14 @@ async fn the_chart_runs_with_tls_and_few_rights() {
 
     let identities = text(&plane.find(CONFIG_MAP).await.unwrap()["data"]["identities.yaml"]);
     for (name, content) in secrets.iter().chain([&("identities.yaml".to_owned(), identities)]) {
-        std::fs::write(plane.dir.path().join(name), content).unwrap();
+        for mount in ["core", "shim"].map(|name| plane.dir.path().join(name)) {
+            std::fs::create_dir_all(&mount).unwrap();
+            std::fs::write(mount.join(name), content).unwrap();
+        }
     }
     let port = free_port();
     let core = Process::spawn(&mut run_as(&spec["containers"][1], &core_binary(), &plane, port));
-    let token = plane.dir.path().join("shim.token");
+    let token = plane.dir.path().join("shim/shim.token");
     let right = std::fs::read_to_string(&token).unwrap();
     std::fs::write(&token, "a-token-that-nobody-knows").unwrap();
     let mut shim = run_as(&spec["containers"][0], &shim_binary(), &plane, port);

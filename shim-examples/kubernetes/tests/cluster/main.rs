@@ -8,5 +8,6 @@ mod harness;
 mod pods;
 mod preemption;
 mod restarts;
+mod rollouts;
 mod volumes;
 mod workloads;

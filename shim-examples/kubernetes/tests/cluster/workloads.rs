@@ -38,9 +38,7 @@ async fn yunikorn_manifests_get_their_queues_and_quota_is_not_a_lack_of_nodes() 
     cluster.create(in_ml("first")).await;
     cluster.bound("ml/first").await;
     cluster.create(in_ml("second")).await;
-    cluster.create(pod("huge", "9")).await;
     cluster.pending("ml/second", "Waiting", "root.ml").await;
-    cluster.pending("huge", "Unschedulable", "").await;
     cluster.event("second", "FailedScheduling").await;
     let described = cluster.run("kubectl", &["describe", "pod", "second", "-n", "ml"]).await;
     assert!(
@@ -60,6 +58,9 @@ async fn yunikorn_manifests_get_their_queues_and_quota_is_not_a_lack_of_nodes() 
     let applications = cluster.core.applications().await;
     let etl = applications.iter().find(|it| it.id == "etl").unwrap();
     assert_eq!((&*etl.queue, &*etl.user), ("root.batch", "system:serviceaccount:default:default"));
+
+    cluster.create(pod("huge", "9").labels(json!({"queue": "root.batch"}))).await;
+    cluster.pending("huge", "Unschedulable", "").await;
 
     // A bad queue file is refused by name, and the old one goes on.
     let bad = "partitions: [{name: default, queues: [{name: root, submitalc: x}]}]";

@@ -130,7 +130,7 @@ fn api_server(dir: &Path, etcd: &str, port: u16) -> Process {
         "--advertise-address=127.0.0.1",
         "--tls-cert-file=api.crt",
         "--tls-private-key-file=api.key",
-        "--service-account-key-file=api.key",
+        "--service-account-key-file=api.crt",
         "--service-account-signing-key-file=api.key",
         "--service-account-issuer=https://127.0.0.1",
         "--token-auth-file=tokens.csv",

@@ -29,7 +29,7 @@ pub fn free_port() -> u16 {
 }
 
 pub struct Process {
-    child: Child,
+    pub child: Child,
     name: String,
     log: tempfile::NamedTempFile,
 }
@@ -41,10 +41,6 @@ impl Process {
         let name = command.get_program().to_string_lossy().into_owned();
         let child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn();
         Self { child: child.unwrap_or_else(|error| panic!("{name}: {error}")), name, log }
-    }
-
-    pub fn id(&self) -> u32 {
-        self.child.id()
     }
 
     pub fn log(&self) -> String {
