@@ -119,6 +119,9 @@ impl Shim {
     }
 
     pub(super) fn rollout_news(&mut self, news: admin::OperateResponse) {
+        for rejected in news.rejected {
+            tracing::warn!(?rejected, "the core rejected the report on an instance");
+        }
         for summary in news.rollouts {
             let id = Key::from(summary.application.as_str());
             let state = summary.state();
