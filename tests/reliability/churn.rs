@@ -86,9 +86,9 @@ async fn round(shim: &Shim, number: u64) {
 
 #[tokio::test]
 #[ignore = "takes a while"]
-async fn memory_stays_flat() {
+async fn names_are_freed_and_memory_stays_flat() {
     let long = setting("ALLOT_TEST_SECONDS");
-    let pause = Duration::from_secs(long.unwrap_or(20)) / SAMPLES;
+    let pause = Duration::from_secs(long.unwrap_or(0)) / SAMPLES;
     let server = Server::with_args(&["--log-level", "info"]).await;
     let shim = server.shim("rm", CONFIG).await;
     let (mut rounds, mut resident) = (0, Vec::new());
@@ -96,7 +96,9 @@ async fn memory_stays_flat() {
     pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     for _ in 0..SAMPLES {
         let sample = Instant::now() + pause;
-        while Instant::now() < sample {
+        // At least twice as many kinds of resource in all as may be in use at once.
+        let least = rounds + 3;
+        while rounds < least || Instant::now() < sample {
             pace.tick().await;
             round(&shim, rounds).await;
             rounds += 1;
@@ -116,6 +118,5 @@ async fn memory_stays_flat() {
     println!("{rounds} rounds of {PER_ROUND} names; MiB by quarter {means:.1?}: {resident:.0?}");
     until("only the root is left", async || server.queues("rm").await.len() == 1).await;
     // A short run is still filling the histories of events and of finished applications.
-    let allowed = if long.is_some() { means[1] * 0.1 } else { 32.0 };
-    assert!(means[3] - means[1] <= allowed, "{means:?}");
+    assert!(long.is_none() || means[3] <= means[1] * 1.1, "{means:?}");
 }

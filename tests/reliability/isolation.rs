@@ -42,10 +42,10 @@ impl Prober {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "takes a while"]
 async fn a_shim_that_floods_and_never_reads_takes_bounded_memory() {
-    let long = setting("ALLOT_TEST_LONG").is_some();
+    let mebibytes_of_asks = setting("ALLOT_TEST_MEBIBYTES").unwrap_or(2) as usize;
     let long_ids = asking(vec![ask(&"a".repeat(16 << 10), &"k".repeat(16 << 10), "vcore=1"); 100]);
     // Field 4, with no content: the most items that a request can have.
-    let empty_asks = [4 << 3 | 2, 0].repeat(if long { 64 << 20 } else { 1 << 20 });
+    let empty_asks = [4 << 3 | 2, 0].repeat(mebibytes_of_asks << 19);
     let empty_asks = [&prefix(empty_asks.len()), &empty_asks[..]].concat();
     for (name, request) in
         [("long ids", framed(&long_ids)), ("empty asks", Bytes::from(empty_asks))]

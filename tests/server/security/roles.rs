@@ -8,8 +8,8 @@ use tonic_prost::ProstCodec;
 
 use super::*;
 
-/// What a shim may call for itself. A reader may call what only looks.
-const FOR_SHIMS: [&str; 3] = ["si.v1.Scheduler/", "allot.v1.Admin/", "allot.v1.Rollouts/Operate"];
+/// A shim may call all else for itself. A reader may call what only looks.
+const ADMINS_ONLY: &str = "allot.v1.Rollouts/DeleteRollouts";
 const ONLY_LOOKS: [&str; 4] = ["/List", "/Get", "/Watch", "/Explain"];
 
 /// Stands for any request: one of its fields names the shim.
@@ -86,7 +86,7 @@ async fn every_method_against_every_role() {
                 let allowed = match role {
                     "admin" => true,
                     "shim" if shim == "other" && field.is_some() => false,
-                    "shim" => FOR_SHIMS.iter().any(|start| method.starts_with(start)),
+                    "shim" => method != ADMINS_ONLY,
                     _ => ONLY_LOOKS.iter().any(|verb| method.contains(verb)),
                 };
                 let refusal = match role {
@@ -119,10 +119,26 @@ async fn every_method_against_every_role() {
     assert!(!secure.server.process.log.text().contains("secret-token"));
 }
 
+fn data_paths() -> impl Iterator<Item = String> {
+    let below = |start: &'static str, rest: &'static str| {
+        rest.split_whitespace().map(move |path| format!("{start}/{path}"))
+    };
+    let page = "status queues nodes node applications application events rollouts rollout";
+    let cluster = "clusters config partitions metrics scheduler/healthcheck \
+        scheduler/node-utilizations";
+    let partition = "placementrules queues queue/root nodes node/n applications/active \
+        queue/root/applications queue/root/applications/active application/a \
+        queue/root/application/a usage/users usage/user/u usage/groups usage/group/g";
+    below("/ui", page)
+        .chain(below("/ws/v1", cluster))
+        .chain(below("/ws/v1/partition/default", partition))
+}
+
 #[tokio::test]
 async fn every_route_against_every_role() {
-    const OPEN: [&str; 3] = ["GET /healthz", "HEAD /healthz", "GET /readyz"];
-    const READ: [&str; 2] = ["GET /metrics", "HEAD /metrics"];
+    const OPEN: [&str; 5] =
+        ["GET /healthz", "HEAD /healthz", "GET /readyz", "GET /", "GET /assets/main.js"];
+    const READ: [&str; 3] = ["GET /metrics", "HEAD /metrics", "POST /ws/v1/validate-conf"];
     const NOT_SERVED: [&str; 3] = ["POST /metrics", "PUT /ws/v1/config", "DELETE /healthz"];
     const ODD: [&str; 4] =
         ["GET /healthz/../metrics", "GET /assets/../metrics", "GET //metrics", "GET /%6detrics"];
@@ -138,6 +154,12 @@ async fn every_route_against_every_role() {
             for route in routes {
                 assert_eq!(secure.https(&credentials, route).await.0, expected, "{role}: {route}");
             }
+        }
+        for path in data_paths() {
+            let status = secure.https(&credentials, &format!("GET {path}")).await.0;
+            // A reader may hear that the thing is not there.
+            let status = if [308, 400, 404].contains(&status) { 200 } else { status };
+            assert_eq!(status, reading, "{role}: {path}");
         }
         for route in ODD {
             assert!(secure.https(&credentials, route).await.0 >= 400, "{role}: {route}");
