@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use allot::rollout::Rollouts;
 use allot::runtime::{Closed, Registry};
 use allot::security::{Security, Settings};
 use prost::Message;
@@ -79,7 +80,8 @@ async fn a_fault_in_one_engine_ends_only_its_streams() {
     let security = Security::load(Settings::default()).unwrap();
     let listener = security.bind("--listen", "127.0.0.1:0").await.unwrap();
     let address = listener.address.to_string();
-    tokio::spawn(allot::grpc::serve(listener, Arc::clone(&registry), CancellationToken::new()));
+    let (rollouts, shutdown) = (Rollouts::default(), CancellationToken::new());
+    tokio::spawn(allot::grpc::serve(listener, Arc::clone(&registry), rollouts, shutdown));
     let channel = connect(&address).await;
     let broken = Shim::register(&channel, "broken", "").await.unwrap();
     let sound = Shim::register(&channel, "sound", "").await.unwrap().with_cluster("vcore=1").await;
