@@ -67,10 +67,14 @@ pub fn run(args: EventsArgs) -> anyhow::Result<()> {
 
 /// Columns are fixed, since later events are not known yet.
 fn line(event: &pb::Event) -> String {
-    let pb::Subject { queue, application, node, .. } = event.subject.clone().unwrap_or_default();
-    let subject = [application, node, queue].into_iter().find(|name| !name.is_empty());
+    let pb::Subject { queue, application, key, node } = event.subject.clone().unwrap_or_default();
+    let subject = if application.is_empty() { queue } else { application };
+    let place = match (key.as_str(), node.as_str()) {
+        ("", "") => String::new(),
+        (only, "") | ("", only) => format!("{only}: "),
+        _ => format!("{key} on {node}: "),
+    };
     let at = humantime::format_rfc3339_seconds(time(event.at));
-    let line =
-        format!("{at}  {:<18}  {:<20}  {}", event.kind, subject.unwrap_or_default(), event.message);
+    let line = format!("{at}  {:<18}  {subject:<20}  {place}{}", event.kind, event.message);
     inert(&line).into_owned()
 }

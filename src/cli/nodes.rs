@@ -5,6 +5,7 @@ use anyhow::bail;
 use super::admin::{PartitionArgs, all_pages};
 use super::output::{Table, amount, or_dash, percent, resources};
 use crate::grpc::proto::admin as pb;
+use crate::http::page::counting_order;
 
 #[derive(Debug, clap::Args)]
 pub struct NodesArgs {
@@ -37,7 +38,7 @@ pub fn run(args: NodesArgs) -> anyhow::Result<()> {
         bail!("no node {name:?}");
     }
     nodes.retain(|node| args.selector.iter().all(|term| selects(term, node)));
-    nodes.sort_by(|a, b| a.id.cmp(&b.id));
+    nodes.sort_by(|a, b| counting_order(&a.id).cmp(&counting_order(&b.id)));
     let list = pb::ListNodesResponse { nodes, next_page_token: String::new() };
     of.server.output.print(&list, |list| table(&list.nodes, args.show_labels))
 }

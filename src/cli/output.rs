@@ -93,12 +93,13 @@ impl std::fmt::Display for Table {
 /// Exact where that is short, such as `1.5` or `4Gi`. Other sizes in bytes are rounded.
 pub fn amount(resource: &str, amount: i64) -> String {
     let exact = format_quantity(resource, amount);
-    if !counts_bytes(resource) || exact.len() <= 6 {
+    if !counts_bytes(resource) || exact.len() <= 5 {
         return exact;
     }
     let power = amount.unsigned_abs().ilog(1024);
     let unit = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][power as usize];
-    format!("{:.1}{unit}", amount as f64 / 1024_f64.powi(power as i32))
+    let number = format!("{:.2}", amount as f64 / 1024_f64.powi(power as i32));
+    format!("{}{unit}", number.trim_end_matches('0').trim_end_matches('.'))
 }
 
 /// Such as `vcore=1.5,memory=4Gi`, or `-`.

@@ -38,7 +38,7 @@ pub struct PlacementError(String);
 enum Failure {
     /// The rule has nothing to say about this application.
     Silent,
-    /// The path cannot be used, for this reason. The next rule is tried.
+    /// This path or tag cannot be used, for this reason. The next rule is tried.
     Miss(String, &'static str),
     Reject(String),
 }
@@ -91,8 +91,12 @@ impl Rule {
             Kind::Tag => tags::find(submission.tags, &self.value).unwrap_or_default(),
             Kind::Fixed => &self.value,
         };
-        if text.is_empty() || !self.filter.passes(submission.user) {
-            return Err(Failure::Silent);
+        match (self.filter.passes(submission.user), text, self.kind) {
+            (true, "", Kind::Tag) => {
+                return Err(Failure::Miss(format!("the tag {:?}", self.value), "is not set"));
+            }
+            (true, "", _) | (false, ..) => return Err(Failure::Silent),
+            _ => {}
         }
         let is_full = self.is_fixed_from_root() || (self.kind != Kind::User && path::is_full(text));
         let mut path = if is_full {

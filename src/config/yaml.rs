@@ -80,7 +80,16 @@ fn syntax_error(text: &str, error: &ScanError) -> ConfigError {
     let line = error.marker().line();
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default().trim_ascii();
     let bare_star = source.split([' ', '[', ']', ',', '}']).any(|word| word == "*");
-    let hint = if bare_star { "; write a wildcard in quotes, as \"*\"" } else { "" };
+    // It looks like a space, and the parser may stumble only on the next line.
+    let false_space = (1..=line)
+        .zip(text.lines())
+        .skip(line.saturating_sub(2))
+        .find(|(_, it)| it.contains('\u{a0}'));
+    let hint = match false_space {
+        Some((line, _)) => format!("; line {line} has a no-break space in place of a space"),
+        None if bare_star => "; write a wildcard in quotes, as \"*\"".into(),
+        None => String::new(),
+    };
     ConfigError::at(line, format!("{} is not valid YAML: {}{hint}", quoted(source), error.info()))
 }
 

@@ -97,6 +97,7 @@ fn a_malformed_file_is_refused() {
         ("a:\n  submitacl: *\n", "write a wildcard in quotes"),
         ("a: [1\n", "is not valid YAML"),
         ("a: 1\nb:\u{a0}\n  c: 1", r"b:\u{a0}"),
+        ("- a:\u{a0}1\n  b:\n    c: 1", "line 1 has a no-break space"),
         ("a: &x [*x]", "alias"),
         ("[a]: 1", "a key must be text"),
         ("<<: 1", "only maps can be merged"),

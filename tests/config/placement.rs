@@ -152,6 +152,12 @@ fn after_the_last_rule_come_recovery_and_the_default_queue() {
 }
 
 #[test]
+fn a_rejection_names_the_tag_that_a_rule_wanted() {
+    let outcome = place(&file("{name: tag, value: namespace}", ""), "queue=leaf");
+    assert!(outcome.ends_with("matched; the tag \"namespace\" is not set"), "{outcome}");
+}
+
+#[test]
 fn a_filter_selects_users_and_groups() {
     let spark = "user=system:serviceaccount:ml:spark";
     for (filter, application, passes) in [

@@ -39,7 +39,13 @@ pub struct StartArgs {
     #[arg(long, visible_alias = "canary", value_name = "RANGES", value_parser = ranges)]
     only: Option<Ranges>,
     /// Makes a repeat of this command safe [default: a new one]
-    #[arg(long, visible_alias = "id", value_name = "KEY", default_value = "", hide_default_value = true)]
+    #[arg(
+        long,
+        visible_alias = "id",
+        value_name = "KEY",
+        default_value = "",
+        hide_default_value = true
+    )]
     rollout_key: String,
     /// Stored with the rollout; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]

@@ -10,6 +10,7 @@ use axum::routing::get;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::counting_order;
 use crate::config::{DEFAULT_PARTITION, is_within};
 use crate::engine::{
     ApplicationView, AskView, Engine, Event, Explanation, NodeView, PageRequest, PartitionView,
@@ -192,10 +193,7 @@ async fn nodes(scope: Scope, Parameters(search): Parameters<Search>) -> Answer {
     };
     scope.pages(Engine::nodes).for_each(add).await?;
     reply(move || {
-        // The length first, so that node-9 comes before node-10.
-        cells.sort_by_cached_key(|(id, ..)| {
-            (Name::new(id.trim_end_matches(|c: char| c.is_ascii_digit())), id.len(), id.clone())
-        });
+        cells.sort_by(|a, b| counting_order(&a.0).cmp(&counting_order(&b.0)));
         json!(cells)
     })
     .await

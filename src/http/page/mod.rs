@@ -52,6 +52,11 @@ pub fn router(views: &[View]) -> Router {
     })
 }
 
+/// A key under which `node-9` comes before `node-10`.
+pub fn counting_order(name: &str) -> (&str, usize, &str) {
+    (name.trim_end_matches(|c: char| c.is_ascii_digit()), name.len(), name)
+}
+
 fn file(content_type: &'static str, text: impl Into<axum::body::Bytes>) -> MethodRouter {
     let headers = [
         (header::CONTENT_TYPE, content_type),

@@ -12,7 +12,7 @@ const SMALLEST = 5;
 function kind([, percent, drained]) {
   if (drained) return 'drained';
   if (percent === null) return 'absent';
-  return percent > 100 ? 'over' : SHADES[Math.ceil(percent / 20)];
+  return percent > 100 ? 'over' : SHADES[percent === 100 ? 5 : Math.ceil(percent / 25)];
 }
 
 /** @param {Cell} cell */
@@ -32,6 +32,8 @@ customElements.define('heat-map', class extends HTMLElement {
   room = 240;
   /** @type {(id: string) => void} */
   onpick = null;
+  /** The id of the node whose details are open. */
+  chosen = '';
 
   set cells(cells) {
     const at = this.#cells[this.#cursor]?.[0];
@@ -68,9 +70,9 @@ customElements.define('heat-map', class extends HTMLElement {
       },
     });
     this.#caption = h('p.caption', { 'aria-live': 'polite' });
-    const entry = (text, ...kinds) => h('span', null, kinds.map((kind) => h(`i.${kind}`)), text);
+    const entry = (text, kind) => h('span', null, h(`i.${kind}`), text);
     const legend = h('div.legend', null,
-      h('span.ramp', null, 'idle', SHADES.map((shade) => h(`i.${shade}`)), 'full'),
+      h('span.ramp', null, 'idle', h('span', null, SHADES.map((shade) => h(`i.${shade}`))), 'full'),
       entry('over', 'over'), entry('drained', 'drained'), entry('held', 'held'), entry('has none', 'absent'));
     this.append(this.#canvas, h('footer', null, legend, this.#caption));
   }
@@ -134,15 +136,20 @@ customElements.define('heat-map', class extends HTMLElement {
     const pointed = canvas.matches(':hover, :focus') && cells[this.#cursor];
     const caption = pointed ? describe(pointed) : '';
     if (this.#caption.textContent !== caption) this.#caption.textContent = caption;
-    if (pointed) {
-      const [x, y] = corner(this.#cursor);
-      Object.assign(pen, { strokeStyle: getComputedStyle(this).color, lineWidth: 2 });
+    const present = new Set(cells.flatMap((cell) => (cell[3] ? [kind(cell), 'held'] : kind(cell))));
+    for (const swatch of this.querySelectorAll('.legend > span > i')) swatch.parentNode.hidden = !present.has(swatch.className);
+    const marked = [pointed ? this.#cursor : -1, cells.findIndex(([id]) => id === this.chosen)];
+    for (const index of marked.filter((index) => index >= 0)) {
+      const [x, y] = corner(index);
       pen.beginPath();
-      pen.roundRect(x + 0.5, y + 0.5, size - 1, size - 1, size / 6);
-      pen.stroke();
+      pen.roundRect(x + 1, y + 1, size - 2, size - 2, size / 6);
+      // Two rings, so that one of them stands out against any shade.
+      for (const [strokeStyle, lineWidth] of [[fills.get('absent'), 6], [getComputedStyle(this).color, 2]]) {
+        Object.assign(pen, { strokeStyle, lineWidth }).stroke();
+      }
     }
   }
 });
 
-/** @param {Cell[]} cells @param {number} room @param {(id: string) => void} onpick */
-export const heatMap = (cells, room, onpick) => h('heat-map', { '.room': room, onpick, '.cells': cells });
+/** @param {Cell[]} cells @param {number} room @param {(id: string) => void} onpick @param {string} [chosen] */
+export const heatMap = (cells, room, onpick, chosen) => h('heat-map', { '.room': room, onpick, '.chosen': chosen, '.cells': cells });

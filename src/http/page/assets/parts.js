@@ -7,7 +7,7 @@ import { age, count } from './format.js';
 
 /** @param {string} title @param {any} extra What stands to the right of the title. */
 export const card = (title, extra, ...body) =>
-  h('section.card', { key: title }, h('header', null, h('h2', null, title), extra), body);
+  h('section.card', null, h('header', null, h('h2', null, title), extra), body);
 
 /** @param {string} text */
 export const empty = (text) => h('p.empty', null, text);

@@ -11,15 +11,16 @@ const TONES = {
 };
 
 const subject = ({ application, key, queue, node }, page) =>
-  (application ? name(key || application, page.link('applications', { id: application })) : name(key || node || queue));
+  (application ? name(application, page.link('applications', { id: application })) : name(key || node || queue));
 
 /** Preemptions in brief: who gave way, and to whom. */
 export const eventList = (events, page) => h('ul.events', null, events.map((event) =>
   h('li', { key: event.id, title: event.message },
     subject(event.subject, page),
     event.beneficiary
-      ? [h('span.quiet', null, 'gave way to'), subject({ ...event.beneficiary, key: '' }, page)]
-      : h('span.quiet', null, 'was over a lowered max'),
+      ? [h('span.quiet', null, 'gave way to'), subject(event.beneficiary, page)]
+      : h('span.quiet', null, 'was over its max'),
+    h('span.quiet', null, 'on'), name(event.subject.node, page.link('nodes', { id: event.subject.node })),
     since(page, event.at))));
 
 export default {
@@ -33,14 +34,15 @@ export default {
       h('td.number.quiet', null, since(page, event.at)),
       h('td', null, badge(words(event.kind), TONES[event.kind])),
       h('td', null, subject(event.subject, page)),
-      h('td.quiet', null, name(event.subject.queue)),
+      h('td.quiet', null, name(event.subject.key)),
+      h('td.quiet', null, name(event.subject.node)),
       h('td', null, event.beneficiary && subject(event.beneficiary, page)),
       h('td.wide', null, h('span.why', { title: event.message }, event.message)));
     return [
       h('div.toolbar', null, search(page, 'Search events'),
         choice(page, 'show', [['', 'All'], ['preempted', 'Preemptions'], ['admitted', 'Admissions'], ['reserved', 'Reservations']])),
       card(counted(events.total, 'event'), null,
-        events.total ? table(['#Age', 'Event', 'Subject', 'Queue', 'In favour of', 'Message'], events.items.map(row)) : empty('No event matches.'),
+        events.total ? table(['#Age', 'Event', 'Subject', 'Ask', 'Node', 'In favour of', 'Message'], events.items.map(row)) : empty('No event matches.'),
         cut(events)),
     ];
   },

@@ -10,7 +10,7 @@ function nodeDetails(node, page) {
   const use = (resource) => {
     const [capacity, used, borrowed, promised] = [node.capacity, node.allocated, node.foreign, node.held].map((it) => it[resource] ?? 0);
     const label = `${amount(resource, used + borrowed)} of ${amount(resource, capacity)}`;
-    return h('div.budget', null, h('div.figures', null, name(resourceName(resource)), label),
+    return h('div.budget', null, h('div.figures', null, h('span', null, name(resourceName(resource))), h('span', null, label)),
       bar(capacity, { used, borrowed, promised }, { label }));
   };
   const application = (id) => name(id, page.link('applications', { id }));
@@ -41,13 +41,13 @@ export default {
   render([nodes, node], page) {
     const options = [['', 'Fullest resource'], ...resourcesOf(page.partition.capacity).map((it) => [it, resourceName(it)])];
     const those = (test) => count(nodes.filter(test).length);
-    const tally = `${those(([, used]) => used === 0)} idle · ${those(([, used]) => used >= 100)} full · ${those(([, , drained]) => drained)} drained`;
+    const tally = `${those(([, used, drained]) => used === 0 && !drained)} idle · ${those(([, used]) => used >= 100)} full · ${those(([, , drained]) => drained)} drained`;
     return [
       h('div.toolbar', null, search(page, 'Search by name or label'),
         select('Resource', options, page.params.resource ?? '', (resource) => page.set({ resource }))),
       h('div.split', null,
         card(counted(nodes.length, 'node'), h('span.quiet', null, tally),
-          nodes.length ? heatMap(nodes, Math.max(300, innerHeight - 270), (id) => page.set({ id })) : empty('No node matches.')),
+          nodes.length ? heatMap(nodes, Math.max(300, innerHeight - 270), (id) => page.set({ id }), page.params.id) : empty('No node matches.')),
         page.params.id && drawer(page, nodeDetails(node, page))),
     ];
   },

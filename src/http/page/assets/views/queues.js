@@ -17,6 +17,7 @@ function use(queue, resource, byPath, capacity) {
   for (let at = queue; at; at = byPath.get(parentOf(at.path))) limit = Math.min(limit, at.max[resource] ?? limit);
   const { allocated, guaranteed, pending, max } = queue;
   const [has, promised, wants] = [allocated, guaranteed, pending].map((amounts) => amounts[resource] ?? 0);
+  if (!has && !promised && !wants && !(resource in max)) return h('td.use.quiet', null, '–');
   const text = (value) => amount(resource, value);
   const label = [`${text(has)} allocated`, promised && `${text(promised)} guaranteed`, `at most ${text(limit)}`, wants && `${text(wants)} pending`];
   const used = promised ? Math.min(has, promised) : has;
@@ -72,10 +73,11 @@ export function gate(queue, resources) {
         h('span', null, text(Math.max(0, limit - allocated - promised)), h('span.quiet', null, ` left of ${text(limit)}`))),
       bar(Math.max(limit, allocated + promised), { used: allocated, promised }, { mark: factor === '1' ? 0 : limit / factor, label }));
   };
+  const mark = budgets.some(({ factor }) => factor !== '1') && { mark: queue.path === 'root' ? 'capacity' : 'max' };
   return [
     budgets.map(row),
     h('div.figures', null,
-      legend({ used: 'allocated', promised: 'promised', mark: queue.path === 'root' ? 'capacity' : 'max' }),
+      legend({ used: 'allocated', promised: 'promised', ...mark }),
       queue.gated > 0 && badge(`${counted(queue.gated, 'application')} gated`, 'warn')),
   ];
 }
