@@ -101,7 +101,8 @@ struct Cluster {
     submitted: usize,
 }
 
-pub async fn run(mut server: SocketAddr, shutdown: CancellationToken) {
+pub async fn run(mut server: SocketAddr, page: SocketAddr, shutdown: CancellationToken) {
+    tracing::info!("the web page is at http://{page}/");
     if server.ip().is_unspecified() {
         server.set_ip(match server {
             SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),

@@ -117,7 +117,7 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
         tokio::spawn(grpc::serve(grpc_listener, Arc::clone(&registry), rollouts, shutdown.clone()));
     tracing::info!(grpc = %grpc_address, http = %http_address, "listening");
     if args.demo {
-        tokio::spawn(demo::run(grpc_address, shutdown.clone()));
+        tokio::spawn(demo::run(grpc_address, http_address, shutdown.clone()));
     }
 
     loop {
