@@ -11,7 +11,7 @@ from typing import Any
 
 MAX_FILE_BYTES = 4 << 20
 MAX_TASKS = 100_000
-KEYS = ("name", "command", "count", "priority", "queue", "resources")
+KEYS = ("name", "command", "count", "priority", "queue", "resources", "payload", "ready")
 UNITS = (
     {"": 1}
     | {suffix: 1000**power for power, suffix in enumerate("kMGTPE", 1)}
@@ -29,6 +29,9 @@ class Job:
     priority: int
     queue: str
     resources: dict[str, int]
+    # With one it is a service: its tasks start again when they end, and can be rolled.
+    payload: str | None = None
+    ready: list[str] | None = None
 
 
 def parse_quantity(resource: str, text: str) -> int:
@@ -74,14 +77,18 @@ def read_job(table: object) -> Job:
     match table:
         case dict() if unknown := [key for key in table if key not in KEYS]:
             raise ValueError(f"unknown key {unknown[0]!r}; the keys are {', '.join(KEYS)}")
+        case dict() if "ready" in table and "payload" not in table:
+            raise ValueError("ready: only a service has one, so give it a payload")
         case dict():
             return Job(
                 name=read_text(table, "name", ""),
-                command=read_command(table.get("command")),
+                command=read_command("command", table.get("command")),
                 count=read_integer(table, "count", 1, range(1, MAX_TASKS + 1)),
                 priority=read_integer(table, "priority", 0, range(-(2**31), 2**31)),
                 queue=read_text(table, "queue", "root.default"),
                 resources=read_resources(table.get("resources", {})),
+                payload=read_text(table, "payload", "") if "payload" in table else None,
+                ready=read_command("ready", table["ready"]) if "ready" in table else None,
             )
     raise ValueError("expected a [[job]] table")
 
@@ -100,13 +107,13 @@ def read_integer(table: dict[str, Any], key: str, default: int, allowed: range) 
     raise ValueError(f"{key}: {text!r} is not a whole number from {allowed[0]} to {allowed[-1]}")
 
 
-def read_command(command: object) -> list[str]:
+def read_command(key: str, command: object) -> list[str]:
     match command:
         case str() if command.strip():
             return ["/bin/sh", "-c", command]
         case [_, *_] if all(isinstance(word, str) for word in command):
             return [str(word) for word in command]
-    raise ValueError("command: expected a shell command, or a list of strings")
+    raise ValueError(f"{key}: expected a shell command, or a list of strings")
 
 
 def read_resources(table: object) -> dict[str, int]:

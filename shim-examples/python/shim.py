@@ -12,19 +12,18 @@ import socket
 import sys
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import grpc
 
-from allot.v1 import admin_pb2, admin_pb2_grpc
+from allot.v1 import admin_pb2, admin_pb2_grpc, rollouts_pb2, rollouts_pb2_grpc
 from jobs import Job, parse_quantity, read_jobs
 from servers import Link, Servers
+from services import Services
 from si.v1 import si_pb2 as si
 from si.v1 import si_pb2_grpc
+from tasks import Task, execute
 
-# The time between SIGTERM and SIGKILL.
-GRACE_SECONDS = 5
 ANSWER_SECONDS = 5
 RETRY_SECONDS = 0.5
 # Trying again would not help. ABORTED means that another shim has taken our id.
@@ -42,49 +41,8 @@ class Stale(Exception):
     """An answer comes from a server that has been replaced."""
 
 
-@dataclass
-class Task:
-    """One attempt at one copy of a job. It waits for room until it has a runner."""
-
-    job: Job
-    index: int
-    attempt: int = 1
-    runner: asyncio.Task[None] | None = None
-    stop: asyncio.Event = field(default_factory=asyncio.Event)
-    # The scheduler's release, to send back once the process is gone.
-    release: si.AllocationRelease | None = None
-
-    @property
-    def key(self) -> str:
-        return f"{self.job.name}/{self.index}/{self.attempt}"
-
-    def __str__(self) -> str:
-        return f"{self.job.name}/{self.index}"
-
-
 def resource(amounts: dict[str, int]) -> si.Resource:
     return si.Resource(resources={name: si.Quantity(value=n) for name, n in amounts.items()})
-
-
-async def execute(task: Task) -> int | None:
-    """Returns the exit status, or None if the task was stopped."""
-    process = await asyncio.create_subprocess_exec(
-        *task.job.command,
-        stdin=asyncio.subprocess.DEVNULL,
-        env=os.environ | {"ALLOT_JOB": task.job.name, "ALLOT_TASK": str(task.index)},
-        start_new_session=True,
-    )
-    exited, stopped = asyncio.create_task(process.wait()), asyncio.create_task(task.stop.wait())
-    await asyncio.wait([exited, stopped], return_when=asyncio.FIRST_COMPLETED)
-    stopped.cancel()
-    status = process.returncode
-    # The whole group goes, since a child left behind would use room that is given back.
-    for number in signal.SIGTERM, signal.SIGKILL:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, number)
-        await asyncio.wait([exited], timeout=GRACE_SECONDS)
-    await exited
-    return status
 
 
 class Shim:
@@ -96,6 +54,10 @@ class Shim:
         self.node_id = socket.gethostname()
         tasks = (Task(job, index) for job in jobs for index in range(job.count))
         self.tasks = {task.key: task for task in tasks}
+        self.services = Services(jobs)
+        for task in self.tasks.values():
+            self.announce(task)
+        self.attempts = itertools.count(2)
         self.failed: set[str] = set()
         self.abandoned: set[str] = set()
         self.epoch = 0
@@ -105,7 +67,7 @@ class Shim:
         self.outbox: asyncio.Queue[si.AllocationRequest] = asyncio.Queue()
 
     async def run(self, servers: Servers, patience: float) -> None:
-        """Returns when no task is left. However it ends, no process is left either."""
+        """Returns when no work is left. However it ends, no process is left either."""
         connection = asyncio.create_task(self.stay_connected(servers, patience))
         connection.add_done_callback(lambda _: self.finished.set())
         try:
@@ -114,8 +76,9 @@ class Shim:
                 connection.result()
         finally:
             connection.cancel()
-            self.abandoned.update(self.jobs())
+            self.abandoned.update(self.jobs().keys() - self.services.jobs.keys())
             for task in self.tasks.values():
+                task.successor = None
                 task.stop.set()
             await asyncio.gather(*(task.runner for task in self.tasks.values() if task.runner))
         if link := self.link:
@@ -199,13 +162,64 @@ class Shim:
         log.info("registered as %s with %d tasks", self.rm_id, len(self.tasks))
 
         stream = scheduler.UpdateAllocation(self.requests(self.outbox), metadata=metadata)
-        watcher = asyncio.create_task(self.find_hopeless_jobs(link))
-        try:
+
+        async def follow_allocations() -> None:
             async for response in stream:
                 self.handle(response)
+
+        work = [follow_allocations(), self.find_hopeless_jobs(link)]
+        if self.services.jobs:
+            work.append(self.follow_rollouts(link))
+        workers = [asyncio.create_task(each) for each in work]
+        try:
+            await next(asyncio.as_completed(workers))
         finally:
-            watcher.cancel()
+            for worker in workers:
+                worker.cancel()
             stream.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+
+    async def follow_rollouts(self, link: Link) -> None:
+        rollouts = rollouts_pb2_grpc.RolloutsStub(link.channel)
+        stream = rollouts.Operate(self.services.requests(self.rm_id), metadata=link.metadata)
+        try:
+            async for response in stream:
+                self.check_epoch(response.epoch)
+                for rejected in response.rejected:
+                    log.error("%s/%d: %s", rejected.application, rejected.instance, rejected.reason)
+                for instruction in response.instructions:
+                    self.obey(instruction)
+        finally:
+            self.services.outbox = None
+            stream.cancel()
+
+    def obey(self, instruction: rollouts_pb2.Instruction) -> None:
+        """An instruction names the task that it replaces, so a repeat does nothing."""
+        if instruction.application not in self.services.jobs:
+            return
+        wanted = self.services.wanted(instruction)
+        task = self.services.tasks.get((instruction.application, instruction.instance))
+        if not task:
+            self.ask(wanted, instruction.instance)
+        elif task.key == instruction.replaces:
+            log.info("%s: stopping for rollout %s", task, instruction.rollout)
+            task.successor = wanted
+            task.stop.set()
+            self.services.report(task, why="it is being stopped")
+            if not task.runner:
+                self.ask(wanted, task.index)
+                self.give_back(task)
+
+    def ask(self, job: Job | None, index: int) -> None:
+        if job and job.name not in self.abandoned:
+            task = Task(job, index, next(self.attempts))
+            self.tasks[task.key] = task
+            self.send(si.AllocationRequest(allocations=[self.allocation(task)]))
+            self.announce(task)
+
+    def announce(self, task: Task) -> None:
+        if task.job.name in self.services.jobs:
+            self.services.report(task, why="it waits for room")
 
     @staticmethod
     async def requests(
@@ -215,7 +229,7 @@ class Shim:
             yield await outbox.get()
 
     def jobs(self) -> dict[str, Job]:
-        return {task.job.name: task.job for task in self.tasks.values()}
+        return {task.job.name: task.job for task in self.tasks.values()} | self.services.jobs
 
     def applications(self) -> list[si.ApplicationRequest]:
         running = {task.job.name for task in self.tasks.values() if task.runner}
@@ -237,6 +251,7 @@ class Shim:
             applicationID=task.job.name,
             resourcePerAlloc=resource(task.job.resources),
             priority=task.job.priority,
+            instance=None if task.job.payload is None else task.index,
             nodeID=self.node_id if task.runner else "",
             preemptionPolicy=si.PreemptionPolicy(allowPreemptSelf=True, allowPreemptOther=True),
         )
@@ -263,8 +278,12 @@ class Shim:
 
     async def run_task(self, task: Task) -> None:
         log.info("%s: started", task)
+        status = None
         try:
-            status = await execute(task)
+            if task.job.payload is None:
+                status = await execute(task, task.job.command)
+            else:
+                await self.services.run(task)
         except (OSError, ValueError) as error:
             log.error("%s: cannot start: %s", task, error)
             status = 127
@@ -272,10 +291,8 @@ class Shim:
             log.info("%s: exited with %d", task, status)
             if status != 0:
                 self.failed.add(task.job.name)
-        elif task.job.name not in self.abandoned:
-            again = Task(task.job, task.index, task.attempt + 1)
-            self.tasks[again.key] = again
-            self.send(si.AllocationRequest(allocations=[self.allocation(again)]))
+        else:
+            self.ask(task.successor, task.index)
         self.give_back(task)
 
     def give_back(self, task: Task) -> None:
@@ -285,7 +302,9 @@ class Shim:
         releases = si.AllocationReleasesRequest(allocationsToRelease=[release])
         self.send(si.AllocationRequest(releases=releases))
         del self.tasks[task.key]
-        if not self.tasks:
+        self.services.forget(task)
+        # A service that has no instances may be given some again.
+        if not self.tasks and not self.services.jobs:
             self.finished.set()
 
     def abandon(self, name: str, reason: str) -> None:
@@ -293,6 +312,7 @@ class Shim:
             return
         log.error("%s: %s", name, reason)
         self.abandoned.add(name)
+        self.services.jobs.pop(name, None)
         for task in [task for task in self.tasks.values() if task.job.name == name]:
             task.stop.set()
             if not task.runner:
@@ -364,6 +384,7 @@ async def main() -> int:
         await shim.run(servers, args.patience)
     except GiveUp as error:
         log.error("%s", error)
+        shim.abandoned.update(shim.services.jobs)
     failed = shim.failed | shim.abandoned
     log.info("%d of %d jobs succeeded", len(jobs) - len(failed), len(jobs))
     return 1 if failed else 0
