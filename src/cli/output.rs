@@ -16,9 +16,7 @@ pub type Amounts = BTreeMap<String, i64>;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Output {
-    /// For people
     Text,
-    /// For programs, in protobuf's JSON form
     Json,
 }
 

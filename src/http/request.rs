@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use crate::config::DEFAULT_PARTITION;
 use crate::engine::{Engine, NotFound, Page, PageRequest};
@@ -72,11 +73,19 @@ impl From<LookupError> for Refusal {
     }
 }
 
+/// Many readers at once wait for each other, and leave the other cores to the engines.
+static THREADS_ASIDE: Semaphore = Semaphore::const_new(2);
+
 /// Runs what may take long where it cannot delay the shims' streams.
 pub async fn aside<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Refusal> {
-    let outcome = tokio::task::spawn_blocking(work).await;
+    let turn = THREADS_ASIDE.acquire().await;
+    let outcome = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        work()
+    })
+    .await;
     outcome.map_err(|error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 

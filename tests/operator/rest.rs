@@ -170,6 +170,17 @@ async fn a_shims_mistake_does_not_make_the_scheduler_unhealthy() {
 }
 
 #[tokio::test]
+async fn a_standby_does_not_pass_for_an_empty_cluster() {
+    let silent_etcd = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let server =
+        Server::with_args(&["--etcd", &silent_etcd.local_addr().unwrap().to_string()]).await;
+    for route in ["/ws/v1/clusters", "/ws/v1/scheduler/healthcheck", "/ui/status"] {
+        assert_eq!(server.status(route).await, 503, "{route}");
+    }
+    assert_eq!(server.status("/").await, 200);
+}
+
+#[tokio::test]
 async fn errors_name_their_cause() {
     let (server, _) = busy_cluster(&[]).await;
     let refused = async |route: &str, status: u16, cause: &str| {

@@ -159,6 +159,8 @@ def test_ten_thousand_nodes_are_one_canvas_and_a_small_answer(page, serve):
     expect(page.get_by_label("Details").get_by_role("heading")).to_have_text("node-0")
     page.get_by_role("searchbox").fill("node-123")
     expect(card(page, "11 nodes")).to_be_visible()
+    show(page, server, "overview")
+    assert card(page, "Nodes").bounding_box()["height"] < 300
 
 
 # The least contrast of any text against what lies behind it, as WCAG computes it.

@@ -4,7 +4,6 @@ import { h } from './dom.js';
 
 const SHADES = ['heat0', 'heat1', 'heat2', 'heat3', 'heat4', 'heat5'];
 const LARGEST = 44;
-const SMALLEST = 5;
 
 /** @typedef {[id: string, percent: number | null, drained: boolean, held: boolean]} Cell */
 
@@ -28,7 +27,7 @@ customElements.define('heat-map', class extends HTMLElement {
   #canvas;
   #caption;
   #resizes = new ResizeObserver(() => this.#draw());
-  /** The height that the squares shrink to fit, until they would be too small. */
+  /** The height that the squares shrink to fit. */
   room = 240;
   /** @type {(id: string) => void} */
   onpick = null;
@@ -97,7 +96,7 @@ customElements.define('heat-map', class extends HTMLElement {
     if (!width) return;
     const columnsAt = (step) => Math.max(1, Math.floor(width / step));
     let step = LARGEST;
-    while (step > SMALLEST && Math.ceil(cells.length / columnsAt(step)) * step > this.room) step -= 1;
+    while (step > 1 && Math.ceil(cells.length / columnsAt(step)) * step > this.room) step -= 1;
     const columns = columnsAt(step);
     const height = Math.ceil(cells.length / columns) * step;
     [this.#step, this.#columns] = [step, columns];
@@ -112,7 +111,7 @@ customElements.define('heat-map', class extends HTMLElement {
     const swatches = [...this.querySelectorAll('i')].map((swatch) => [swatch.className, getComputedStyle(swatch)]);
     const fills = new Map(swatches.map(([kind, style]) => [kind, style.backgroundColor]));
     const inks = new Map(swatches.map(([kind, style]) => [kind, style.color]));
-    const size = step - Math.max(1, Math.round(step / 9));
+    const size = step < 4 ? step : step - Math.max(1, Math.round(step / 9));
     const corner = (index) => [(index % columns) * step, Math.floor(index / columns) * step];
     const square = (x, y, side, colour) => {
       pen.fillStyle = colour;
@@ -142,9 +141,10 @@ customElements.define('heat-map', class extends HTMLElement {
     for (const index of marked.filter((index) => index >= 0)) {
       const [x, y] = corner(index);
       pen.beginPath();
-      pen.roundRect(x + 1, y + 1, size - 2, size - 2, size / 6);
+      const ring = Math.max(size - 2, 10);
+      pen.roundRect(x + (size - ring) / 2, y + (size - ring) / 2, ring, ring, ring / 6);
       // Two rings, so that one of them stands out against any shade.
-      for (const [strokeStyle, lineWidth] of [[fills.get('absent'), 6], [getComputedStyle(this).color, 2]]) {
+      for (const [strokeStyle, lineWidth] of [[fills.get('absent'), 5], [getComputedStyle(this).color, 2]]) {
         Object.assign(pen, { strokeStyle, lineWidth }).stroke();
       }
     }
