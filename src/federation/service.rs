@@ -149,8 +149,10 @@ fn question(request: pb::RouteRequest) -> Result<Question, Status> {
     }
     let queue = limits::name("queue", request.queue.trim())?;
     let mut tags = limits::map("tags", &request.tags, TAG_VALUE_BYTES)?;
-    if !queue.is_empty() && !tags.keys().any(|tag| tag.eq_ignore_ascii_case("namespace")) {
-        tags.insert(Name::new_static("namespace"), queue.clone());
+    // A member's default rules place by this tag, which every Kubernetes job has.
+    if !tags.keys().any(|tag| tag.eq_ignore_ascii_case("namespace")) {
+        let namespace = if queue.is_empty() { Name::new_static("default") } else { queue.clone() };
+        tags.insert(Name::new_static("namespace"), namespace);
     }
     let name = limits::name("user", &request.user)?;
     let groups = match &request.groups[..] {
