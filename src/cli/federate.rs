@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::listen::{EtcdArgs, LogArgs, SecurityArgs};
 use crate::federation::{self, FederationConfig, Members, Metrics, Service};
 use crate::runtime::reload::{self, ConfigFile, Trigger};
-use crate::store::{Backend, Embedded};
+use crate::store::{Backend, Embedded, InEtcd};
 use crate::{grpc, http};
 
 /// How long calls have to end after SIGTERM.
@@ -60,7 +60,11 @@ async fn federate(args: FederateArgs) -> anyhow::Result<()> {
     let grpc_listener = security.bind("--listen", &args.listen).await?;
     let http_listener = security.bind("--http", &args.http).await?;
     let (grpc_address, http_address) = (grpc_listener.address, http_listener.address);
-    let store = Backend::from(Embedded::in_directory(args.data_dir.as_deref(), "homes")?);
+    let store = match args.etcd.client()? {
+        // Routers have no leader: each write is conditional on what it replaces.
+        Some(etcd) => Backend::from(InEtcd::open(etcd, args.etcd.prefix(), None).await?),
+        None => Backend::from(Embedded::in_directory(args.data_dir.as_deref(), "homes")?),
+    };
 
     let recorder = http::install_recorder()?;
     security.follow()?;

@@ -22,7 +22,7 @@ use crate::grpc::wire::limits::{self, ENTRIES, TAG_VALUE_BYTES};
 use crate::http::page;
 use crate::resource::Name;
 use crate::security::{Access, Table};
-use crate::store::{Backend, StoreError};
+use crate::store::Backend;
 
 const REQUEST_BYTES: usize = 1 << 20;
 /// A status travels in a header, and clients refuse large ones.
@@ -86,7 +86,7 @@ impl Service {
             let code = match &error {
                 RouteError::NoMember(none) if !none.is_temporary => Code::FailedPrecondition,
                 RouteError::NoMember(_) | RouteError::Stopped => Code::Unavailable,
-                RouteError::Store(error) => store_code(error),
+                RouteError::Store(error) => return error.clone().into(),
                 RouteError::Unreadable => Code::DataLoss,
                 RouteError::Contended => Code::Aborted,
             };
@@ -100,7 +100,7 @@ impl Service {
             let code = match &error {
                 DrainError::Unknown(_) => Code::NotFound,
                 DrainError::ByFile(_) => Code::FailedPrecondition,
-                DrainError::Store(error) => store_code(error),
+                DrainError::Store(error) => return error.clone().into(),
             };
             Status::new(code, error.to_string())
         })?;
@@ -165,13 +165,6 @@ fn question(request: pb::RouteRequest) -> Result<Question, Status> {
     let job = Job { queue, user: User { name, groups }, tags, minimum, pods: request.pods };
     let pb::RouteRequest { application, rehome, explain, .. } = request;
     Ok(Question { application, job, rehome, explain })
-}
-
-fn store_code(error: &StoreError) -> Code {
-    match error {
-        StoreError::Full { .. } => Code::ResourceExhausted,
-        _ => Code::Unavailable,
-    }
 }
 
 fn clipped(status: Status) -> Status {
