@@ -45,11 +45,11 @@ def resource(amounts):
 
 
 class Server:
-    def __init__(self, folder, *flags):
+    def __init__(self, folder, *flags, subcommand="serve"):
         log = folder / "server.log"
         ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--log-format", "json"]
         with log.open("w") as output:
-            command = [os.environ["ALLOT_BINARY"], "serve", *ports, *flags]
+            command = [os.environ["ALLOT_BINARY"], subcommand, *ports, *flags]
             self.process = subprocess.Popen(command, stdout=output, stderr=output)
 
         def listening():
