@@ -1,7 +1,5 @@
 # A day on three clusters of 1,024, 512 and 256 cores, at 85% load. A third of
 # the work comes in bursts. It runs once under each routing policy.
-federation: three-clusters.federation.yaml
-
 members:
   - name: large
     nodes: [{count: 32, resources: &node {vcore: 32, memory: 128Gi}}]
