@@ -76,6 +76,9 @@ impl Runner {
     }
 
     pub async fn run(mut self, mut requests: mpsc::Receiver<Request>) {
+        if let Some(link) = self.supervisor.link(&self.subject.shim) {
+            link.send([Notice::Rollout(self.controller.summary().clone())]);
+        }
         loop {
             let rest = self.work().await.unwrap_or_else(|error| self.after_failure(&error));
             if !self.is_stale && !self.controller.state().is_active() {
