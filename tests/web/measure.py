@@ -21,6 +21,7 @@ partitions: [{{queues: [{{name: root, submitacl: "*", queues: [
 ROUTES = [
     "ws/v1/partition/default/nodes",
     "ws/v1/partition/default/applications/active",
+    "ws/v1/partition/default/application/wide",
     "ws/v1/partition/default/usage/users",
     "ws/v1/scheduler/healthcheck",
     "metrics",
@@ -31,7 +32,7 @@ ROUTES = [
 
 
 def fill(server):
-    """80,000 asks run, and 20,000 wait."""
+    """80,000 asks run. 20,000 more wait, and so do the 100,000 of one application."""
     shim = Shim(server, "rm", QUEUES)
     shim.nodes([f"node-{n}" for n in range(NODES)], size(32, 128), {"zone": "a"})
     user = si.UserGroupInformation(user="ana")
@@ -49,6 +50,7 @@ def fill(server):
         ]
     )
     wait_for(lambda: server.get("ui/status")["partition"]["allocations"] == 8 * NODES)
+    shim.submit("wide", "root.q0", 100_000, size(4, 8))
     # The reservations for those that wait are made after two seconds.
     time.sleep(5)
     return shim

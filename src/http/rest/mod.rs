@@ -30,6 +30,8 @@ use crate::runtime::{Pages, Registry};
 /// These are read along with their node or application.
 const FIRST_ASKS: PageRequest = PageRequest { from: 0, limit: 128 };
 
+type ReadAsks = fn(&Engine, &str, &str, PageRequest) -> Result<Page<AskView>, NotFound>;
+
 pub fn router() -> Router<Arc<Registry>> {
     let partition = Router::new()
         .route("/placementrules", get(cluster::placement_rules))
@@ -100,7 +102,7 @@ async fn all_asks(
     scope: &Scope,
     owner: Name,
     first: Page<AskView>,
-    read: fn(&Engine, &str, &str, PageRequest) -> Result<Page<AskView>, NotFound>,
+    read: ReadAsks,
 ) -> Result<Vec<AskView>, Refusal> {
     let in_order = |mut asks: Vec<AskView>| {
         asks.sort_by(|a, b| {
