@@ -126,7 +126,7 @@ impl Controller {
             }
             None if self.is_rolling() => {
                 let state = if back { State::RolledBack } else { State::RolledForward };
-                (state, if failed > 0 { tally() } else { String::new() })
+                (state, if failed > 0 { tally() } else { self.why_back.clone() })
             }
             // This is stored with the batch's last verdict, so a restart cannot skip it.
             Some(next) if Some(next) != batch && settings.pause_after_batch && !back => {

@@ -69,6 +69,8 @@ pub struct Controller {
     pub(super) back: Option<Course>,
     /// Who caused the last change of state, and so the instructions that follow.
     driver: String,
+    /// The message with which it turned back, which its end repeats.
+    pub(super) why_back: String,
     last_pulse: Option<Time>,
     /// The summary, and the events that are not yet taken.
     change: Change,
@@ -109,6 +111,7 @@ impl Controller {
             plan,
             back: None,
             driver: String::new(),
+            why_back: String::new(),
             last_pulse: None,
             change: Change { summary, ..Change::default() },
         }
@@ -243,8 +246,9 @@ impl Controller {
     }
 
     fn note_state(&mut self, event: &pb::RolloutEvent) {
-        if event.state().is_back() && self.back.is_none() {
-            self.back = Some(self.forward.reversed());
+        if event.state().is_back() && !self.state().is_back() {
+            self.back.get_or_insert_with(|| self.forward.reversed());
+            self.why_back = event.message.clone();
         }
         self.driver = event.user.clone();
         let summary = &mut self.change.summary;

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::supervisor::Handle;
 use super::{Cause, Controller, Link, Notice, RolloutError, Subject, Supervisor, Turn, lock};
-use crate::engine::{Command, PlaceView, Time};
+use crate::engine::{Command, Engine, PlaceView, Time};
 use crate::proto::admin as pb;
 use crate::runtime::{Closed, Shim};
 use crate::store::StoreError;
@@ -100,7 +100,7 @@ impl Runner {
     }
 
     fn after_failure(&self, error: &StoreError) -> Rest {
-        let waiting_for = format!("the store: {error}");
+        let waiting_for = format!("a write to succeed: {error}");
         if *lock(&self.handle.waiting_for) != waiting_for {
             tracing::error!(rollout = ?self.handle.key, "it waits, since its next step cannot be stored: {error}");
         }
@@ -128,10 +128,14 @@ impl Runner {
     /// Goes back to what is stored, after a write that failed.
     async fn catch_up(&mut self) -> Result<(), StoreError> {
         if self.is_stale {
-            let key = &self.handle.key;
-            let record = self.supervisor.store.refresh(key).await?;
-            let record = record.ok_or_else(|| self.supervisor.store.damaged(key, "it has gone"))?;
-            self.controller = self.supervisor.recover(&record)?;
+            match self.supervisor.store.refresh(&self.handle.key).await? {
+                Some(record) => self.controller = self.supervisor.recover(&record)?,
+                // Someone has deleted its keys, so there is nowhere to record its end.
+                None => {
+                    self.controller.give_up(self.supervisor.now(), String::new());
+                    self.controller.take_change();
+                }
+            }
             (self.is_stale, self.link) = (false, None);
             self.supervisor.changes.send_replace(());
         }
@@ -159,13 +163,8 @@ impl Runner {
 
     async fn step(&mut self, link: &Arc<Link>, heard_since: Time) -> Result<Rest, Closed> {
         if self.link.as_ref().is_none_or(|known| !Arc::ptr_eq(known, link)) {
-            if self
-                .link
-                .replace(Arc::clone(link))
-                .is_some_and(|known| known.shim.epoch != link.shim.epoch)
-            {
-                self.asked.clear();
-            }
+            self.renew_places(&link.shim).await?;
+            self.link = Some(Arc::clone(link));
             link.send(self.controller.instructions().into_iter().map(Notice::Instruction));
         }
         if let Some(rest) = self.await_application(&link.shim).await? {
@@ -210,6 +209,23 @@ impl Runner {
         self.next_look = SLOWEST_LOOK.min(self.next_look * 2);
         tell(&link.shim, needless).await?;
         Ok(rest)
+    }
+
+    /// Instructions are about to be repeated, and their places may have expired
+    /// while the shim was away. The engine may also be a new one, which has been asked nothing.
+    async fn renew_places(&self, shim: &Shim) -> Result<(), Closed> {
+        let mut places = self.controller.stored_places(self.supervisor.now());
+        let asked: Vec<_> =
+            self.asked.values().map(|turn| self.controller.place_for(turn)).collect();
+        let renew = move |engine: &mut Engine, now| {
+            places.retain(|it| {
+                engine.places(&it.partition, &it.application, &[it.instance]) == [None]
+            });
+            for place in places.into_iter().chain(asked) {
+                engine.handle(now, Command::KeepPlace(Box::new(place)));
+            }
+        };
+        shim.query(renew).await
     }
 
     /// `None` if the engine has the application and is not recovering.

@@ -172,6 +172,15 @@ impl Cluster {
         self.report(self.instances.keys().map(|number| self.report_of(*number)).collect()).await;
     }
 
+    /// A new Operate stream in the same registration. What the last had brought is lost.
+    pub async fn reopen(&mut self, server: &Server) {
+        self.steps.retain(|step| !matches!(step, Step::Stop(_)));
+        let ((reports, reported), streams) = (unbounded_channel(), self.streams.as_mut().unwrap());
+        let stream = rollouts(server).operate(UnboundedReceiverStream::new(reported)).await;
+        (streams.reports, streams.instructions) = (reports, stream.unwrap().into_inner());
+        self.report(self.instances.keys().map(|number| self.report_of(*number)).collect()).await;
+    }
+
     fn allocation(&self, number: u32) -> si::Allocation {
         let Instance { key, spec, node, .. } = &self.instances[&number];
         let size = format!("vcore={}m", spec.resources["vcore"]);

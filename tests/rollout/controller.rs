@@ -205,6 +205,7 @@ fn a_missed_deadline_rolls_back_in_reverse_order() {
     assert_eq!(run.last_message(), "it was not healthy within 1m");
     assert_eq!([2, 1, 0].map(|number| run.heal([number])), ["1:v1", "0:v1", ""]);
     assert_eq!((run.state(), run.record.summary.rolled_back), (State::RolledBack, 3));
+    assert_eq!(run.record.summary.message, "1 of 5 instances failed, and at most 0 may");
 }
 
 #[test]

@@ -291,7 +291,7 @@ async fn a_full_disk_fails_the_call_and_not_the_scheduler() {
         cluster.upcoming().await;
         cluster.take_step().await;
     }
-    until("it waits", async || summary(&server, "k").await.waiting_for.starts_with("the store"))
+    until("it waits", async || summary(&server, "k").await.waiting_for.contains("no room left"))
         .await;
     limit(None);
     assert_eq!(cluster.finish().await, State::RolledForward);
@@ -365,4 +365,28 @@ async fn a_shim_sees_only_its_own_and_an_identity_is_the_recorded_cause() {
         .into_inner()
         .rollout;
     assert_eq!(rollout.unwrap().events.pop().unwrap().user, "shim-rm");
+}
+
+#[tokio::test]
+async fn a_repeated_instruction_has_a_place_though_the_first_has_expired() {
+    let (server, mut cluster, _store) = full_cluster(4).await;
+    start(&server, "k", plan("v2", |it| it.keep_place_ms = 200)).await.unwrap();
+    cluster.upcoming().await;
+    let following = admin::WatchRequest { follow: true, ..Default::default() };
+    let mut events = server.admin().watch(following).await.unwrap().into_inner();
+    let mut expiry = async || {
+        while !events
+            .message()
+            .await
+            .unwrap()
+            .unwrap()
+            .events
+            .iter()
+            .any(|it| it.kind == "place_expired")
+        {}
+    };
+    soon("the first place's end", expiry()).await;
+    cluster.reopen(&server).await;
+    assert!(matches!(cluster.upcoming().await, Some(Step::Stop(it)) if it.replaces == "web-0"));
+    soon("the second place's end", expiry()).await;
 }

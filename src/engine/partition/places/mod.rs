@@ -34,8 +34,6 @@ struct Place {
     kept: Option<(Name, ShapeId)>,
     /// The owner of its hold.
     ticket: Option<TicketId>,
-    /// Room that it keeps while its application is not known.
-    unowned: Option<Slot>,
 }
 
 #[derive(Default)]
@@ -44,6 +42,8 @@ pub(super) struct Places {
     ids: BTreeMap<(Name, u32), PlaceId>,
     /// Every ask that names an instance, whether or not that has a place.
     asks: BTreeMap<(AppId, u32), SmallVec<[AskId; 2]>>,
+    /// Room that is kept for an application that is not known yet, and so has no ticket.
+    unowned: BTreeMap<PlaceId, Slot>,
     marked: BTreeSet<PlaceId>,
     /// Those that need more than they have, with their priorities.
     wanting: BTreeMap<PlaceId, i32>,
@@ -71,8 +71,8 @@ impl Places {
 
     /// The node has come, or is about to change or go.
     pub fn mark_node(&mut self, node: &Name) {
-        let there = self.all.iter().filter(|(_, place)| place.node() == Some(node));
-        self.marked.extend(there.map(|(id, _)| id));
+        let there = self.ids.values().filter(|id| self.all[**id].node() == Some(node));
+        self.marked.extend(there);
     }
 
     pub fn has_any(&self, application: &Name) -> bool {
@@ -107,17 +107,8 @@ impl Partition {
         }
         let Places { all, ids, .. } = &mut self.places;
         let id = *ids.entry((application.clone(), instance)).or_insert_with(|| {
-            let (replaces, wanted, kept, ticket, unowned) = Default::default();
-            all.insert(Place {
-                application,
-                instance,
-                replaces,
-                keep_for,
-                wanted,
-                kept,
-                ticket,
-                unowned,
-            })
+            let (replaces, wanted, kept, ticket) = Default::default();
+            all.insert(Place { application, instance, replaces, keep_for, wanted, kept, ticket })
         });
         let place = &mut all[id];
         (place.replaces, place.keep_for) = (replaces, keep_for);
@@ -215,8 +206,8 @@ impl Partition {
 
     /// An unowned hold cannot outlive its node.
     pub(super) fn release_unowned_on(&mut self, node: NodeId) {
-        for id in self.places.all.ids() {
-            if self.places.all[id].unowned.is_some_and(|(on, _)| on == node) {
+        for (id, (on, _)) in self.places.unowned.clone() {
+            if on == node {
                 self.release_place(id);
             }
         }
@@ -224,7 +215,7 @@ impl Partition {
 
     /// What a node holds beside its holds.
     pub(super) fn unowned_on(&self, node: NodeId) -> impl Iterator<Item = ShapeId> {
-        let slots = self.places.all.iter().filter_map(|(_, place)| place.unowned);
+        let slots = self.places.unowned.values().copied();
         slots.filter(move |(on, _)| *on == node).map(|(_, shape)| shape)
     }
 
@@ -314,7 +305,7 @@ impl Partition {
         let hold = self.hold_of_place(id);
         let is_held = self.slot_of_place(id) == slot
             && hold.map_or(quota.is_zero(), |hold| self.holds[hold].quota == quota)
-            && (app.is_none() || self.places.all[id].unowned.is_none());
+            && (app.is_none() || !self.places.unowned.contains_key(&id));
         if !is_held {
             self.release_place(id);
             self.hold_place(id, slot, quota);
@@ -327,9 +318,11 @@ impl Partition {
     }
 
     fn slot_of_place(&self, id: PlaceId) -> Option<Slot> {
-        self.hold_of_place(id)
-            .and_then(|hold| self.slots(hold).next())
-            .or(self.places.all[id].unowned)
+        self.hold_of_place(id).and_then(|hold| self.slots(hold).next()).or(self
+            .places
+            .unowned
+            .get(&id)
+            .copied())
     }
 
     fn hold_place(&mut self, id: PlaceId, slot: Option<Slot>, quota: Total) {
@@ -337,7 +330,7 @@ impl Partition {
             (None, Some((node, shape))) => {
                 self.cluster.shapes.retain(shape);
                 self.cluster.hold(node, shape, Sign::Plus);
-                self.places.all[id].unowned = slot;
+                self.places.unowned.insert(id, (node, shape));
             }
             (Some(app), _) if slot.is_some() || !quota.is_zero() => {
                 let runs = slot.iter().map(|(_, shape)| (*shape, 1)).collect();
@@ -357,7 +350,7 @@ impl Partition {
         if let Some(ticket) = self.places.all[id].ticket.take() {
             self.drop_ticket(ticket);
         }
-        if let Some((node, shape)) = self.places.all[id].unowned.take() {
+        if let Some((node, shape)) = self.places.unowned.remove(&id) {
             self.cluster.hold(node, shape, Sign::Minus);
             self.cluster.release_shape(shape);
             self.mark_freed(node);
