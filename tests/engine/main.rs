@@ -6,3 +6,4 @@ mod nonsense;
 mod oracle;
 mod scenarios;
 mod simulation;
+mod starvation;

@@ -10,6 +10,7 @@ use crate::model::random::Dice;
 
 const APPS: [&str; 4] = ["x", "y", "z", ""];
 const KEYS: [&str; 7] = ["1", "2", "3", "4", "5", "6", ""];
+const INSTANCES: [u32; 3] = [0, 1, u32::MAX];
 const NODES: [&str; 4] = ["n1", "n2", "n3", ""];
 
 const EAGER: &str =
@@ -126,9 +127,28 @@ fn any_ask(dice: &mut Dice) -> Command {
         }
         2 => ask.budget("b").budget("b").budget(""),
         3 => ask.requires(dice.pick(&NODES)),
+        4..12 => ask.details(|it| it.instance = Some(dice.pick(&INSTANCES))),
         _ => ask,
     }
     .into()
+}
+
+fn any_place(dice: &mut Dice) -> Command {
+    let (partition, application) = (partition(dice).into(), dice.pick(&APPS).into());
+    let instance = dice.pick(&INSTANCES);
+    if dice.chance(20) {
+        let instance = dice.chance(70).then_some(instance);
+        return Command::DropPlaces { partition, application, instance };
+    }
+    Command::KeepPlace(Box::new(PlaceSpec {
+        partition,
+        application,
+        instance,
+        replaces: dice.pick(&KEYS).into(),
+        resources: quantities(dice),
+        node: dice.chance(30).then(|| dice.pick(&NODES).into()),
+        keep_for: duration(dice).unwrap_or(Duration::from_secs(60)),
+    }))
 }
 
 fn any_release(dice: &mut Dice) -> Release {
@@ -156,7 +176,8 @@ fn any_command(dice: &mut Dice) -> Command {
             partition: partition(dice).into(),
             id: dice.pick(&APPS).into(),
         },
-        27..72 => any_ask(dice),
+        27..67 => any_ask(dice),
+        67..72 => any_place(dice),
         72..88 => Command::Release(any_release(dice)),
         88..92 => Command::RefuseRelease(any_release(dice)),
         92 => budget(dice.pick(&["b", ""]), dice.pick(&[None, Some(0), Some(1), Some(u32::MAX)])),
@@ -213,6 +234,11 @@ fn nonsense_never_panics_and_leaves_nothing_behind() {
         }
         for partition in ["default", "other"] {
             for id in APPS {
+                let (application, instance) = (id.into(), None);
+                engine.handle(
+                    now,
+                    Command::DropPlaces { partition: partition.into(), application, instance },
+                );
                 engine.handle(
                     now,
                     Command::RemoveApplication { partition: partition.into(), id: id.into() },

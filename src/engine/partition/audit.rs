@@ -239,6 +239,6 @@ impl Partition {
         let work = self.apps.len() + self.asks.len() + self.tickets.len() + self.demands.len();
         let kept = self.holds.len() + self.waits.len() + self.timers.len() + self.deadlines.len();
         let others = self.preemption.len() + self.places.len() + self.cluster.live_records();
-        beside_queues + in_lines + work + kept + others
+        beside_queues + in_lines + work + kept + others + self.reviews.len()
     }
 }

@@ -259,6 +259,13 @@ impl Partition {
         let (kind, mut summary) = match (block, demand.shapes().count()) {
             (Block::Gate(gate), _) => return self.describe_gate(ticket.app, gate),
             (Block::Quota(meter, kind), _) => return self.describe_quota(id, meter, kind),
+            (Block::Slots(meter), _) if !self.meters[meter].is_out_of_slots() => {
+                let owner = self.owner_of(meter);
+                let summary =
+                    format!("{owner} keeps its last slot for an application that has waited");
+                let queue = Some(self.queues[self.meters[meter].queue].path.clone());
+                return Reason { queue, ..reason(ReasonKind::HeldForOthers, summary) };
+            }
             (Block::Slots(meter), _) => {
                 let summary = format!(
                     "{} is at its limit of {} running applications",

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::Partition;
 use super::gate::GateBlock;
 use super::meters::{MeterId, MeterOwner};
 use super::tickets::{Demand, DemandId, LineKind, Site, TicketId};
 use super::waits::{Filing, Filings, Parking, Source};
+use super::{HoldId, Partition};
 use crate::engine::cluster::{Domain, NodeId, Search, ShapeId};
 use crate::engine::collections::{Id, Sign};
 use crate::engine::order::Class;
@@ -68,9 +68,28 @@ impl Partition {
 
     pub(super) fn slot_block(&self, ticket: TicketId) -> Option<Block> {
         let app = &self.apps[self.tickets[ticket].app];
-        let full =
-            app.meters.iter().find(|meter| !app.has_slot && self.meters[**meter].is_out_of_slots());
-        full.map(|meter| Block::Slots(*meter))
+        if app.has_slot {
+            return None;
+        }
+        let meters = || app.meters.iter().copied();
+        let full = meters().find(|meter| self.meters[*meter].is_out_of_slots());
+        full.or_else(|| meters().find(|meter| self.keeps_last_slot(*meter, ticket)))
+            .map(Block::Slots)
+    }
+
+    /// A reservation also keeps a slot under `maxapplications`, if its owner has none.
+    fn keeps_last_slot(&self, id: MeterId, asker: TicketId) -> bool {
+        let meter = &self.meters[id];
+        let keeps_one = |hold: &&HoldId| {
+            let owner = self.tickets[self.holds[**hold].ticket].app;
+            !self.holds[**hold].firm
+                && owner != self.tickets[asker].app
+                && !self.apps[owner].has_slot
+                && self.binds(**hold, asker)
+        };
+        meter.max_applications != 0
+            && meter.running + meter.holds.iter().filter(keeps_one).count() as u64
+                >= meter.max_applications
     }
 
     pub(super) fn quota_block(&self, ticket: TicketId, need: &Total) -> Option<Block> {
@@ -111,15 +130,13 @@ impl Partition {
         })
     }
 
-    fn seating_fits(&mut self, demand: DemandId, seating: &[NodeId]) -> bool {
-        let demand = &self.demands[demand];
+    fn seating_fits(&mut self, id: DemandId, seating: &[NodeId]) -> bool {
+        let demand = &self.demands[id];
         let mut taken = Vec::new();
         for (shape, &node) in demand.shapes().zip(seating) {
-            self.cluster.prepare(shape);
-            if self
-                .cluster
-                .misfit(&self.cluster.shapes[shape], &self.cluster.nodes[node], demand.within())
-                .is_some()
+            let (record, place) = (&self.cluster.shapes[shape], &self.cluster.nodes[node]);
+            if record.unsuited(place, demand.within()).is_some()
+                || record.lacks(|kind| place.unheld(kind)).is_some()
             {
                 break;
             }
@@ -127,7 +144,42 @@ impl Partition {
             taken.push((node, shape));
         }
         self.vacate(&taken);
-        taken.len() == seating.len()
+        taken.len() == seating.len() && self.member_order(id, seating).is_some()
+    }
+
+    /// The members of a seating, each where its ports, affinity and spread hold given those
+    /// before it: the largest first, or in another order that the search could have tried.
+    pub(super) fn member_order(&mut self, id: DemandId, seating: &[NodeId]) -> Option<Vec<usize>> {
+        let largest_first = self.largest_first(&self.demands[id]);
+        let mut orders = (0..=largest_first.len()).map(|failed| {
+            let mut runs = largest_first.clone();
+            match failed {
+                0 => {}
+                _ if failed == runs.len() => runs.rotate_left(1),
+                _ => runs[..=failed].rotate_right(1),
+            }
+            runs
+        });
+        let runs = orders.find(|runs| self.get_along(runs, seating))?;
+        Some(runs.iter().flat_map(|&(_, count, first)| first..first + count as usize).collect())
+    }
+
+    fn get_along(&mut self, runs: &[Run], seating: &[NodeId]) -> bool {
+        let mut taken = Vec::new();
+        let cluster = &mut self.cluster;
+        let get_along = runs.iter().all(|&(shape, count, first)| {
+            !cluster.shapes[shape].is_entangled()
+                || seating[first..first + count as usize].iter().all(|&node| {
+                    cluster.prepare(shape);
+                    let conflict = cluster.conflict(&cluster.shapes[shape], &cluster.nodes[node]);
+                    let fits = conflict.is_none();
+                    cluster.entangle(node, shape, Sign::Plus);
+                    taken.push((node, shape));
+                    fits
+                })
+        });
+        taken.into_iter().for_each(|(node, shape)| cluster.entangle(node, shape, Sign::Minus));
+        get_along
     }
 
     /// Undoes trial placements.
@@ -222,11 +274,13 @@ impl Partition {
             Block::Slots(meter) => {
                 self.apps[app].waited_for_slot = true;
                 let filing = Filing::on(Source::Slots(meter));
-                (
-                    Likeness::Slots.class(None, Some(meter)),
-                    self.seat_of(meter),
-                    Filings::from_iter([filing]),
-                )
+                let filings = Filings::from_iter([filing]);
+                match self.meters[meter].is_out_of_slots() {
+                    true => {
+                        (Likeness::Slots.class(None, Some(meter)), self.seat_of(meter), filings)
+                    }
+                    false => (alike, self.tickets[id].seat, filings),
+                }
             }
             Block::Quota(meter, kind) => {
                 let limit = (self.meters[meter].owner != MeterOwner::Queue).then_some(meter);
@@ -245,7 +299,11 @@ impl Partition {
         if self.tickets[id].hold.is_some() {
             filings.push(Filing::on(Source::Lasting));
         }
-        if matches!(block, Block::Quota(..) | Block::Nodes)
+        if self.apps[app].has_claim() {
+            // A smaller cluster may never admit it, and then its claim must end.
+            filings.push(Filing::on(Source::Nodes));
+        }
+        if matches!(block, Block::Quota(..) | Block::Nodes | Block::Slots(_))
             && self.demands[demand].run_time.is_some()
         {
             filings.push(Filing::on(Source::Backfill));

@@ -31,6 +31,8 @@ pub(super) struct Hold {
     pub meters: Meters,
     /// Of a reservation: the leaf, user or group whose one reservation this is.
     pub counted_by: Option<MeterId>,
+    /// Of a reservation: when it was made or last moved.
+    pub since: Time,
     /// Of a firm hold: until when it stays even though nobody can be preempted for it.
     pub kept_until: Time,
     /// The earliest that it can be met, and the partition's sequence when that was found.
@@ -48,8 +50,8 @@ impl Hold {
         quota: Total,
         meters: Meters,
     ) -> Self {
-        let (firm, counted_by, kept_until, met_at) = Default::default();
-        Self { ticket, firm, sequence, nodes, quota, meters, counted_by, kept_until, met_at }
+        let (firm, counted_by, since, kept_until, met_at) = Default::default();
+        Self { ticket, firm, sequence, nodes, quota, meters, counted_by, since, kept_until, met_at }
     }
 }
 
@@ -111,7 +113,10 @@ impl Partition {
         }
         self.count_hold_quota(id, Sign::Minus);
         let hold = self.holds.remove(id);
-        hold.meters.iter().for_each(|meter| self.ease_meter(*meter));
+        for &meter in &hold.meters {
+            self.ease_meter(meter);
+            self.waits.signal(Source::Slots(meter));
+        }
         hold.counted_by.into_iter().for_each(|meter| self.waits.signal(Source::Reservation(meter)));
         if self.reserved.remove(&id) {
             self.waits.signal(Source::Reservable);
@@ -206,7 +211,7 @@ impl Partition {
     }
 
     /// Whenever such an ask fits, so does the holder, and scheduling order decides between them.
-    fn is_no_smaller(&self, asker: TicketId, holder: TicketId) -> bool {
+    pub(super) fn is_no_smaller(&self, asker: TicketId, holder: TicketId) -> bool {
         let shape =
             |ticket| self.demand_of(ticket).single().map(|shape| &self.cluster.shapes[shape]);
         let (Some(asker), Some(held)) =

@@ -17,6 +17,7 @@ mod keys;
 mod life_cycle;
 mod meters;
 mod nodes;
+mod overdue;
 mod parts;
 mod patience;
 mod placeholders;
@@ -100,6 +101,8 @@ pub(crate) struct Partition {
     holds: Arena<HoldId, holds::Hold>,
     /// The reservations that have nodes.
     reserved: BTreeSet<HoldId>,
+    /// When each ticket that has waited long enough to reserve is next looked at.
+    reviews: BTreeSet<(Time, TicketId)>,
     preemption: preemption::State,
     places: places::Places,
     marks: Marks,

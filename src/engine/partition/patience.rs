@@ -15,7 +15,10 @@ impl Partition {
             match self.due_in(line, id) {
                 Some(due) if due > self.now() => self.timers.set_by(Timer::Patience(id), due),
                 Some(_) if !self.lines[line as usize].contains(self.tickets[id].seat) => {
-                    self.offer(line, id)
+                    self.offer(line, id);
+                    if line == LineKind::Starving {
+                        self.plan_first_review(id);
+                    }
                 }
                 _ => {}
             }

@@ -61,6 +61,8 @@ pub(super) struct Queue {
     /// Of its own applications' allocations that could be victims.
     pub victims: Multiset<(VictimClass, i32)>,
     pub over_max_since: Option<Time>,
+    /// When the newest work arrived that was served here while other work starved.
+    pub newest_served: Time,
 }
 
 impl Queue {
@@ -160,6 +162,7 @@ impl Partition {
             gate: Default::default(),
             victims: Multiset::default(),
             over_max_since: None,
+            newest_served: Time::default(),
         };
         self.queues.insert(queue);
         self.queue_ids.insert(path, id);

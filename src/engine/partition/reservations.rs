@@ -18,14 +18,26 @@ use super::{HoldId, Partition};
 use crate::engine::cluster::{Cluster, Domain, Node, NodeId, Search, ShapeId, ratio};
 use crate::engine::collections::Sign;
 use crate::engine::order::Class;
-use crate::engine::{EventKind, Misfit, Subject};
+use crate::engine::{EventKind, Subject, Time};
 use crate::resource::{Kind, Total};
 
 /// How many nodes of a group are compared, beyond one for each member.
 const SPARE_CANDIDATES: usize = 32;
 
+/// On what grounds a ticket reserves.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Claim {
+    InTurn,
+    /// It also displaces the reservations of newer work.
+    Overdue,
+    /// The same, and what was placed before this time is taken never to end.
+    Move {
+        placed_before: Time,
+    },
+}
+
 /// Why a ticket could not reserve.
-enum Refusal {
+pub(super) enum Refusal {
     /// This leaf, user or group has its one reservation.
     Taken(MeterId),
     /// It would not fit even the empty cluster or quota.
@@ -39,6 +51,10 @@ impl Partition {
     /// Lets the first starving ticket reserve before `next` overtakes it.
     /// Returns whether anything changed, in which case `next` must be tried again.
     pub(super) fn protect_overtaken(&mut self, next: TicketId) -> bool {
+        self.protect_first(next) || self.protect_overdue(next)
+    }
+
+    fn protect_first(&mut self, next: TicketId) -> bool {
         if self.lines[LineKind::Starving as usize].is_at_rest() || self.tickets[next].hold.is_some()
         {
             return false;
@@ -57,16 +73,17 @@ impl Partition {
         if (is_its_turn && !self.is_pressing(starving)) || self.goes_before(next, starving) {
             return false;
         }
-        // A gated application is tried last, so it is overtaken even when it fits.
-        let block = match self.attempt(starving) {
-            Err(block) => block,
-            Ok(_) if self.apps[self.tickets[starving].app].is_gated() => Block::Nodes,
-            Ok(_) => return false,
-        };
-        if let Err(refusal) = self.reserve(starving, block) {
+        let Some(block) = self.starving_block(starving) else { return false };
+        if let Err(refusal) = self.reserve(starving, block, Claim::InTurn) {
             self.park_refused(starving, refusal);
         }
         true
+    }
+
+    /// A gated application is tried last, so it is overtaken even when it fits.
+    pub(super) fn starving_block(&mut self, id: TicketId) -> Option<Block> {
+        let is_gated = self.apps[self.tickets[id].app].is_gated();
+        self.attempt(id).err().or(is_gated.then_some(Block::Nodes))
     }
 
     /// A blocked ticket that is pressing reserves at once, and one with a reservation adds what it now lacks.
@@ -76,6 +93,13 @@ impl Partition {
         {
             return self.revoke(hold);
         }
+        // The gate hides what else a reservation lacks.
+        let block = match block {
+            Block::Gate(_) if self.tickets[id].hold.is_some() => {
+                self.starving_block(id).unwrap_or(block)
+            }
+            _ => block,
+        };
         let wants_more = match (self.tickets[id].hold.map(|hold| &self.holds[hold]), block) {
             (Some(hold), _) if hold.firm => false,
             (Some(hold), Block::Quota(meter, _)) => !hold.meters.contains(&meter),
@@ -86,7 +110,8 @@ impl Partition {
             }
             _ => false,
         };
-        if wants_more && let Err(Refusal::TooLarge) = self.reserve(id, block) {
+        // Half a reservation would keep quota idle for work that may never get its nodes.
+        if wants_more && self.reserve(id, block, Claim::InTurn).is_err() {
             self.tickets[id].hold.into_iter().for_each(|hold| self.revoke(hold));
         }
     }
@@ -112,23 +137,25 @@ impl Partition {
 
     /// Whether other allocations keep it off a reserved node, room or no room.
     fn is_shut_out(&mut self, hold: HoldId) -> bool {
-        let slots: Vec<Slot> = self
-            .slots(hold)
-            .filter(|(_, shape)| self.cluster.shapes[*shape].is_entangled())
-            .collect();
-        let is_alone = self.holds[hold].nodes.len() == 1;
-        slots.into_iter().any(|(node, shape)| {
-            self.cluster.prepare(shape);
-            let conflict =
-                self.cluster.conflict(&self.cluster.shapes[shape], &self.cluster.nodes[node]);
-            // Its other members may yet meet an affinity or even out a spread.
-            conflict.is_some_and(|(misfit, _)| {
-                is_alone || matches!(misfit, Misfit::HostPort | Misfit::AntiAffinity)
-            })
-        })
+        let Hold { ticket, nodes, .. } = &self.holds[hold];
+        let (demand, nodes) = (self.tickets[*ticket].demand, nodes.clone());
+        !nodes.is_empty() && self.member_order(demand, &nodes).is_none()
     }
 
-    fn reserve(&mut self, id: TicketId, block: Block) -> Result<(), Refusal> {
+    fn displaces(&self, id: TicketId, holder: TicketId, claim: Claim) -> bool {
+        self.goes_before(id, holder)
+            || (claim != Claim::InTurn
+                && self.is_older(id, holder)
+                && !self.goes_before(holder, id)
+                && !self.is_pressing(holder))
+    }
+
+    pub(super) fn reserve(
+        &mut self,
+        id: TicketId,
+        block: Block,
+        claim: Claim,
+    ) -> Result<(), Refusal> {
         let (app_id, own) = (self.tickets[id].app, self.tickets[id].hold);
         let app = &self.apps[app_id];
         let counted_by = match block {
@@ -141,14 +168,14 @@ impl Partition {
             _ => self.queues[app.queue].meter,
         };
         let rival = self.meters[counted_by].reservation.filter(|rival| Some(*rival) != own);
-        if rival.is_some_and(|rival| !self.goes_before(id, self.holds[rival].ticket)) {
+        if rival.is_some_and(|rival| !self.displaces(id, self.holds[rival].ticket, claim)) {
             return Err(Refusal::Taken(counted_by));
         }
         let quota = self.need_of(self.demand_of(id));
         if self.is_too_large(id) {
             return Err(Refusal::TooLarge);
         }
-        let mut nodes = self.choose_nodes(id)?;
+        let mut nodes = self.choose_nodes(id, claim)?;
         let mut meters = self.apps[app_id].meters.clone();
         if let Block::Quota(..) = block {
             // Nodes, and quota that others could use, would stand idle while it waits for its own.
@@ -159,6 +186,13 @@ impl Partition {
                 .retain(|meter| was_held(meter) || self.lacks_quota(id, *meter, &quota).is_some());
         }
         rival.into_iter().for_each(|rival| self.revoke(rival));
+        for &node in &nodes {
+            // Those that it outranks yield by that alone.
+            self.drop_holds_on(node, |partition, hold| {
+                let Hold { ticket, firm, .. } = partition.holds[hold];
+                !firm && ticket != id && !partition.goes_before(id, ticket)
+            });
+        }
         let message = match &nodes[..] {
             [] => "it reserves quota".to_owned(),
             [node] => format!("it reserves room on {}", self.cluster.nodes[*node].name),
@@ -167,10 +201,27 @@ impl Partition {
         let sequence =
             own.map(|own| self.holds[own].sequence).unwrap_or_else(|| self.next_sequence());
         let mut hold = Hold::new(id, sequence, nodes, quota, meters);
-        hold.counted_by = Some(counted_by);
+        (hold.counted_by, hold.since) = (Some(counted_by), self.now());
         self.add_hold(hold);
+        self.renumber_outranked(id);
         self.record(EventKind::Reserved, self.ticket_subject(id), message);
         Ok(())
+    }
+
+    /// Between fences, rank and age together could make a ring of reservations that
+    /// each wait for the next. So whatever is outranked also counts as newer.
+    fn renumber_outranked(&mut self, id: TicketId) {
+        let Some(own) = self.tickets[id].hold.map(|own| self.holds[own].sequence) else { return };
+        let outranked =
+            self.holds.iter().filter(|(_, hold)| !hold.firm && self.goes_before(id, hold.ticket));
+        let mut outranked: Vec<_> = outranked.map(|(id, hold)| (hold.sequence, id)).collect();
+        outranked.sort_unstable();
+        if outranked.first().is_some_and(|(oldest, _)| *oldest < own) {
+            for (_, hold) in outranked {
+                self.holds[hold].sequence = self.next_sequence();
+            }
+            self.waits.signal(Source::Lasting);
+        }
     }
 
     fn park_refused(&mut self, id: TicketId, refusal: Refusal) {
@@ -214,7 +265,7 @@ impl Partition {
     }
 
     /// The nodes that are nearest to having room for each member.
-    fn choose_nodes(&mut self, id: TicketId) -> Result<Seating, Refusal> {
+    fn choose_nodes(&mut self, id: TicketId, claim: Claim) -> Result<Seating, Refusal> {
         let demand = self.demand_of(id).clone();
         for &(shape, _) in &demand.runs {
             self.cluster.prepare(shape);
@@ -222,10 +273,17 @@ impl Partition {
                 return Err(Refusal::TooLarge);
             }
         }
+        let mut lasting = HashMap::default();
+        if let Claim::Move { placed_before } = claim {
+            lasting = self.placed_before(placed_before);
+            if self.tickets[id].hold.is_some_and(|hold| self.fits_beside(hold, lasting.clone())) {
+                return Err(Refusal::NoNodes);
+            }
+        }
         let (mut lifted, mut taken) = (Vec::new(), foldhash::HashSet::default());
         for &hold in &self.reserved {
             let holder = self.holds[hold].ticket;
-            if holder == id || self.goes_before(id, holder) {
+            if holder == id || self.displaces(id, holder, claim) {
                 lifted.extend(self.slots(hold));
             } else {
                 taken.extend(self.holds[hold].nodes.iter().copied());
@@ -239,19 +297,47 @@ impl Partition {
                 sites.into_iter().partition(Option::is_some);
             let mut sites = domains.into_iter().rev().chain(anywhere);
             sites
-                .find_map(|within| partition.choose_within(&runs, within.as_ref(), &taken))
+                .find_map(|within| {
+                    partition.choose_within(&runs, within.as_ref(), &taken, lasting.clone())
+                })
                 .ok_or(Refusal::NoNodes)
         })
     }
 
+    /// By node, what has run since before `time` and has declared no end.
+    fn placed_before(&self, time: Time) -> HashMap<NodeId, Total> {
+        let mut old: HashMap<NodeId, Total> = HashMap::default();
+        for (_, ask) in self.asks.iter() {
+            if let Some(placement) = ask.placement().filter(|placement| placement.since < time)
+                && placement.releasing.is_none()
+                && self.apps[ask.app].deadline.is_none()
+            {
+                let size = &self.cluster.shapes[ask.shape].size;
+                old.entry(placement.node).or_default().add(size.iter());
+            }
+        }
+        old
+    }
+
+    fn fits_beside(&self, hold: HoldId, mut used: HashMap<NodeId, Total>) -> bool {
+        self.slots(hold).all(|(id, shape)| {
+            let (used, shape) = (used.entry(id).or_default(), &self.cluster.shapes[shape]);
+            let room = |kind| lasting_room(&self.cluster.nodes[id], kind) - used.get(kind);
+            let fits = shape.lacks(room).is_none();
+            used.add(shape.size.iter());
+            fits
+        })
+    }
+
+    /// `own` starts as the room on each node that it cannot count on.
     fn choose_within(
         &mut self,
         runs: &[Run],
         within: Option<&Domain>,
         taken: &foldhash::HashSet<NodeId>,
+        mut own: HashMap<NodeId, Total>,
     ) -> Option<Seating> {
         let mut chosen: Vec<Slot> = Vec::new();
-        let mut own: HashMap<NodeId, Total> = HashMap::default();
         let is_complete = runs.iter().all(|&(shape, count, _)| {
             let could_hold = |cluster: &Cluster, own: &HashMap<NodeId, Total>, id: NodeId| {
                 let (shape, node) = (&cluster.shapes[shape], &cluster.nodes[id]);

@@ -93,6 +93,9 @@ impl Partition {
         let is_gate = matches!(self.tickets[id].work, Work::Gate { .. });
         let passage = if is_gate { Passage::Admission } else { Passage::LetThrough };
         let gate = self.apps[app].is_gated().then(|| self.gate_block(app, passage)).flatten();
+        if gate.is_some_and(|gate| gate.never) {
+            self.drop_claims(app);
+        }
         let outcome = match gate {
             Some(gate) => Err(Block::Gate(gate)),
             None if is_gate => {
@@ -115,12 +118,12 @@ impl Partition {
                 self.drop_hold_of(id);
                 if let Work::Whole { members, .. } = &mut self.tickets[id].work {
                     let members = std::mem::take(members);
+                    let order = self.member_order(self.tickets[id].demand, &seating);
                     self.admit(app);
                     self.drop_whole(app);
-                    members
-                        .into_iter()
-                        .zip(&seating)
-                        .for_each(|(ask, node)| self.allocate(ask, *node));
+                    for at in order.unwrap_or_else(|| (0..members.len()).collect()) {
+                        self.allocate(members[at], seating[at]);
+                    }
                 } else if let Some(ask) = self.tickets[id].head() {
                     self.allocate(ask, seating[0]);
                 }

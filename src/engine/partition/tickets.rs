@@ -54,6 +54,7 @@ pub(super) struct Ticket {
     pub hold: Option<HoldId>,
     /// It has been blocked at least once.
     pub waited: bool,
+    pub review_at: Option<Time>,
 }
 
 pub(super) enum Work {
@@ -230,6 +231,7 @@ impl Partition {
             line: None,
             hold: None,
             waited: false,
+            review_at: None,
         })
     }
 
@@ -282,6 +284,7 @@ impl Partition {
     fn lose_patience(&mut self, id: TicketId) {
         if self.tickets[id].waited {
             self.timers.cancel(Timer::Patience(id));
+            self.plan_review(id, None);
             LineKind::PATIENT.into_iter().for_each(|line| self.withdraw(line, id));
         }
     }

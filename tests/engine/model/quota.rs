@@ -64,6 +64,15 @@ impl World {
         bars
     }
 
+    /// Whether it needs a slot under a count of applications that has no more than `few` left.
+    pub fn has_few_slots(&self, app: &App, few: usize) -> bool {
+        let is_nearly_full = |cap: Cap| {
+            let running = self.apps.values().filter(|it| it.has_slot && cap.covers(&it.owner));
+            cap.applications > 0 && (running.count() + few) as u64 >= cap.applications
+        };
+        !app.has_slot && self.caps(&app.owner).any(is_nearly_full)
+    }
+
     /// The part of its minimum that an application has yet to get.
     pub fn missing(&self, app: &App) -> Amounts {
         if app.met_minimum { Amounts::ZERO } else { app.minimum.beyond(total(self.placed_of(app))) }
@@ -86,7 +95,8 @@ impl World {
     }
 
     pub fn never_admissible(&self, app: &App) -> bool {
-        let passes = |&queue: &usize| app.minimum.fits_under(self.gate_limit(queue), Amounts::ZERO);
+        let passes =
+            |&queue: &usize| self.missing(app).fits_under(self.gate_limit(queue), Amounts::ZERO);
         !app.owner.path.iter().all(passes)
     }
 

@@ -112,7 +112,8 @@ fn compare(pace: fn(&mut Pair, &mut Dice)) {
         let mut dice = Dice::new(seed, false);
         let config = dice.config();
         trace(Time(0), || config.text.to_string());
-        let naive = Naive { world: World::new(config.clone()), let_through: 0, lapsed: 0 };
+        let world = World::new(config.clone());
+        let naive = Naive { world, let_through: 0, lapsed: 0, labels_matter: false };
         let mut pair = Pair { engine: Engine::new(config), naive, steps: 0, placements: 0 };
         for _ in 0..3 {
             pair.send(dice.node_command(&pair.naive.world));

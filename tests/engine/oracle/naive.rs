@@ -19,6 +19,8 @@ pub struct Naive {
     pub world: World,
     pub let_through: u64,
     pub lapsed: u64,
+    /// Until a selector names them, labels do not make asks differ.
+    pub labels_matter: bool,
 }
 
 /// Smaller keys go first. Every integer in a key is exact as a float.
@@ -103,24 +105,25 @@ impl World {
         if weights == 0.0 { 0 } else { (sum / weights * 1e9).round() as i64 }
     }
 
-    fn best_node(&self, ask: &Ask) -> Option<&Node> {
-        let sign = if self.partition().node_policy == NodePolicy::Fair { 1 } else { -1 };
+    fn best_node(&self, ask: &Ask, packs: bool) -> Option<&Node> {
+        let sign = if self.partition().node_policy == NodePolicy::Fair && !packs { 1 } else { -1 };
         let fitting = self.nodes.values().filter(|node| self.fits(ask, node));
         fitting.min_by_key(|node| (ask.distaste(node), sign * self.usage(node), &node.id))
     }
 
-    fn placement(&self, app: &App, ask: &Ask) -> Option<Action> {
-        let node = self.best_node(ask).filter(|_| self.quota_bars(app, ask.size).is_empty())?;
+    fn placement(&self, app: &App, ask: &Ask, packs: bool) -> Option<Action> {
+        let node =
+            self.best_node(ask, packs).filter(|_| self.quota_bars(app, ask.size).is_empty())?;
         Some(Action::Place { key: ask.spec.key.clone(), node: node.id.clone() })
     }
 
     /// The admission and placements that start a gated application whole.
-    fn let_through(&self, app: &App) -> Option<Vec<Action>> {
+    fn let_through(&self, app: &App, labels_matter: bool) -> Option<Vec<Action>> {
         let mut missing = self.missing(app);
         let schedulable = self.nodes.values().filter(|node| node.schedulable);
         let free = schedulable.map(|node| self.free(node).beyond(Amounts::ZERO)).sum();
-        let allowed = missing.fits_in(free)
-            && self.quota_bars(app, missing).is_empty()
+        let has_room = missing.fits_in(free);
+        let allowed = self.quota_bars(app, missing).is_empty()
             && self.passes_gate(app, |other| self.pending_of(other).next().is_none());
         let mut needed = self.asks_in_order(app);
         needed.retain(|ask| {
@@ -128,25 +131,83 @@ impl World {
             missing = missing.beyond(ask.size);
             missing != before
         });
-        if !allowed || needed.is_empty() {
+        // A required node may be a drained one, whose room is not in the sum.
+        let has_room = has_room || needed.iter().any(|it| it.constraints().required_node.is_some());
+        if !allowed || !has_room || needed.is_empty() {
             return None;
         }
-        let mut trial = self.clone();
-        let mut actions = vec![Action::Admit { application: app.spec.id.clone() }];
-        for ask in sorted(needed.into_iter(), |ask| vec![-ask.size.ratios(self.capacity())[0]]) {
-            let action = trial.placement(app, ask)?;
-            if let Action::Place { key, node } = &action {
-                trial.place(key, node);
+        let mut runs: Vec<Vec<&Ask>> = Vec::new();
+        for ask in needed {
+            let is_alike = |other: &Ask| {
+                (other.size, other.constraints()) == (ask.size, ask.constraints())
+                    && (!labels_matter || other.details().labels == ask.details().labels)
+            };
+            match runs.iter_mut().find(|run| is_alike(run[0])) {
+                Some(run) => run.push(ask),
+                None => runs.push(vec![ask]),
             }
-            actions.push(action);
         }
+        let runs = sorted(runs.into_iter(), |run| vec![-run[0].size.ratios(self.capacity())[0]]);
+        let mut moved = runs.clone();
+        let seated = self.seat(app, &runs, false).or_else(|_| self.seat(app, &runs, true));
+        let seated = seated.or_else(|failed| {
+            match failed {
+                0 => moved.rotate_left(1),
+                _ => moved[..=failed].rotate_right(1),
+            }
+            self.seat(app, &moved, true)
+        });
+        let mut actions = vec![Action::Admit { application: app.spec.id.clone() }];
+        actions.extend(self.announce(&runs, &seated.ok()?));
         Some(actions)
+    }
+
+    /// One pass of the greedy search. The error is the run that found no node.
+    fn seat(&self, app: &App, runs: &[Vec<&Ask>], packs: bool) -> Result<Vec<Action>, usize> {
+        let (mut trial, mut actions) = (self.clone(), Vec::new());
+        for (index, run) in runs.iter().enumerate() {
+            for ask in run {
+                let action = trial.placement(app, ask, packs).ok_or(index)?;
+                if let Action::Place { key, node } = &action {
+                    trial.place(key, node);
+                }
+                actions.push(action);
+            }
+        }
+        Ok(actions)
+    }
+
+    /// The largest first, unless a constraint holds only with one run moved to the front or the end.
+    fn announce(&self, runs: &[Vec<&Ask>], seated: &[Action]) -> Vec<Action> {
+        let mut orders = vec![runs.to_vec(); runs.len() + 1];
+        (1..runs.len()).for_each(|index| orders[index][..=index].rotate_right(1));
+        orders[runs.len()].rotate_left(1);
+        let in_order = |order: Vec<Vec<&Ask>>| {
+            let mut trial = self.clone();
+            let announce = |ask: &Ask| {
+                seated.iter().find_map(|action| match action {
+                    Action::Place { key, node }
+                        if *key == ask.spec.key && trial.suits(ask, &trial.nodes[node]) =>
+                    {
+                        trial.place(key, node);
+                        Some(action.clone())
+                    }
+                    _ => None,
+                })
+            };
+            order.concat().into_iter().map(announce).collect()
+        };
+        orders.into_iter().find_map(in_order).unwrap()
     }
 }
 
 impl Naive {
     pub fn handle(&mut self, command: &Command) {
         self.world.apply(command);
+        self.labels_matter |= self.world.asks.iter().any(|ask| {
+            let it = ask.constraints();
+            it.affinity.len() + it.anti_affinity.len() + it.spread.len() > 0
+        });
         self.update_applications();
     }
 
@@ -155,9 +216,10 @@ impl Naive {
         let world = &self.world;
         let order = world.order(0);
         let advance = |app: &&App| match app.gate {
-            Gate::Admitted => {
-                world.asks_in_order(app).into_iter().find_map(|ask| world.placement(app, ask))
-            }
+            Gate::Admitted => world
+                .asks_in_order(app)
+                .into_iter()
+                .find_map(|ask| world.placement(app, ask, false)),
             Gate::Gated if world.passes_gate(app, |_| true) => {
                 Some(Action::Admit { application: app.spec.id.clone() })
             }
@@ -166,7 +228,9 @@ impl Naive {
         let mut gated = order.iter().filter(|app| app.gate == Gate::Gated);
         let actions = match order.iter().find_map(advance) {
             Some(action) => vec![action],
-            None => gated.find_map(|app| world.let_through(app)).unwrap_or_default(),
+            None => {
+                gated.find_map(|app| world.let_through(app, self.labels_matter)).unwrap_or_default()
+            }
         };
         self.let_through += u64::from(actions.len() > 1);
         for action in &actions {

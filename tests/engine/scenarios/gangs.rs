@@ -26,6 +26,12 @@ fn a_gang_that_does_not_fit_takes_nothing_and_waits_without_a_limit() {
 }
 
 #[test]
+fn a_gang_that_does_not_fit_leaves_its_room_to_others() {
+    let mut sim = gang(&["10"], 3, 4);
+    assert_eq!(sim.advance(120).submit("x", "a", 1, "10").placed(), "x/1");
+}
+
+#[test]
 fn two_gangs_never_hold_half_each() {
     let mut sim = Sim::new(&["root overcommit-factor:off", "a", "b"], &["3", "3"]);
     sim.tell(app("x", "a").gang("4")).tell(app("y", "b").gang("4"));
@@ -49,6 +55,16 @@ fn a_gang_that_spreading_would_fragment_is_packed() {
     let mut sim = Sim::new(&["a"], &["6", "6"]);
     sim.tell(app("g", "a").gang("12")).tell_many(2, ask("g", "3").placeholder("large"));
     assert_eq!(sim.many(3, ask("g", "2").placeholder("small")).running("g"), 5);
+}
+
+#[test]
+fn members_are_announced_largest_first_but_after_those_that_they_need() {
+    let plain = ask("g", "2").placeholder("w");
+    for (worker, order) in [(plain.clone(), "g/2 g/1"), (plain.near("role=db", HOST), "g/1 g/2")] {
+        let mut sim = Sim::new(&["a"], &["4"]);
+        sim.tell(app("g", "a").gang("3")).tell(ask("g", "1").placeholder("db").labels("role=db"));
+        assert_eq!(sim.send(worker).placed(), order);
+    }
 }
 
 #[test]
@@ -235,6 +251,14 @@ fn members_lost_after_the_start_go_ahead_of_newcomers() {
     sim.send(change_node("n1", NodeAction::Remove)).send(change_node("n2", NodeAction::Remove));
     sim.send(ask("g/again", "2").member("w")).send(node("n3", "4")).confirm();
     assert_eq!((sim.nodes_of("g"), sim.running("x")), ("n3 n3".into(), 0));
+}
+
+#[test]
+fn a_gang_that_has_gone_altogether_starts_over_whole() {
+    let mut sim = gang(&["2"], 2, 1);
+    sim.many(2, ask("g", "1").member("w")).confirm().send(stop("g/")).forget();
+    assert_eq!(sim.send(ask("g", "1").placeholder("w")).why("g"), GangIncomplete);
+    assert_eq!(sim.send(ask("g", "1").placeholder("w")).placed(), "g/5 g/6");
 }
 
 #[test]

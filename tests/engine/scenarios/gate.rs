@@ -153,6 +153,14 @@ fn abandoned_submissions_give_their_share_back() {
 }
 
 #[test]
+fn a_lapsed_application_returns_for_only_what_it_lacks() {
+    let mut sim = Sim::new(&["a max:4"], &["10"]);
+    sim.tell(app("x", "a").min("3")).send(ask("x", "2")).advance(30).submit("y", "a", 1, "1");
+    assert_eq!(sim.events(EventKind::AdmissionLapsed).len(), 1);
+    assert_eq!(sim.send(ask("x", "1")).running("x"), 2);
+}
+
+#[test]
 fn a_queue_within_its_guarantee_is_not_gated_by_what_others_hold() {
     let mut sim = Sim::new(&["a", "b guaranteed:4"], &["8"]);
     sim.submit("hog", "a", 8, "1");
@@ -174,6 +182,14 @@ fn smaller_applications_do_not_overtake_a_gated_one_for_ever() {
         sim.send(remove_app(&format!("small{index}")));
     }
     assert_eq!(sim.running("big"), 1);
+}
+
+#[test]
+fn a_claim_ends_when_the_cluster_shrinks_below_it() {
+    let mut sim = Sim::new(&["root overcommit-factor:1", "a"], &["4", "4"]);
+    sim.submit("old", "a", 1, "2").send(app("big", "a").min("8")).advance(10);
+    assert!(sim.send(app("x", "a").min("1")).gated("x"));
+    assert!(!sim.send(change_node("n2", NodeAction::Remove)).gated("x"));
 }
 
 #[test]

@@ -34,6 +34,7 @@ fn a_bad_item_is_rejected_with_its_cause_and_changes_nothing() {
         (app("y", "nowhere").into(), Placement),
         (app("y", "p").into(), Placement),
         (app("x", "a").user("raj", &[]).into(), Duplicate),
+        (remove_app("never"), UnknownApplication),
         (ask("x/2", "1").with(|it| it.key = "".into()).into(), Invalid),
         (ask("x/2", "").into(), Invalid),
         (ask("x/2", "0").into(), Invalid),

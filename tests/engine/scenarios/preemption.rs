@@ -149,6 +149,41 @@ fn freed_room_is_held_for_the_ask_that_caused_it() {
 }
 
 #[test]
+fn freed_room_stays_held_when_nobody_else_could_be_a_victim() {
+    let mut sim =
+        Sim::new(&["root reservation.delay:off", "b preemption.priority:enabled"], &["2"]);
+    assert_eq!(
+        victims_of(sim.submit("low", "b", 2, "1"), ask("b", "2").priority(1)),
+        "low/1 low/2"
+    );
+    sim.forget().submit("c", "b", 1, "1").advance(5).send(stop("low/1")).advance(120);
+    assert_eq!(sim.confirm().placed(), "b/1");
+}
+
+#[test]
+fn a_gang_preempts_with_the_priority_of_its_lowest_member() {
+    for (lowest, victims) in [(0, "a/1:Preempted a/2:Preempted"), (-1, "")] {
+        let mut sim = Sim::new(&LENDER_AND_OWNER, &["2"]);
+        let member = |priority| ask("b", "1").placeholder("w").preempts().priority(priority);
+        sim.submit("a", "a", 2, "1").tell(app("b", "b").gang("2")).tell(member(9));
+        assert_eq!(sim.send(member(lowest)).advance(60).released(), victims);
+    }
+}
+
+#[test]
+fn the_delay_counts_from_the_earlier_of_creation_and_arrival() {
+    for (created, delay) in [(1_799_999_980, 10), (1_900_000_000, 30)] {
+        let mut sim = Sim::new(&LENDER_AND_OWNER, &["1"]);
+        sim.submit("a", "a", 1, "1").tell(app("b", "b"));
+        assert_eq!(
+            sim.send(ask("b", "1").preempts().created(created)).advance(delay - 1).released(),
+            ""
+        );
+        assert_eq!(sim.advance(1).released(), "a/1:Preempted");
+    }
+}
+
+#[test]
 fn a_victim_that_never_confirms_causes_no_more_kills() {
     let mut sim = Sim::new(&LENDER_AND_OWNER, &["4", "4"]);
     assert_eq!(victims_of(sim.submit("a", "a", 8, "1"), ask("b", "1")).len(), "a/8".len());

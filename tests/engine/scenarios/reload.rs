@@ -28,6 +28,14 @@ fn a_new_limit_counts_what_already_runs() {
 }
 
 #[test]
+fn the_charged_group_is_chosen_again() {
+    let mut sim = Sim::new(&["a group[ops]:9"], &["10"]);
+    sim.tell(app("x", "a").user("raj", &["ops", "ml"])).many(2, ask("x", "1"));
+    assert_eq!(sim.reload(&["a group[ml]:3"]).many(2, ask("x", "1")).running("x"), 3);
+    assert_eq!(sim.application("x").charged_group.unwrap(), "ml");
+}
+
+#[test]
 fn the_application_count_of_root_is_reloaded() {
     let mut sim = Sim::new(&["root apps:1", "a apps:1", "b apps:1"], &["10"]);
     assert_eq!(sim.submit("x", "a", 1, "1").submit("y", "b", 1, "1").running("y"), 0);

@@ -174,3 +174,149 @@ fn an_application_is_released_when_its_run_time_is_up() {
     assert_eq!((sim.cores_used(), sim.events(EventKind::RunTimeExceeded).len()), ("1".into(), 1));
     assert_eq!(sim.confirm().states("x"), "Accepted Running Failing Failed");
 }
+
+#[test]
+fn a_reservation_is_given_up_when_it_can_no_longer_be_met() {
+    let mut sim = Sim::new(&["a"], &["4", "4"]);
+    sim.submit("old", "a", 2, "1").tell(app("big", "a").gang("8"));
+    sim.many(2, ask("big", "4").placeholder("w")).advance(10);
+    assert_eq!(sim.submit("x", "a", 1, "1").running("x"), 0);
+    assert_eq!(sim.send(foreign("f", "1", "n2")).running("x"), 1);
+
+    let mut sim = Sim::new(&["partition create:true"], &["4"]);
+    sim.submit("old", "a", 1, "2").submit("big", "a", 1, "4").advance(10).submit("x", "a", 1, "1");
+    let quota = r#"{"resources":{"vcore":{"value":3000}}}"#;
+    assert_eq!(sim.send(app("y", "a").tag("namespace.resourcequota", quota)).running("x"), 1);
+}
+
+#[test]
+fn a_reservation_is_given_up_when_a_neighbour_shuts_its_owner_out() {
+    let mut sim = Sim::new(&["a"], &["4"]);
+    sim.submit("old", "a", 1, "2").tell(app("big", "a")).send(ask("big", "3").port(80, "TCP", ""));
+    assert_eq!(sim.advance(10).submit("x", "a", 1, "1").running("x"), 0);
+    assert_eq!(sim.send(foreign("f", "0.5", "n1").port(80, "TCP", "")).running("x"), 1);
+}
+
+#[test]
+fn a_gang_gives_its_reservation_up_when_the_neighbour_that_it_needs_has_gone() {
+    let mut sim = Sim::new(&["a"], &["5"]);
+    sim.tell(app("db", "a")).send(ask("db", "2").labels("role=db")).tell(app("big", "a").gang("4"));
+    sim.many(2, ask("big", "2").placeholder("w").near("role=db", HOST)).advance(10);
+    assert_eq!(sim.submit("x", "a", 1, "2").running("x"), 0);
+    assert_eq!(sim.send(stop("db/1")).running("x"), 1);
+}
+
+#[test]
+fn reserved_quota_is_given_up_when_no_node_can_be_reserved_to_go_with_it() {
+    let mut sim = Sim::new(&["a max:4"], &["10"]);
+    sim.submit("old", "a", 1, "2").tell(app("big", "a")).send(ask("big", "4").port(80, "TCP", ""));
+    assert_eq!(sim.advance(10).submit("x", "a", 1, "1").running("x"), 0);
+    assert_eq!(
+        sim.send(foreign("f", "1", "n1").port(80, "TCP", "")).send(stop("old/1")).running("x"),
+        1
+    );
+}
+
+#[test]
+fn a_reservation_keeps_a_slot_and_is_given_up_when_higher_priority_takes_that() {
+    let mut sim = Sim::new(&["a apps:1", "b"], &["4", "1"]);
+    sim.submit("old", "b", 1, "2").submit("big", "a", 1, "4").advance(10);
+    assert_eq!(sim.submit("x", "b", 1, "2").running("x"), 0);
+    assert_eq!(sim.submit("equal", "a", 1, "1").why("equal"), HeldForOthers);
+    sim.tell(app("higher", "a")).send(ask("higher", "1").priority(1));
+    assert_eq!(sim.send(stop("old/1")).running("x"), 1);
+    assert_eq!(sim.why("big"), MaxApplications);
+}
+
+#[test]
+fn work_too_large_for_its_user_does_not_keep_another_users_from_reserving() {
+    let mut sim = Sim::new(&["a user[ann]:3"], &["4"]);
+    sim.submit("old", "a", 1, "2").submit("over", "a", 1, "4");
+    sim.tell(app("big", "a").user("raj", &[])).send(ask("big", "4")).advance(10);
+    assert_eq!(sim.submit("x", "a", 1, "1").why("x"), HeldForOthers);
+}
+
+#[test]
+fn work_that_was_too_large_reserves_once_a_foreign_allocation_has_gone() {
+    let mut sim = Sim::new(&["a"], &["4"]);
+    sim.send(foreign("f", "1", "n1")).submit("old", "a", 1, "1").submit("big", "a", 1, "4");
+    assert_eq!(sim.advance(10).submit("x", "a", 1, "1").running("x"), 1);
+    assert_eq!(sim.send(stop("f")).submit("y", "a", 1, "1").running("y"), 0);
+}
+
+#[test]
+fn a_reservation_made_at_the_gate_outlives_admission() {
+    let mut sim = Sim::new(&["root overcommit-factor:1.5", "a"], &["4"]);
+    sim.submit("old", "a", 3, "1").tell(app("big", "a").min("4")).send(ask("big", "4"));
+    assert!(sim.advance(10).submit("x", "a", 1, "1").gated("big"));
+    assert!(!sim.send(stop("old/1")).gated("big"));
+    assert_eq!((sim.running("x"), sim.events(EventKind::Reserved).len()), (0, 1));
+}
+
+#[test]
+fn a_reservation_does_not_bind_an_ask_at_least_as_large() {
+    let mut sim = Sim::new(&["a application.sort.policy:fair"], &["4", "1"]);
+    sim.tell(app("big", "a")).send(ask("big", "1").on("n2")).submit("old", "a", 1, "2");
+    sim.send(ask("big", "4")).advance(10).submit("small", "a", 1, "1").submit("same", "a", 1, "4");
+    assert_eq!(sim.engine.node("default", "n1").unwrap().0.held_for, ["big"]);
+    assert_eq!(sim.forget().send(stop("old/1")).placed(), "same/1");
+}
+
+/// One of the small asks of `stream` ends, and the backlog gets another.
+fn turn_over(sim: &mut Sim, running: &mut VecDeque<String>, seconds: u64) {
+    running.extend(sim.placed().split_whitespace().map(str::to_owned));
+    running.retain(|key| key.starts_with("stream/"));
+    sim.advance(seconds).send(ask("stream", "1"));
+    running.pop_front().into_iter().for_each(|key| _ = sim.send(stop(&key)));
+}
+
+#[test]
+fn overdue_work_reserves_against_a_backlog_that_is_always_ahead() {
+    let (mut sim, mut running) = (Sim::new(&["a"], &["4"]), VecDeque::new());
+    sim.submit("stream", "a", 6, "1").submit("big", "a", 1, "4");
+    (0..6).for_each(|_| turn_over(&mut sim, &mut running, 10));
+    assert!(sim.events(EventKind::Reserved).is_empty());
+    (0..4).for_each(|_| turn_over(&mut sim, &mut running, 10));
+    assert_eq!(sim.running("big"), 1);
+}
+
+#[test]
+fn a_queue_that_has_its_share_does_not_reserve_out_of_turn() {
+    let (mut sim, mut running) = (Sim::new(&["a", "b"], &["4", "4"]), VecDeque::new());
+    sim.submit("big", "a", 1, "4").submit("stream", "b", 6, "1").send(ask("big", "4"));
+    (0..20).for_each(|_| turn_over(&mut sim, &mut running, 10));
+    assert_eq!((sim.running("big"), sim.running("stream")), (1, 4));
+}
+
+#[test]
+fn a_reservation_moves_away_from_work_that_never_ends() {
+    let (mut sim, mut running) = (Sim::new(&["a"], &["4", "4"]), VecDeque::new());
+    sim.tell(app("service", "a")).send(ask("service", "1").on("n1")).tell(app("big", "a"));
+    sim.tell(app("stream", "a")).many(3, ask("stream", "1").on("n2")).send(ask("big", "4"));
+    (0..9).for_each(|_| turn_over(&mut sim, &mut running, 60));
+    assert_eq!(sim.engine.node("default", "n1").unwrap().0.held_for, ["big"]);
+    (0..9).for_each(|_| turn_over(&mut sim, &mut running, 60));
+    assert_eq!(sim.nodes_of("big"), "n2");
+}
+
+#[test]
+fn reservations_on_both_sides_of_a_fence_do_not_wait_for_each_other() {
+    let queues = [
+        "p max:4 overcommit-factor:off",
+        "p.f priority.policy:fence",
+        "p.f.a",
+        "p.f.b",
+        "p.c",
+        "p.d",
+        "other",
+    ];
+    let mut sim = Sim::new(&queues, &["100"]);
+    sim.submit("old", "p.d", 1, "2");
+    for (id, leaf, priority) in [("b", "p.f.b", 0), ("c", "p.c", 0), ("a", "p.f.a", 1)] {
+        sim.tell(app(id, leaf).gang("4")).many(2, ask(id, "2").placeholder("w").priority(priority));
+        // Work elsewhere overtakes it, so it reserves.
+        sim.advance(10).submit(&format!("passer-{id}"), "other", 1, "1");
+    }
+    assert_eq!(sim.engine.partitions()[0].reservations, 3);
+    assert_eq!(sim.forget().send(stop("old/1")).placed(), "c/1 c/2");
+}

@@ -16,6 +16,8 @@ pub struct Books {
     pub refused_at: BTreeMap<Name, Time>,
     pub bind_failed_at: BTreeMap<Name, Time>,
     pub recovering: bool,
+    /// Applications that have asked for a place.
+    pub rolling: BTreeSet<Name>,
     /// As of the end of the latest step.
     pub holds: Holds,
     pub coverage: Coverage,
@@ -54,6 +56,7 @@ impl Books {
             refused_at: BTreeMap::new(),
             bind_failed_at: BTreeMap::new(),
             recovering: false,
+            rolling: BTreeSet::new(),
             holds: Holds::default(),
             coverage: Coverage::new(),
             replaced: Vec::new(),
@@ -78,6 +81,17 @@ impl Books {
                 let is_new = self.world.ask(&spec.key).is_none_or(|ask| ask.node.is_none());
                 if let Some(gang) = self.gangs.get_mut(&spec.application).filter(|_| is_new) {
                     gang.started |= !spec.flags.placeholder;
+                }
+            }
+            Command::Ask(spec) if spec.flags.placeholder && self.world.ask(&spec.key).is_none() => {
+                let app = &self.world.apps[&spec.application];
+                let stays = |ask: &Ask| {
+                    matches!(ask.releasing, None | Some(Termination::PlaceholderReplaced))
+                };
+                let starts_over = !self.world.placed_of(app).any(stays)
+                    && !self.world.pending_of(app).any(|ask| ask.spec.flags.placeholder);
+                if let Some(gang) = self.gangs.get_mut(&spec.application).filter(|_| starts_over) {
+                    (gang.awaits_placement, gang.started) = (true, false);
                 }
             }
             Command::Node(node) if node.action == NodeAction::Remove => {
@@ -122,6 +136,7 @@ impl Books {
                 self.budgets.remove(name);
                 self.budgets.extend(allowed.map(|allowed| (name.clone(), allowed.into())));
             }
+            Command::KeepPlace(spec) => _ = self.rolling.insert(spec.application.clone()),
             Command::BeginRecovery => self.recovering = true,
             Command::FinishRecovery => self.recovering = false,
             _ => {}

@@ -31,9 +31,8 @@ fn the_invariants_hold_and_all_work_ends() {
     let events = allot::engine::EventKind::ALL.iter().map(|kind| kind.as_str());
     let reasons = allot::engine::ReasonKind::ALL[2..].iter().map(|kind| kind.as_str());
     let mut missed: Vec<_> = events.chain(reasons).chain(preemptions::CHECKS).collect();
-    missed.retain(|name| {
-        !coverage.contains_key(name) && !["no_place", "place_expired"].contains(name)
-    });
+    // That reason is about a running allocation, and only waiting asks are explained here.
+    missed.retain(|name| !coverage.contains_key(name) && *name != "no_place");
     assert!(Seeds::replaying() || missed.is_empty(), "never reached: {missed:?}");
 }
 

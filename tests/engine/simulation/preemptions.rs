@@ -194,7 +194,8 @@ impl Books {
                 && [Amounts::ZERO, ask.size.times(copies)].contains(&holds.quota)
         });
         let has_domain = self.world.apps[&ask.spec.application].spec.gang_topology.is_some();
-        (only_its_own && !has_domain).then_some(copies)
+        let has_places = self.rolling.iter().any(|id| self.world.apps.contains_key(id));
+        (only_its_own && !has_domain && !has_places).then_some(copies)
     }
 
     fn check_needed(&self, ask: &Ask, copies: i64, unit: &[&Ask], victims: &[&Ask]) {

@@ -35,6 +35,8 @@ pub struct Shim {
     engine: Engine,
     dice: Dice,
     phase: Phase,
+    /// Whether this history has rollouts.
+    rolls: bool,
     agenda: BTreeMap<(Time, u64), Chore>,
     chores_made: u64,
     last_preemption: Time,
@@ -50,6 +52,7 @@ impl Shim {
             steps: 0,
             transcript: None,
             engine: Engine::new(config),
+            rolls: dice.chance(25),
             dice,
             phase: Phase::Busy,
             agenda: BTreeMap::new(),
@@ -101,6 +104,7 @@ impl Shim {
         let commands = match self.dice.rng.u32(..50) {
             0 => vec![Command::ResendReleases],
             1 => vec![budget("shared", self.dice.pick(&[None, Some(0), Some(1), Some(3)]))],
+            2 | 3 if self.rolls => return self.roll(),
             _ => self.dice.commands(&self.books.world),
         };
         for mut command in commands {
@@ -113,10 +117,36 @@ impl Shim {
                 Command::Ask(spec) if world.ask(&spec.key).is_none() && self.dice.chance(15) => {
                     *spec = Ask(spec.clone()).budget("shared").0;
                 }
+                Command::Ask(spec)
+                    if self.rolls && world.ask(&spec.key).is_none() && !spec.foreign =>
+                {
+                    let instance = Some(self.steps as u32);
+                    *spec = Ask(spec.clone()).details(|it| it.instance = instance).0;
+                }
                 _ => {}
             }
             self.send(command);
         }
+    }
+
+    /// Replaces an instance in a kept place, without waiting until that is secured.
+    fn roll(&mut self) {
+        let instances = self.books.world.placed().filter(|ask| ask.details().instance.is_some());
+        let Some(old) = self.dice.any(instances) else { return };
+        let (mut spec, instance) = (old.spec.clone(), old.details().instance.unwrap());
+        if self.dice.chance(40) {
+            spec.resources = self.dice.size().quantities();
+        }
+        self.send(Command::KeepPlace(Box::new(PlaceSpec {
+            application: spec.application.clone(),
+            instance,
+            replaces: spec.key.clone(),
+            resources: spec.resources.clone(),
+            keep_for: Duration::from_secs(20),
+            ..PlaceSpec::default()
+        })));
+        self.later(&[0, 1, 5], Chore::Finish(spec.key.clone()));
+        self.send_again_later(spec, &[1, 5, 30]);
     }
 
     fn submit_gang(&mut self) {

@@ -49,7 +49,12 @@ impl Books {
         for ask in self.world.pending() {
             let (id, key) = (&ask.spec.application, &ask.spec.key);
             let reason = engine.explain(self.world.now, "default", id, Some(key)).unwrap().reason;
-            assert!(self.is_true(&reason, ask), "{key} waits for an untrue reason: {reason:?}");
+            // A real ask waits for a placeholder of its task group, and so for what holds that.
+            let mut awaited = self.waiting_placeholders(&self.world.apps[id]).filter(|it| {
+                !ask.spec.flags.placeholder && it.details().task_group == ask.details().task_group
+            });
+            let is_true = self.is_true(&reason, ask) || awaited.any(|it| self.is_true(&reason, it));
+            assert!(is_true, "{key} waits for an untrue reason: {reason:?}");
             seen.push(reason.kind.as_str());
         }
         seen.into_iter().for_each(|kind| self.count(kind));
@@ -92,9 +97,10 @@ impl Books {
             HeldForOthers => {
                 let limits = world.quota_bars(app, need.times(1_000));
                 let is_limited = limits.contains(&UserLimit) || limits.contains(&GroupLimit);
-                self.holds.quota != Amounts::ZERO
+                let reservations = self.holds.reservations;
+                (self.holds.quota != Amounts::ZERO || !self.holds.owners.is_empty())
                     && (lacks_room() || !world.quota_bars(app, need + self.holds.quota).is_empty())
-                    || is_limited && self.holds.reservations > 0
+                    || reservations > 0 && (is_limited || world.has_few_slots(app, reservations))
             }
             NoNode => !as_a_gang && lacks_room(),
             GangDoesNotFit => (as_a_gang || reserves_its_minimum) && lacks_room(),
