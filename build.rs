@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use prost::Message;
+use protox::prost_reflect::prost_types::FileDescriptorSet;
+use protox::prost_reflect::prost_types::field_descriptor_proto::Type;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
@@ -15,6 +17,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let descriptors = protox::compile(files, ["proto"])?;
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    compile_undecoded(&descriptors)?;
     // Ours also have protobuf's JSON form.
     pbjson_build::Builder::new()
         .register_descriptors(&descriptors.encode_to_vec())?
@@ -32,4 +35,29 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_server(false)
         .compile_fds(protox::compile(["etcd/etcd.proto"], ["proto"])?)?;
     Ok(())
+}
+
+/// A second `AllocationRequest`, whose asks keep their constraints as bytes.
+fn compile_undecoded(all: &FileDescriptorSet) -> std::io::Result<()> {
+    let si = all.file.iter().find(|file| file.package() == "si.v1").cloned().unwrap_or_default();
+    let mut file = si.clone();
+    file.package = Some("undecoded".into());
+    (file.service, file.enum_type, file.source_code_info) = Default::default();
+    file.message_type
+        .retain(|message| ["AllocationRequest", "Allocation"].contains(&message.name()));
+    for field in file.message_type.iter_mut().flat_map(|message| &mut message.field) {
+        match field.type_name() {
+            ".si.v1.Allocation" => field.type_name = Some(".undecoded.Allocation".into()),
+            ".si.v1.Constraints" => {
+                (field.r#type, field.type_name) = (Some(Type::Bytes.into()), None)
+            }
+            _ => {}
+        }
+    }
+    tonic_prost_build::configure()
+        .build_client(false)
+        .build_server(false)
+        .btree_map(".")
+        .extern_path(".si.v1", "crate::proto::si")
+        .compile_fds(FileDescriptorSet { file: vec![si, file] })
 }

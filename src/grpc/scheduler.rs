@@ -15,7 +15,7 @@ use tonic::{Code, Request, Response, Status};
 use tonic_prost::{ProstCodec, ProstEncoder};
 use tower::service_fn;
 
-use super::proto::si;
+use super::proto::{si, undecoded};
 use super::status::status;
 use super::stream;
 use super::wire::limits::{self, CALL_BYTES, REQUEST_BYTES};
@@ -47,7 +47,7 @@ impl Service {
     pub fn routes(self) -> Router {
         let nodes = self.updates::<si::NodeRequest, si::NodeResponse>();
         let applications = self.updates::<si::ApplicationRequest, si::ApplicationResponse>();
-        let allocations = self.updates::<si::AllocationRequest, si::AllocationResponse>();
+        let allocations = self.updates::<undecoded::AllocationRequest, si::AllocationResponse>();
         let register = post(async move |call: axum::extract::Request| {
             let handler = service_fn(move |request| self.clone().register(request));
             let mut grpc = Grpc::new(ProstCodec::new()).max_decoding_message_size(CALL_BYTES);

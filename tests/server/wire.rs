@@ -10,6 +10,10 @@ use prost::Message;
 
 use crate::harness::*;
 
+fn as_received(request: si::AllocationRequest) -> allot::proto::undecoded::AllocationRequest {
+    Message::decode(request.encode_to_vec().as_slice()).unwrap()
+}
+
 fn tagged(key: &str, size: &str, tag: &str, value: &str) -> si::Allocation {
     si::Allocation { allocation_tags: [(tag.into(), value.into())].into(), ..ask("app", key, size) }
 }
@@ -66,12 +70,12 @@ async fn taints_and_host_ports_hold() {
 
 #[test]
 fn like_asks_share_their_details_and_plain_ones_have_none() {
-    let inputs = Inbound::new("rm".into()).allocations(asking([
+    let inputs = Inbound::new("rm".into()).allocations(as_received(asking([
         tagged("plain", "vcore=1", "creationTime", "5"),
         tagged("a", "vcore=1", "team", "x"),
         tagged("b", "vcore=2", "team", "x"),
         tagged("c", "vcore=2", "team", "y"),
-    ]));
+    ])));
     let spec = |input| match input {
         Ok(Command::Ask(spec)) => spec,
         other => panic!("not an ask: {other:?}"),

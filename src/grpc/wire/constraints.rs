@@ -1,7 +1,5 @@
 //! Node traits and an ask's constraints, from the wire.
 
-use prost::Message;
-
 use super::limits::{self, Checked, name};
 use crate::engine::{
     AffinityTerm, Cause, Constraints, HostPort, LabelTest, NodeTraits, Preference, Rejection,
@@ -36,7 +34,6 @@ pub fn traits(traits: &si::NodeTraits) -> Checked<NodeTraits> {
 }
 
 pub fn constraints(wire: &si::Constraints) -> Checked<Constraints> {
-    limits::at_most("constraints", wire.encoded_len(), limits::CONSTRAINT_BYTES, "bytes")?;
     let required_node = name("requiredNode", &wire.required_node)?;
     Ok(Constraints {
         node_selector: wire.node_selector.as_ref().map(selector).transpose()?,

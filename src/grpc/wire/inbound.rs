@@ -5,22 +5,25 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
+use prost::Message;
+
 use super::constraints::{self, invalid, known, required_name};
 use super::limits::{self, Checked, NAME_BYTES, TAG_VALUE_BYTES, clip, name};
 use crate::config::User;
 use crate::engine::{
     ApplicationSpec, AskDetails, AskFlags, AskSpec, Command, Decision, GangTopology, NodeAction,
-    NodeCommand, Rejection, Release, Termination, Time,
+    NodeCommand, REQUIRED_NODE_TAG, Rejection, Release, Termination, Time,
 };
-use crate::grpc::proto::si;
 use crate::grpc::proto::si::node_info::ActionFromRm;
+use crate::grpc::proto::{si, undecoded};
 use crate::resource::{Name, Quantities};
 use crate::runtime::Input;
 
 const CREATION_TIME_TAG: &str = "creationTime";
 const FOREIGN_TAG: &str = "foreign";
-const REQUIRED_NODE_TAG: &str = "yunikorn.apache.org/requiredNode";
 const PARTITION_ATTRIBUTE: &str = "si/node-partition";
+/// About how many bytes of the details of recent asks are remembered.
+const RECENT_BYTES: usize = 1 << 20;
 
 /// A partition's name without the `[rmID]` that releases put before it.
 pub fn bare_partition<'a>(shim: &str, partition: &'a str) -> &'a str {
@@ -28,27 +31,29 @@ pub fn bare_partition<'a>(shim: &str, partition: &'a str) -> &'a str {
     bare().unwrap_or(partition)
 }
 
-/// Converts the requests of one shim. Like items come in runs, so each shares
-/// its resources and details with the one before when they are equal.
+/// Converts the requests of one shim. Like items come together, so each shares its
+/// resources with the one before, and its details with any recent one, when they are equal.
 pub struct Inbound {
     shim: Name,
     last_resources: Quantities,
-    last_details: Option<(WireDetails, Option<Arc<AskDetails>>)>,
+    recent_details: foldhash::HashMap<WireDetails, Option<Arc<AskDetails>>>,
+    recent_bytes: usize,
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Eq, Hash)]
 struct WireDetails {
     task_group: String,
     tags: BTreeMap<String, String>,
     labels: BTreeMap<String, String>,
-    constraints: Option<Box<si::Constraints>>,
+    constraints: Vec<u8>,
     budgets: Vec<String>,
     instance: Option<u32>,
 }
 
 impl Inbound {
     pub fn new(shim: Name) -> Self {
-        Self { shim, last_resources: Quantities::default(), last_details: None }
+        let (last_resources, recent_details) = Default::default();
+        Self { shim, last_resources, recent_details, recent_bytes: 0 }
     }
 
     pub fn nodes(&mut self, request: si::NodeRequest) -> Vec<Input> {
@@ -74,7 +79,7 @@ impl Inbound {
         inputs
     }
 
-    pub fn allocations(&mut self, request: si::AllocationRequest) -> Vec<Input> {
+    pub fn allocations(&mut self, request: undecoded::AllocationRequest) -> Vec<Input> {
         let releases = request.releases.unwrap_or_default().allocations_to_release;
         let mut inputs = Vec::with_capacity(request.allocations.len() + releases.len());
         for wire in request.disruption_budgets {
@@ -157,7 +162,7 @@ impl Inbound {
         })
     }
 
-    fn ask(&mut self, wire: &mut si::Allocation) -> Checked<AskSpec> {
+    fn ask(&mut self, wire: &mut undecoded::Allocation) -> Checked<AskSpec> {
         // Taken out of the tags, since it would make every ask's details differ.
         let created = wire.allocation_tags.remove(CREATION_TIME_TAG);
         let created = created.and_then(|seconds| seconds.trim().parse().ok());
@@ -182,11 +187,11 @@ impl Inbound {
         })
     }
 
-    fn details(&mut self, ask: &mut si::Allocation) -> Checked<Option<Arc<AskDetails>>> {
+    fn details(&mut self, ask: &mut undecoded::Allocation) -> Checked<Option<Arc<AskDetails>>> {
         if ask.task_group_name.is_empty()
             && ask.allocation_tags.is_empty()
             && ask.labels.is_empty()
-            && ask.constraints.is_none()
+            && ask.constraints.is_empty()
             && ask.disruption_budgets.is_empty()
             && ask.instance.is_none()
         {
@@ -196,15 +201,19 @@ impl Inbound {
             task_group: take(&mut ask.task_group_name),
             tags: take(&mut ask.allocation_tags),
             labels: take(&mut ask.labels),
-            constraints: ask.constraints.take(),
+            constraints: take(&mut ask.constraints),
             budgets: take(&mut ask.disruption_budgets),
             instance: ask.instance,
         };
-        if let Some((_, details)) = self.last_details.as_ref().filter(|(last, _)| *last == wire) {
+        if let Some(details) = self.recent_details.get(&wire) {
             return Ok(details.clone());
         }
         let details = Some(wire.convert()?).filter(|details| *details != AskDetails::default());
-        Ok(self.last_details.insert((wire, details.map(Arc::new))).1.clone())
+        if self.recent_bytes > RECENT_BYTES {
+            (self.recent_details, self.recent_bytes) = Default::default();
+        }
+        self.recent_bytes += wire.bytes();
+        Ok(self.recent_details.entry(wire).or_insert(details.map(Arc::new)).clone())
     }
 
     fn release(&self, wire: &si::AllocationRelease) -> Checked<Release> {
@@ -242,9 +251,19 @@ impl Inbound {
 }
 
 impl WireDetails {
+    fn bytes(&self) -> usize {
+        let pairs = self.tags.iter().chain(&self.labels).flat_map(|(key, value)| [key, value]);
+        let texts = pairs.chain(&self.budgets).chain([&self.task_group]);
+        size_of::<Self>()
+            + self.constraints.len()
+            + texts.map(|text| size_of::<String>() + text.len()).sum::<usize>()
+    }
+
     fn convert(&self) -> Checked<AskDetails> {
-        let constraints = self.constraints.as_deref().map(constraints::constraints);
-        let mut constraints = constraints.transpose()?.unwrap_or_default();
+        limits::at_most("constraints", self.constraints.len(), limits::CONSTRAINT_BYTES, "bytes")?;
+        let decoded = si::Constraints::decode(self.constraints.as_slice());
+        let decoded = decoded.map_err(|error| invalid(format!("constraints: {error}")))?;
+        let mut constraints = constraints::constraints(&decoded)?;
         if let Some(tagged) = self.tags.get(REQUIRED_NODE_TAG).filter(|node| !node.is_empty()) {
             let tagged = name(REQUIRED_NODE_TAG, tagged)?;
             if *constraints.required_node.get_or_insert_with(|| tagged.clone()) != tagged {

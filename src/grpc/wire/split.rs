@@ -8,7 +8,7 @@ use prost::{DecodeError, Message};
 use super::Inbound;
 use super::limits::{self, ITEM_BYTES, clip};
 use crate::engine::{Decision, Rejection};
-use crate::grpc::proto::si;
+use crate::grpc::proto::{si, undecoded};
 use crate::resource::Name;
 use crate::runtime::{Input, Lane, Part};
 
@@ -56,7 +56,7 @@ macro_rules! update {
 update!(si::NodeRequest, Lane::Node, nodes, [1] => [1, 0]);
 update!(si::ApplicationRequest, Lane::Application, applications, [1] => [1, 0], [2] => [1, 0]);
 update!(
-    si::AllocationRequest, Lane::Allocation, allocations,
+    undecoded::AllocationRequest, Lane::Allocation, allocations,
     [1002] => [0, 0], [4] => [1, 9], [2, 1] => [6, 2], [1003] => [6, 2]
 );
 
