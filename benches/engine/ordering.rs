@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use allot::engine::{AskSpec, Command};
+use allot::engine::{AskSpec, Command, PendingAsk};
 use criterion::Criterion;
 
 use crate::common::{queue_file, size};
@@ -52,8 +52,8 @@ pub fn pending_asks(criterion: &mut Criterion) {
             }));
             bencher.iter(|| {
                 let mut visited = 0;
-                let visit = |key: &_| {
-                    black_box(key);
+                let visit = |ask: PendingAsk<'_>| {
+                    black_box(ask);
                     visited += 1;
                 };
                 rig.engine.visit_pending("default", "app", visit).unwrap();

@@ -19,6 +19,7 @@ use std::sync::Arc;
 pub use command::*;
 pub use constraints::*;
 pub use decision::*;
+pub use partition::PendingAsk;
 pub use places::{PlaceSpec, PlaceView};
 pub use queries::AuditCursor;
 pub use time::Time;
@@ -177,7 +178,9 @@ impl Engine {
 
     fn position(&self, name: &str) -> Option<usize> {
         let name = if name.is_empty() { DEFAULT_PARTITION } else { name };
-        self.partitions.iter().position(|partition| partition.name.eq_ignore_ascii_case(name))
+        let names = || self.partitions.iter().map(|partition| partition.name.as_str());
+        let exact = names().position(|known| known == name);
+        exact.or_else(|| names().position(|known| known.eq_ignore_ascii_case(name)))
     }
 
     fn find(&self, name: &str) -> Result<usize, Rejection> {

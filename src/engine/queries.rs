@@ -3,7 +3,7 @@
 use super::partition::{self, Partition};
 use super::{
     ApplicationView, AskView, Engine, Explanation, NodeView, NotFound, Page, PageRequest,
-    PartitionView, QueueView, Time,
+    PartitionView, PendingAsk, QueueView, Time,
 };
 use crate::resource::Name;
 
@@ -125,12 +125,12 @@ impl Engine {
         self.partition(partition)?.application_order(queue)
     }
 
-    /// Calls `visit` with the key of each pending ask of an application, in scheduling order.
+    /// Calls `visit` with each pending ask of an application, in scheduling order.
     pub fn visit_pending(
         &self,
         partition: &str,
         application: &str,
-        visit: impl FnMut(&Name),
+        visit: impl FnMut(PendingAsk<'_>),
     ) -> Result<(), NotFound> {
         self.partition(partition)?.visit_pending(application, visit)
     }

@@ -120,8 +120,14 @@ impl FromIterator<(Kind, i64)> for Vector {
 
 /// A sum of vectors, indexed by kind. Its terms are 64-bit and fewer than 2³²,
 /// so it cannot overflow; every step is checked all the same.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Total(SmallVec<[i128; 4]>);
+
+impl Default for Total {
+    fn default() -> Self {
+        Self(SmallVec::from_buf([0; 4]))
+    }
+}
 
 impl Total {
     /// The nearest amount that the wire can carry.
@@ -151,20 +157,25 @@ impl Total {
         self.add_times(amounts, -1);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add_times(&mut self, amounts: impl Iterator<Item = (Kind, i128)>, times: i32) {
         for (kind, amount) in amounts {
-            if self.0.len() <= kind.index() {
-                self.0.resize(kind.index() + 1, 0);
-            }
             let change = match times {
                 1 => amount,
                 -1 => amount.saturating_neg(),
                 _ => amount.saturating_mul(times.into()),
             };
-            let sum = &mut self.0[kind.index()];
-            *sum = sum.saturating_add(change);
+            match self.0.get_mut(kind.index()) {
+                Some(sum) => *sum = sum.saturating_add(change),
+                None => self.start(kind, change),
+            }
         }
+    }
+
+    #[cold]
+    fn start(&mut self, kind: Kind, amount: i128) {
+        self.0.resize(kind.index(), 0);
+        self.0.push(amount);
     }
 
     pub fn covers(&self, size: &Vector) -> bool {

@@ -15,6 +15,8 @@ pub(super) struct FitTree {
     /// How many resource kinds each node has.
     width: usize,
     entries: Vec<Entry>,
+    /// Apart from the entries, since their starts mostly decide.
+    names: Vec<Name>,
     /// For each entry, `width` amounts free on its node, then the most free in its subtree.
     amounts: Vec<i64>,
     vacant: Vec<Slot>,
@@ -23,7 +25,8 @@ pub(super) struct FitTree {
 
 struct Entry {
     order: i64,
-    name: Name,
+    /// The start of its name, which sorts as the name does.
+    initials: [u64; 2],
     node: NodeId,
     parent: Slot,
     children: [Slot; 2],
@@ -32,7 +35,8 @@ struct Entry {
 
 impl FitTree {
     pub fn new(width: usize) -> Self {
-        Self { width, entries: Vec::new(), amounts: Vec::new(), vacant: Vec::new(), root: NONE }
+        let (entries, names, amounts, vacant) = Default::default();
+        Self { width, entries, names, amounts, vacant, root: NONE }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -46,12 +50,19 @@ impl FitTree {
 
     pub fn insert(&mut self, node: NodeId, name: Name, order: i64, free: &[i64]) -> Slot {
         let slot = self.vacant.pop().unwrap_or(self.entries.len() as Slot);
-        let entry =
-            Entry { order, name, node, parent: NONE, children: [NONE; 2], weight: scatter(slot) };
+        let entry = Entry {
+            order,
+            initials: initials(&name),
+            node,
+            parent: NONE,
+            children: [NONE; 2],
+            weight: scatter(slot),
+        };
         match self.entries.get_mut(slot as usize) {
-            Some(reused) => *reused = entry,
+            Some(reused) => (*reused, self.names[slot as usize]) = (entry, name),
             None => {
                 self.entries.push(entry);
+                self.names.push(name);
                 self.amounts.resize(self.entries.len() * 2 * self.width, 0);
             }
         }
@@ -69,7 +80,7 @@ impl FitTree {
             self.unlink(slot);
             self.entries[slot as usize].order = order;
             self.link(slot, free);
-        } else if self.free(slot) != free {
+        } else if !self.free(slot).iter().eq(free) {
             let start = self.start(slot);
             self.amounts[start..start + self.width].copy_from_slice(free);
             self.sum_upward(slot);
@@ -107,22 +118,19 @@ impl FitTree {
 
     fn link(&mut self, slot: Slot, free: &[i64]) {
         let (start, width) = (self.start(slot), self.width);
-        self.amounts[start..start + width].copy_from_slice(free);
-        self.amounts[start + width..start + 2 * width].copy_from_slice(free);
+        for (kind, free) in free.iter().enumerate() {
+            (self.amounts[start + kind], self.amounts[start + width + kind]) = (*free, *free);
+        }
+        let key = (self.entry(slot).order, self.entry(slot).initials);
         let (mut parent, mut side, mut at) = (NONE, 0, self.root);
-        while at != NONE {
-            let most = self.start(at) + width;
-            for (most, free) in self.amounts[most..most + width].iter_mut().zip(free) {
-                *most = (*most).max(*free);
-            }
-            let (new, old) = (self.entry(slot), self.entry(at));
-            side = usize::from(
-                new.order.cmp(&old.order).then_with(|| new.name.cmp(&old.name)).is_gt(),
-            );
+        while let Some(old) = self.entries.get(at as usize) {
+            let by_name = || self.names[slot as usize].cmp(&self.names[at as usize]);
+            side = usize::from(key.cmp(&(old.order, old.initials)).then_with(by_name).is_gt());
             (parent, at) = (at, old.children[side]);
         }
         self.entries[slot as usize].children = [NONE; 2];
         self.adopt(parent, side, slot);
+        self.sum_upward(parent);
         while let parent = self.entry(slot).parent
             && parent != NONE
             && self.entry(parent).weight < self.entry(slot).weight
@@ -212,4 +220,11 @@ impl FitTree {
 /// A fixed pseudo-random weight, so that the tree is balanced and the same in every run.
 fn scatter(slot: Slot) -> u32 {
     fastrand::Rng::with_seed(slot.into()).u32(..)
+}
+
+fn initials(name: &str) -> [u64; 2] {
+    let mut bytes = [0; 16];
+    bytes.iter_mut().zip(name.bytes()).for_each(|(initial, byte)| *initial = byte);
+    let number = u128::from_be_bytes(bytes);
+    [(number >> 64) as u64, number as u64]
 }

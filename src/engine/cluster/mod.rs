@@ -134,6 +134,7 @@ pub(crate) fn ratio(part: i128, whole: i128) -> f64 {
 }
 
 #[cold]
+#[inline(never)]
 fn wide(amount: i128) -> f64 {
     amount as f64
 }

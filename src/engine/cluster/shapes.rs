@@ -108,8 +108,11 @@ impl Cluster {
     pub fn shape(&mut self, quantities: &Quantities, details: Option<&AskDetails>) -> ShapeId {
         let AskDetails { constraints, labels, .. } = details.unwrap_or(&PLAIN);
         let named = labels.iter().filter(|(key, _)| self.named_labels.contains(*key));
-        let labels: Labels = named.map(|(key, value)| (key.clone(), value.clone())).collect();
-        let hash = self.shapes.hash((quantities, constraints, &labels));
+        let mut labels = Labels::new();
+        labels.extend(named.map(|(key, value)| (key.clone(), value.clone())));
+        let is_plain =
+            labels.is_empty() && (details.is_none() || *constraints == PLAIN.constraints);
+        let hash = self.shapes.hash((quantities, (!is_plain).then_some((constraints, &labels))));
         let same = |shape: &Shape| {
             shape.quantities == *quantities
                 && shape.constraints == *constraints

@@ -4,11 +4,13 @@ mod arena;
 mod interner;
 mod multiset;
 mod ordered_set;
+mod sorted_deque;
 
 pub(crate) use arena::{Arena, Id, id};
 pub(crate) use interner::Interner;
 pub(crate) use multiset::Multiset;
 pub(crate) use ordered_set::OrderedSet;
+pub(crate) use sorted_deque::SortedDeque;
 
 /// Whether something enters the books or leaves them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

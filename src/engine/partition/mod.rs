@@ -43,6 +43,7 @@ pub(crate) use asks::AskId;
 pub(crate) use audit::Cursor as AuditCursor;
 pub(crate) use holds::HoldId;
 pub(crate) use preemption::VictimClass;
+pub use queries::PendingAsk;
 pub(crate) use queues::QueueId;
 
 use super::cluster::{Cluster, NodeId};

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::applications::Finished;
 use super::asks::Ask;
 use super::queues::Queue;
-use super::{AppId, Partition};
+use super::{AppId, AskId, Partition};
 use crate::engine::cluster::{Foreign, Node, NodeId};
 use crate::engine::collections::{Arena, Id};
+use crate::engine::order::Key;
 use crate::engine::{
     ApplicationState, ApplicationView, AskFlags, AskView, GateBudget, NodeView, NotFound, Page,
     PageRequest, PartitionView, QueueView,
@@ -38,6 +39,19 @@ fn page_of<I: Id, T, V>(
 
 fn counted(states: &BTreeMap<ApplicationState, u64>) -> BTreeMap<ApplicationState, u64> {
     states.iter().filter(|(_, count)| **count > 0).map(|(state, count)| (*state, *count)).collect()
+}
+
+/// An ask that waits. Its record is read only on demand.
+#[derive(Clone, Copy)]
+pub struct PendingAsk<'a> {
+    partition: &'a Partition,
+    id: AskId,
+}
+
+impl<'a> PendingAsk<'a> {
+    pub fn key(self) -> &'a Name {
+        &self.partition.asks[self.id].key
+    }
 }
 
 impl Partition {
@@ -286,18 +300,26 @@ impl Partition {
             .get(path)
             .ok_or_else(|| NotFound { what: "queue", name: path.into() })?;
         let apps = self.queues[*queue].apps.iter().map(|id| &self.apps[*id]);
-        let mut keyed: Vec<_> =
-            apps.filter(|app| app.pending_asks > 0).map(|app| (self.app_key(app), app)).collect();
-        keyed.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Ok(keyed.into_iter().map(|(_, app)| app.spec.id.clone()).collect())
+        let mut keyed = Vec::with_capacity(apps.len());
+        keyed.extend(apps.filter(|app| app.pending_asks > 0).map(|app| (self.app_key(app), app)));
+        let start = |key: &Key| u128::from(key[0]) << 64 | u128::from(key[1]);
+        let mut order: Vec<_> = keyed.iter().map(|entry| (start(&entry.0), entry)).collect();
+        // Most keys differ at their start, and comparing only that needs no branch.
+        order.sort_unstable_by_key(|(start, _)| *start);
+        for tied in order.chunk_by_mut(|a, b| a.0 == b.0) {
+            tied.sort_unstable_by_key(|(_, (key, _))| key);
+        }
+        Ok(order.into_iter().map(|(_, (_, app))| app.spec.id.clone()).collect())
     }
 
     pub fn visit_pending(
         &self,
         application: &str,
-        mut visit: impl FnMut(&Name),
+        mut visit: impl FnMut(PendingAsk<'_>),
     ) -> Result<(), NotFound> {
-        self.visit_queued(self.find_application(application)?, |ask| visit(&self.asks[ask].key));
+        self.visit_queued(self.find_application(application)?, |id| {
+            visit(PendingAsk { partition: self, id })
+        });
         Ok(())
     }
 }

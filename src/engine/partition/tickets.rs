@@ -17,7 +17,7 @@ use super::places::PlaceId;
 use super::timers::Timer;
 use super::{AskId, HoldId, Partition, QueueId};
 use crate::engine::cluster::{Domain, ShapeId};
-use crate::engine::collections::{OrderedSet, id};
+use crate::engine::collections::{SortedDeque, id};
 use crate::engine::order::{Key, SeatId};
 use crate::engine::{GangTopology, Time};
 use crate::resource::{Total, Vector};
@@ -60,7 +60,7 @@ pub(super) struct Ticket {
 pub(super) enum Work {
     Lane {
         key: LaneKey,
-        asks: OrderedSet<AskOrder>,
+        asks: SortedDeque<AskOrder>,
     },
     /// `members` follow the runs of the demand. The times are those of the last to come.
     Whole {
@@ -337,7 +337,7 @@ impl Partition {
         };
         let known = self.apps[app].lanes.get(&key).copied();
         let lane = known.unwrap_or_else(|| {
-            let work = Work::Lane { key, asks: OrderedSet::default() };
+            let work = Work::Lane { key, asks: SortedDeque::default() };
             self.add_ticket(app, self.lane_demand(app, key), work, lane_rank(key, order))
         });
         self.change_lane(lane, |asks| asks.insert(order));
@@ -362,7 +362,7 @@ impl Partition {
         }
     }
 
-    fn change_lane(&mut self, id: TicketId, change: impl FnOnce(&mut OrderedSet<AskOrder>)) {
+    fn change_lane(&mut self, id: TicketId, change: impl FnOnce(&mut SortedDeque<AskOrder>)) {
         let Ticket { app, seat, work: Work::Lane { key, asks }, .. } = &mut self.tickets[id] else {
             return;
         };

@@ -98,7 +98,7 @@ impl Pair {
             let view = self.engine.application("default", id).unwrap();
             assert_eq!((view.state, view.gated), (app.state, app.gate == Gate::Gated), "{id}");
             let mut expected = world.asks_in_order(app).into_iter().map(|ask| &ask.spec.key);
-            let check = |key: &_| assert_eq!(Some(key), expected.next());
+            let check = |ask: PendingAsk<'_>| assert_eq!(Some(ask.key()), expected.next());
             self.engine.visit_pending("default", id, check).unwrap();
             assert_eq!(expected.next(), None);
         }

@@ -102,7 +102,7 @@ fn asks_stand_by_priority_then_creation_then_arrival() {
         sim.send(ask("x", "1").priority(priority).created(created));
     }
     let mut pending = Vec::new();
-    sim.engine.visit_pending("default", "x", |key| pending.push(key.clone())).unwrap();
+    sim.engine.visit_pending("default", "x", |ask| pending.push(ask.key().clone())).unwrap();
     assert_eq!(pending, ["x/3", "x/2", "x/4", "x/1"]);
     assert_eq!(sim.send(node("n1", "4")).placed(), "x/3 x/2 x/4 x/1");
 }
