@@ -35,6 +35,7 @@ const NODE_PARTITION: &str = "si/node-partition";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub resource_kinds: usize,
+    /// Of all partitions together.
     pub pending_asks: usize,
     pub applications: usize,
     pub nodes: usize,

@@ -167,9 +167,10 @@ impl Partition {
         {
             return Err(Rejection::new(Cause::Invalid, "a placeholder needs a taskGroupName"));
         }
-        if node.is_none() {
-            let pending = self.queues[self.root()].pending_asks as usize;
-            self.check_count("pending asks", pending, self.shared.limits.pending_asks)?;
+        let most = self.shared.limits.pending_asks;
+        if node.is_none() && self.shared.pending_asks >= most as u64 {
+            let message = format!("the shim is at its limit of {most} pending asks");
+            return Err(Rejection::new(Cause::Limit, message));
         }
 
         let id = self.add_ask(app, spec);

@@ -19,6 +19,7 @@ impl Partition {
         app.priorities.count(ask.priority, sign);
         app.pending.add_times(size.iter(), sign.times());
         sign.step(&mut app.pending_asks);
+        sign.step(&mut self.shared.pending_asks);
         let (leaf, highest) = (app.queue, app.priorities.max());
         if let Some(gang) = &mut app.gang {
             gang.count_pending(ask, size, sign);

@@ -64,6 +64,7 @@ pub(crate) struct Shared {
     /// How many more preemptions each disruption budget allows.
     pub budgets: HashMap<Name, u32>,
     pub limits: Limits,
+    pub pending_asks: u64,
 }
 
 #[derive(Default)]
