@@ -17,7 +17,7 @@ use crate::args::CoreArgs;
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 /// Together, how long a frozen core goes unnoticed.
 const PING_PERIOD: Duration = Duration::from_secs(2);
-const PING_TIME: Duration = Duration::from_secs(4);
+const PING_TIME: Duration = Duration::from_secs(3);
 
 pub type Wire = InterceptedService<Channel, Bearer>;
 

@@ -102,3 +102,37 @@ async fn the_chart_runs_with_tls_and_few_rights() {
     assert_eq!(plane.list(monitors).await[0]["spec"]["endpoints"][1]["scheme"], "https");
     assert!(secret(&plane).await == secrets, "an upgrade keeps the credentials");
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_client_certificate_is_enough_to_schedule_and_to_bring_queues() {
+    let plane = Plane::start().await;
+    let queues = format!("queues={CHART}/../../examples/queues.yaml");
+    install(&plane, &[]).await;
+    plane.run("helm", &["upgrade", "allot", CHART, "-n", "allot", "--set-file", &queues]).await;
+    let client = rcgen::generate_simple_self_signed(["shim.example.com".to_owned()]).unwrap();
+    let identity = "{name: shim, role: shim, rmID: kubernetes, certificate: shim.example.com}";
+    for (name, content) in [
+        ("shim.crt", client.cert.pem()),
+        ("shim.key", client.signing_key.serialize_pem()),
+        ("identities.yaml", format!("identities: [{identity}]")),
+    ] {
+        std::fs::write(plane.dir.path().join(name), content).unwrap();
+    }
+    let tls = [
+        "--tls-cert=api.crt",
+        "--tls-key=api.key",
+        "--tls-client-ca=shim.crt",
+        "--identities=identities.yaml",
+    ];
+    let core = Core::start(&plane, &tls);
+    let credentials = ["--core-ca=api.crt", "--core-cert=shim.crt", "--core-key=shim.key"];
+    let shim = Shim::start(&plane, &core.address, &credentials).await;
+    shim.is("scheduling").await;
+
+    let own = "partitions: [{queues: [{name: root, submitacl: '*', queues: [{name: new}]}]}]";
+    plane.patch(CONFIG_MAP, json!({"data": {"queues.yaml": own}})).await;
+    shim.process.logged("took the new queue file").await;
+    plane.create_all([node("a", "1"), pod("one", "1").labels(json!({"queue": "root.new"}))]).await;
+    plane.bound("one").await;
+}

@@ -1,5 +1,7 @@
 use std::collections::BTreeSet;
 
+use crate::harness::proto::admin::ListRolloutsRequest;
+use crate::harness::proto::admin::rollouts_client::RolloutsClient;
 use crate::harness::*;
 
 const SET: &str = "/apis/apps/v1/namespaces/default/statefulsets/web";
@@ -108,9 +110,10 @@ async fn a_bad_version_rolls_back_by_itself() {
 
     // A version that has no room stops nothing, and gives way to the next.
     change(&cluster, json!({"image": "large", "resources": {"requests": {"cpu": "3"}}})).await;
-    until("the large version is under way", async || {
-        let events = "/api/v1/events?fieldSelector=involvedObject.name=web,reason=RollingForward";
-        cluster.list(events).await.len() == 2
+    until("the large version waits for a place", async || {
+        let mut rollouts = RolloutsClient::new(cluster.core.channel());
+        let all = rollouts.list_rollouts(ListRolloutsRequest::default()).await.unwrap();
+        all.into_inner().rollouts[0].waiting_for.starts_with("room: ")
     })
     .await;
     assert_eq!(uids(&cluster.pods("app=web").await), uids(&after));

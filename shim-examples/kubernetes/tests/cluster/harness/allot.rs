@@ -63,8 +63,12 @@ impl Core {
         self.process = Process::spawn(&mut self.command);
     }
 
+    pub fn channel(&self) -> Channel {
+        Endpoint::new(format!("http://{}", self.address)).unwrap().connect_lazy()
+    }
+
     pub fn admin(&self) -> AdminClient<Channel> {
-        AdminClient::new(Endpoint::new(format!("http://{}", self.address)).unwrap().connect_lazy())
+        AdminClient::new(self.channel())
     }
 
     pub async fn applications(&self) -> Vec<admin::Application> {
