@@ -101,3 +101,15 @@ async fn a_fault_in_one_engine_ends_only_its_streams() {
         Shim::register(&channel, "broken", "").await.unwrap().with_cluster("vcore=1").await;
     assert_eq!(keys(&mended.allocation_call(request).await.new), ["a"]);
 }
+
+#[tokio::test]
+async fn nothing_is_placed_between_the_parts_of_a_large_request() {
+    let server = Server::start().await;
+    let shim = server.cluster("vcore=1").await;
+    let asks = (0..3000).map(|index| ask("app", &format!("{index:0>1000}"), "vcore=1"));
+    let running = si::Allocation { node_id: "n1".into(), ..ask("app", "running", "vcore=1") };
+    let request = si::AllocationRequest { sequence: 7, ..asking(asks.chain([running])) };
+    assert!(request.encoded_len() > 10 * allot::grpc::wire::WHOLE_BYTES);
+    let reply = shim.allocation_call(request).await;
+    assert_eq!((keys(&reply.new), reply.acknowledged), (vec!["running"], 7));
+}
