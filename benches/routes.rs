@@ -10,8 +10,9 @@ mod support;
 
 use std::time::{Duration, Instant};
 
-use admin::federation_client::FederationClient;
 use harness::*;
+use prost::Message;
+use prost::bytes::{BufMut, Bytes};
 use support::Router;
 use tokio::task::JoinSet;
 
@@ -42,18 +43,21 @@ async fn main() {
         );
     }
 
-    println!("| Policy | Homes | Routes a second | P50 (ms) | P99 (ms) |\n|---|---|---|---|---|");
+    println!(
+        "| Policy | Homes | Routes a second | P50 (ms) | P99 (ms) | Router CPU (µs a route) |\n|---|---|---|---|---|---|"
+    );
     for policy in ["headroom", "load"] {
         let folder = support::folder(&format!("{members}policy: {policy}"));
-        let router = Router::start(&folder, &["--data-dir", "."]).await;
+        let router = Router::start(&folder, &[]).await;
         router.until_states(&["up"; MEMBERS]).await;
         for (homes, kept) in [("new", false), ("kept", true)] {
-            let started = Instant::now();
+            let (started, cpu_before) = (Instant::now(), cpu_time(&router));
             let mut times = route_all(&router.grpc, kept).await;
             let rate = times.len() as f64 / started.elapsed().as_secs_f64();
+            let cpu = (cpu_time(&router) - cpu_before).as_secs_f64() * 1e6 / times.len() as f64;
             times.sort();
             let [p50, p99] = [50, 99].map(|p| times[times.len() * p / 100].as_secs_f64() * 1e3);
-            println!("| `{policy}` | {homes} | {rate:.0} | {p50:.0} | {p99:.0} |");
+            println!("| `{policy}` | {homes} | {rate:.0} | {p50:.0} | {p99:.0} | {cpu:.0} |");
         }
     }
 }
@@ -62,11 +66,16 @@ async fn main() {
 async fn route_all(address: &str, kept: bool) -> Vec<Duration> {
     let mut channels = Vec::new();
     for _ in 0..CONNECTIONS {
-        channels.push(connect(address).await);
+        let socket = tokio::net::TcpStream::connect(address).await.unwrap();
+        socket.set_nodelay(true).unwrap();
+        let (channel, connection) = h2::client::handshake(socket).await.unwrap();
+        tokio::spawn(connection);
+        channels.push(channel);
     }
+    let uri: http::Uri = format!("http://{address}/allot.v1.Federation/Route").parse().unwrap();
     let mut clients = JoinSet::new();
     for client in 0..CLIENTS {
-        let mut router = FederationClient::new(channels[client % CONNECTIONS].clone());
+        let (mut channel, uri) = (channels[client % CONNECTIONS].clone(), uri.clone());
         let mut random = fastrand::Rng::with_seed(client as u64);
         clients.spawn(async move {
             let mut times = Vec::new();
@@ -83,11 +92,47 @@ async fn route_all(address: &str, kept: bool) -> Vec<Duration> {
                     ..Default::default()
                 };
                 let asked = Instant::now();
-                assert_eq!(router.route(request).await.unwrap().get_ref().kept, kept);
+                assert_eq!(call(&mut channel, &uri, &request).await.kept, kept);
                 times.push(asked.elapsed());
             }
             times
         });
     }
     clients.join_all().await.concat()
+}
+
+/// A unary gRPC call on bare HTTP/2. A generated client would take as much CPU as the router.
+async fn call(
+    channel: &mut h2::client::SendRequest<Bytes>,
+    uri: &http::Uri,
+    request: &admin::RouteRequest,
+) -> admin::RouteResponse {
+    const FRAME_HEAD: usize = 5;
+    let mut frame = Vec::with_capacity(FRAME_HEAD + request.encoded_len());
+    frame.put_u8(0);
+    frame.put_u32(request.encoded_len() as u32);
+    request.encode(&mut frame).unwrap();
+    let head = http::Request::post(uri)
+        .header("content-type", "application/grpc")
+        .header("te", "trailers");
+    std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
+    let (response, mut body) = channel.send_request(head.body(()).unwrap(), false).unwrap();
+    body.send_data(frame.into(), true).unwrap();
+
+    let (head, mut body) = response.await.unwrap().into_parts();
+    let mut frame = Vec::new();
+    while let Some(data) = body.data().await.transpose().unwrap() {
+        body.flow_control().release_capacity(data.len()).unwrap();
+        frame.extend_from_slice(&data);
+    }
+    let trailers = body.trailers().await.unwrap().unwrap_or(head.headers);
+    assert_eq!(trailers["grpc-status"], "0", "{trailers:?}");
+    admin::RouteResponse::decode(&frame[FRAME_HEAD..]).unwrap()
+}
+
+/// In user and system mode, which Linux counts in hundredths of a second.
+fn cpu_time(router: &Router) -> Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", router.process.id())).unwrap();
+    let ticks = stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
+    Duration::from_millis(10 * ticks.sum::<u64>())
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::config::{Acl, Config, Limit, PlacementRules};
 use crate::grpc::proto::admin as pb;
-use crate::resource::{Name, Quantities, Total};
+use crate::resource::{Name, Quantities};
 
 /// A member's configured queues. It is read again only when their file changes.
 pub struct Layout {
@@ -111,7 +111,7 @@ impl Figures {
             resource: resource.into(),
             capacity: *capacity,
             free: load.free.get(resource).copied().unwrap_or(0),
-            backlog: Total::clamp(backlog.get(resource)),
+            backlog: backlog.get(resource) as i64,
         });
         let sets = |sets: &[pb::NodeSet]| -> Vec<_> {
             sets.iter().map(|set| (quantities(&set.each), set.count)).collect()
@@ -147,7 +147,7 @@ fn backlog(queues: &HashMap<Name, LiveQueue>) -> Tally {
         for (resource, pending) in queue.pending.iter() {
             let allocated = queue.allocated.get(resource).unwrap_or(0);
             let room = queue.quota.max.get(resource).unwrap_or(i64::MAX).saturating_sub(allocated);
-            let passing = Total::clamp(i128::from(pending) - below.get(resource)).min(room).max(0);
+            let passing = pending.saturating_sub(below.get(resource) as i64).min(room).max(0);
             match path.rsplit_once('.') {
                 Some((parent, _)) => {
                     held_back.entry(parent).or_default().add(resource, pending - passing);
@@ -159,19 +159,19 @@ fn backlog(queues: &HashMap<Name, LiveQueue>) -> Tally {
     backlog
 }
 
-/// Sums by resource name.
+/// Sums by resource name. They only rank members, so floats will do, and cannot overflow.
 #[derive(Clone, Default)]
-pub(super) struct Tally(SmallVec<[(Name, i128); 3]>);
+pub(super) struct Tally(SmallVec<[(Name, f64); 3]>);
 
 impl Tally {
-    pub fn get(&self, resource: &str) -> i128 {
-        self.0.iter().find(|(name, _)| name == resource).map_or(0, |(_, sum)| *sum)
+    pub fn get(&self, resource: &str) -> f64 {
+        self.0.iter().find(|(name, _)| name == resource).map_or(0.0, |(_, sum)| *sum)
     }
 
     pub fn add(&mut self, resource: &Name, amount: i64) {
         match self.0.iter_mut().find(|(name, _)| name == resource) {
-            Some((_, sum)) => *sum = sum.saturating_add(amount.into()),
-            None => self.0.push((resource.clone(), amount.into())),
+            Some((_, sum)) => *sum += amount as f64,
+            None => self.0.push((resource.clone(), amount as f64)),
         }
     }
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::figures::{Figures, Quota, Tally};
 use crate::config::{Limit, QueueFacts, QueueLookup, Submission, User};
-use crate::resource::{Name, Quantities, Total, VCORE, format_quantity};
+use crate::resource::{Name, Quantities, VCORE, format_quantity};
 
 const ANYONE: &str = "*";
 
@@ -89,7 +89,7 @@ impl Figures {
         let mut prospect = Prospect { start: Start::Now, pressure: 0.0 };
         for (resource, amount) in job.size().iter() {
             let Some(supply) = self.supply(resource) else { continue };
-            let wanted = amount as f64 + routed.all.amounts.get(resource) as f64;
+            let wanted = amount as f64 + routed.all.amounts.get(resource);
             let free = supply.free as f64;
             prospect.bound(supply.capacity as f64, free, wanted, supply.backlog as f64);
         }
@@ -107,7 +107,7 @@ impl Figures {
                 let [allocated, pending] = live
                     .map_or([None; 2], |q| [q.allocated.get(resource), q.pending.get(resource)])
                     .map(|amount| amount.unwrap_or(0) as f64);
-                let wanted = amount as f64 + sent.map_or(0, |s| s.amounts.get(resource)) as f64;
+                let wanted = amount as f64 + sent.map_or(0.0, |s| s.amounts.get(resource));
                 by_quota.bound(max, max - allocated, wanted, pending);
             }
             if quota.max_applications > 0 {
@@ -127,7 +127,7 @@ impl Figures {
         }
         // Nobody knows where the routed work will land, so it is taken to fill this job's places.
         let displaced =
-            job.pod().map(|(name, each)| Total::clamp(routed.all.amounts.get(name)) / each).max();
+            job.pod().map(|(name, each)| routed.all.amounts.get(name) as i64 / each).max();
         let pods = u64::from(job.pods) + displaced.unwrap_or(0).unsigned_abs();
         if prospect.start != Start::Later && !holds(&self.node_rooms, job, pods) {
             prospect.start = Start::Later;

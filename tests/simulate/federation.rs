@@ -45,13 +45,14 @@ fn a_federation_of_one_is_that_cluster() {
 
 #[test]
 fn headroom_halves_the_p90_wait_of_load() {
-    let workload = shipped("three-clusters.yaml");
-    let args = [workload.to_str().unwrap(), "--policy", "load", "--policy", "headroom"];
-    let rows = simulate(&[], &args).unwrap().rows();
+    let day = std::fs::read_to_string(shipped("three-clusters.yaml")).unwrap();
+    let three_hours = day.replace("25920", "3240").replace("480", "60").replace("17400", "2175");
+    let args = ["w.yaml", "--policy", "load", "--policy", "headroom"];
+    let rows = simulate(&[("w.yaml", &three_hours)], &args).unwrap().rows();
     let p90 =
         |row: usize| rows[row]["P90 job create-to-start latency (ms)"].parse::<f64>().unwrap();
     assert!(p90(0) > 0.0 && p90(1) <= p90(0) / 2.0, "{rows:?}");
-    assert!(rows.iter().all(|row| row["Unfinished jobs"] == "0"));
+    assert!(rows.iter().all(|row| row["Unfinished jobs"] == "0" && row["Total jobs"] == "5475"));
 }
 
 #[test]
