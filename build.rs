@@ -47,7 +47,10 @@ fn compile_undecoded(all: &FileDescriptorSet) -> std::io::Result<()> {
         .retain(|message| ["AllocationRequest", "Allocation"].contains(&message.name()));
     for field in file.message_type.iter_mut().flat_map(|message| &mut message.field) {
         match field.type_name() {
-            ".si.v1.Allocation" => field.type_name = Some(".undecoded.Allocation".into()),
+            // The ask itself, or an entry of one of its maps.
+            name if name.split('.').nth(3) == Some("Allocation") => {
+                field.type_name = Some(name.replacen("si.v1", "undecoded", 1))
+            }
             ".si.v1.Constraints" => {
                 (field.r#type, field.type_name) = (Some(Type::Bytes.into()), None)
             }

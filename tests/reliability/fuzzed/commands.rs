@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use allot::config::Config;
 use allot::engine::{Command, Decision, Engine, Release, Time};
-use allot::grpc::proto::si;
+use allot::grpc::proto::{si, undecoded};
 use allot::grpc::wire::{Inbound, Parts, Update};
 use prost::Message;
 use prost::bytes::Bytes;
@@ -243,7 +243,9 @@ pub fn commands(bytes: &[u8]) {
                 };
                 rig.receive::<si::ApplicationRequest>(request.encode_to_vec());
             }
-            5..=9 => rig.receive::<si::AllocationRequest>(dice.allocations().encode_to_vec()),
+            5..=9 => {
+                rig.receive::<undecoded::AllocationRequest>(dice.allocations().encode_to_vec())
+            }
             10..=11 => rig.now = rig.now + Duration::from_secs(dice.pick(&[1, 31, 31, 1000])),
             12 => std::mem::take(&mut rig.unconfirmed)
                 .into_iter()
@@ -264,7 +266,7 @@ pub fn commands(bytes: &[u8]) {
                 match kind {
                     0 => rig.receive::<si::NodeRequest>(raw),
                     1 => rig.receive::<si::ApplicationRequest>(raw),
-                    _ => rig.receive::<si::AllocationRequest>(raw),
+                    _ => rig.receive::<undecoded::AllocationRequest>(raw),
                 }
             }
         }
