@@ -116,6 +116,26 @@ fn free_room_counts_and_no_victim_could_be_spared() {
 }
 
 #[test]
+fn a_victim_is_spared_when_one_taken_for_quota_also_makes_room() {
+    let mut sim = Sim::new(&["p max:7", "p.a", "p.b guaranteed:4"], &["5", "5"]);
+    sim.tell(app("a", "p.a")).send(ask("a", "5").on("n1"));
+    sim.send(ask("a", "2").preemptible().on("n2"));
+    sim.tell(app("b", "p.b")).send(ask("b", "4").preempts());
+    assert_eq!(sim.advance(30).released(), "a/1:Preempted");
+    assert_eq!(sim.confirm().nodes_of("b"), "n1");
+}
+
+#[test]
+fn a_victim_is_spared_when_one_taken_for_a_later_member_makes_room_for_both() {
+    let mut sim = Sim::new(&LENDER_AND_OWNER, &["2", "4"]);
+    sim.tell(app("a", "a")).send(ask("a", "2").preemptible().on("n1"));
+    sim.send(ask("a", "4").on("n2")).tell(app("b", "b").gang("4"));
+    sim.many(2, ask("b", "2").placeholder("w").preempts());
+    assert_eq!(sim.advance(30).released(), "a/2:Preempted");
+    assert_eq!(sim.confirm().nodes_of("b"), "n2 n2");
+}
+
+#[test]
 fn the_node_with_the_mildest_and_then_the_fewest_victims_wins() {
     for (large, victims) in [(ask("a", "2").preemptible(), "a/3"), (ask("a", "2"), "a/1 a/2")] {
         let mut sim = Sim::new(&LENDER_AND_OWNER, &["2", "2"]);
