@@ -3,7 +3,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 
 use admin::admin_client::AdminClient;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tonic::transport::{Channel, Endpoint};
 
 use super::{PATIENCE, Shim, admin, until};
@@ -79,6 +79,10 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(self.id(), signal).unwrap();
+        if signal == Signal::STOP {
+            // On a busy machine, its other threads run on for a while.
+            waitpid(Some(self.id()), WaitOptions::UNTRACED).unwrap();
+        }
     }
 
     pub async fn exit(&mut self) -> ExitStatus {

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, WaitOptions, kill_process, waitpid};
 
 use super::{Value, eventually};
 
@@ -59,6 +59,10 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+        if signal == Signal::STOP {
+            // On a busy machine, its other threads run on for a while.
+            waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED).unwrap();
+        }
     }
 
     pub fn kill(&mut self) {
