@@ -25,7 +25,7 @@ pub fn applications(criterion: &mut Criterion) {
                     Command::Ask(waiting),
                 ]
             }));
-            let mut order = || rig.engine.application_order("default", "root.q0").unwrap();
+            let order = || rig.engine.application_order("default", "root.q0").unwrap();
             assert_eq!(order().len(), count);
             bencher.iter(order);
         });

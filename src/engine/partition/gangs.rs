@@ -111,7 +111,8 @@ impl Application {
     /// It has placeholders that wait to be placed together, so its other asks wait too.
     pub fn is_assembling(&self) -> bool {
         self.gang.as_ref().is_some_and(|gang| {
-            !gang.placed && !(gang.asked.is_zero() && gang.placeholders.is_zero())
+            let is_empty = gang.asked.is_zero() && gang.placeholders.is_zero();
+            !gang.placed && !is_empty
         })
     }
 
