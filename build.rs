@@ -37,22 +37,23 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-/// A second `AllocationRequest`, whose asks keep their constraints as bytes.
+/// A second form of the allocation stream's messages, with resources and constraints as bytes.
 fn compile_undecoded(all: &FileDescriptorSet) -> std::io::Result<()> {
     let si = all.file.iter().find(|file| file.package() == "si.v1").cloned().unwrap_or_default();
     let mut file = si.clone();
     file.package = Some("undecoded".into());
     (file.service, file.enum_type, file.source_code_info) = Default::default();
-    file.message_type
-        .retain(|message| ["AllocationRequest", "Allocation"].contains(&message.name()));
+    let copied = ["AllocationRequest", "AllocationResponse", "Allocation"];
+    file.message_type.retain(|message| copied.contains(&message.name()));
     for field in file.message_type.iter_mut().flat_map(|message| &mut message.field) {
         match field.type_name() {
             // The ask itself, or an entry of one of its maps.
             name if name.split('.').nth(3) == Some("Allocation") => {
                 field.type_name = Some(name.replacen("si.v1", "undecoded", 1))
             }
-            ".si.v1.Constraints" => {
-                (field.r#type, field.type_name) = (Some(Type::Bytes.into()), None)
+            ".si.v1.Constraints" | ".si.v1.Resource" => {
+                (field.r#type, field.type_name) = (Some(Type::Bytes.into()), None);
+                field.proto3_optional = Some(true);
             }
             _ => {}
         }

@@ -4,7 +4,8 @@ pub mod si {
     tonic::include_proto!("si.v1");
 }
 
-/// What the server reads asks as. Many have the same constraints, which it decodes once.
+/// The server's form of asks and allocations. Many have the same resources and constraints,
+/// which it decodes or encodes once.
 pub mod undecoded {
     tonic::include_proto!("undecoded");
 }

@@ -1,25 +1,23 @@
 //! The `si.v1.Scheduler` service. It is routed by hand, since the generated
 //! server would decode a stream's requests whole.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::{MethodRouter, post};
-use prost::Message;
-use prost::bytes::{Buf, Bytes};
+use prost::bytes::{Buf, BufMut, Bytes};
 use tokio_util::sync::CancellationToken;
-use tonic::codec::{Codec, DecodeBuf, Decoder};
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::server::Grpc;
 use tonic::{Code, Request, Response, Status};
-use tonic_prost::{ProstCodec, ProstEncoder};
+use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use super::proto::{si, undecoded};
 use super::status::status;
 use super::stream;
+use super::wire::Update;
 use super::wire::limits::{self, CALL_BYTES, REQUEST_BYTES};
-use super::wire::{Reply, Update};
 use crate::config::Config;
 use crate::runtime::{Registration, Registry, reload};
 use crate::security::Caller;
@@ -45,9 +43,9 @@ pub async fn parse_config(text: String) -> Result<Option<Arc<Config>>, Status> {
 
 impl Service {
     pub fn routes(self) -> Router {
-        let nodes = self.updates::<si::NodeRequest, si::NodeResponse>();
-        let applications = self.updates::<si::ApplicationRequest, si::ApplicationResponse>();
-        let allocations = self.updates::<undecoded::AllocationRequest, si::AllocationResponse>();
+        let nodes = self.updates::<si::NodeRequest>();
+        let applications = self.updates::<si::ApplicationRequest>();
+        let allocations = self.updates::<undecoded::AllocationRequest>();
         let register = post(async move |call: axum::extract::Request| {
             let handler = service_fn(move |request| self.clone().register(request));
             let mut grpc = Grpc::new(ProstCodec::new()).max_decoding_message_size(CALL_BYTES);
@@ -60,12 +58,11 @@ impl Service {
             .route("/si.v1.Scheduler/UpdateAllocation", allocations)
     }
 
-    fn updates<U: Update, R: Reply + Message + 'static>(&self) -> MethodRouter {
+    fn updates<U: Update>(&self) -> MethodRouter {
         let service = self.clone();
         post(async move |call: axum::extract::Request| {
-            let open = move |request| std::future::ready(stream::open::<U, R>(&service, request));
-            let codec = Undecoded::<R>(PhantomData);
-            let mut grpc = Grpc::new(codec).max_decoding_message_size(REQUEST_BYTES);
+            let open = move |request| std::future::ready(stream::open::<U>(&service, request));
+            let mut grpc = Grpc::new(Raw).max_decoding_message_size(REQUEST_BYTES);
             grpc.streaming(service_fn(open), call).await
         })
     }
@@ -100,25 +97,35 @@ impl Service {
     }
 }
 
-/// Encodes responses of type `R`, and leaves requests as bytes.
-struct Undecoded<R>(PhantomData<R>);
+/// Leaves requests and responses as bytes.
+struct Raw;
 
-impl<R: Message + 'static> Codec for Undecoded<R> {
-    type Encode = R;
+impl Codec for Raw {
+    type Encode = Vec<u8>;
     type Decode = Bytes;
-    type Encoder = ProstEncoder<R>;
+    type Encoder = Self;
     type Decoder = Self;
 
-    fn encoder(&mut self) -> Self::Encoder {
-        ProstEncoder::default()
+    fn encoder(&mut self) -> Self {
+        Self
     }
 
     fn decoder(&mut self) -> Self {
-        Self(PhantomData)
+        Self
     }
 }
 
-impl<R> Decoder for Undecoded<R> {
+impl Encoder for Raw {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for Raw {
     type Item = Bytes;
     type Error = Status;
 

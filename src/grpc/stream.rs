@@ -1,7 +1,6 @@
 //! The life of one of a shim's streams. A task reads its requests, and its
 //! responses leave the outbox only as fast as the connection takes them.
 
-use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -15,20 +14,20 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use super::scheduler::Service;
 use super::status::{shutting_down, status};
 use super::wire::limits::clip;
-use super::wire::{Inbound, Parts, Reply, Update, WHOLE_BYTES, reply_length};
+use super::wire::{Inbound, Parts, Update, WHOLE_BYTES, encode_reply, reply_length};
 use crate::runtime::{Attachment, Closed, Intake, Shim, Taken};
 use crate::security::Caller;
 
 /// Returns at once, since some clients send nothing until the response has begun.
-pub fn open<U: Update, R>(
+pub fn open<U: Update>(
     service: &Service,
     call: Request<Streaming<Bytes>>,
-) -> Result<Response<Replies<R>>, Status> {
+) -> Result<Response<Replies>, Status> {
     let caller = Caller::of(&call)?;
     let (attach, attached) = oneshot::channel();
     let (fail, failure) = oneshot::channel();
     tokio::spawn(read::<U>(service.clone(), caller, call.into_inner(), attach, fail));
-    Ok(Response::new(Replies { phase: Phase::Unowned(attached), failure, reply: PhantomData }))
+    Ok(Response::new(Replies { phase: Phase::Unowned(attached), failure }))
 }
 
 type Owner = (Arc<Shim>, Attachment);
@@ -133,11 +132,10 @@ fn malformed(error: DecodeError) -> Status {
     status(Code::InvalidArgument, error)
 }
 
-pub struct Replies<R> {
+pub struct Replies {
     phase: Phase,
     /// What the stream ends with in place of OK.
     failure: oneshot::Receiver<Status>,
-    reply: PhantomData<fn() -> R>,
 }
 
 enum Phase {
@@ -148,8 +146,8 @@ enum Phase {
     Ended,
 }
 
-impl<R: Reply> Stream for Replies<R> {
-    type Item = Result<R, Status>;
+impl Stream for Replies {
+    type Item = Result<Vec<u8>, Status>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
@@ -163,7 +161,9 @@ impl<R: Reply> Stream for Replies<R> {
                     let length = |items: &_| reply_length(&shim.id, items);
                     match ready!(attachment.poll_take(context, length)) {
                         Taken::Items(items) => {
-                            return Poll::Ready(Some(Ok(R::of(&shim.id, shim.epoch, items))));
+                            return Poll::Ready(Some(Ok(encode_reply(
+                                &shim.id, shim.epoch, items,
+                            ))));
                         }
                         Taken::Finished => this.phase = Phase::Ending,
                         Taken::Closed(closed) => {

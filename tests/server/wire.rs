@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use allot::engine::{Allocation, AskFlags, AskSpec, Command, Decision, Release};
-use allot::grpc::wire::{Inbound, Reply, reply_length};
+use allot::grpc::wire::{Inbound, encode_reply, reply_length};
 use allot::runtime::Outgoing;
 use prost::Message;
 
@@ -107,10 +107,36 @@ fn responses(items: Vec<Outgoing>) -> Vec<si::AllocationResponse> {
     let mut responses = Vec::new();
     while !items.is_empty() {
         let length = reply_length("rm", &items);
-        responses.push(si::AllocationResponse::of("rm", u64::MAX, items.drain(..length).collect()));
+        let encoded = encode_reply("rm", u64::MAX, items.drain(..length).collect());
+        assert!(encoded.len() <= 4 << 20);
+        responses.push(Message::decode(encoded.as_slice()).unwrap());
     }
-    assert!(responses.iter().all(|response| response.encoded_len() <= 4 << 20));
     responses
+}
+
+#[test]
+fn nothing_of_one_allocation_shows_in_the_next() {
+    let bare = |resources: &str| {
+        Outgoing::Decision(Decision::Allocated(Allocation {
+            key: "k".into(),
+            application: "b".into(),
+            node: "n".into(),
+            resources: resources.parse().unwrap(),
+            task_group: "".into(),
+            flags: AskFlags::default(),
+            waited: None,
+        }))
+    };
+    let sizes = ["", "vcore=2", "vcore=2", "vcore=3"];
+    let replies = responses([allocated(1, "a", true), sizes.map(bare).into()].concat());
+    let expected = sizes.map(|size| si::Allocation {
+        allocation_key: "k".into(),
+        application_id: "b".into(),
+        node_id: "n".into(),
+        resource_per_alloc: resource(size),
+        ..Default::default()
+    });
+    assert_eq!((&replies[0].new[1..], replies[0].epoch), (&expected[..], u64::MAX));
 }
 
 #[test]

@@ -36,6 +36,8 @@ pub fn bare_partition<'a>(shim: &str, partition: &'a str) -> &'a str {
 pub struct Inbound {
     shim: Name,
     last_resources: Quantities,
+    /// Of the last ask, encoded and converted.
+    last_size: (Vec<u8>, Quantities),
     recent_details: foldhash::HashMap<WireDetails, Option<Arc<AskDetails>>>,
     recent_bytes: usize,
 }
@@ -52,8 +54,8 @@ struct WireDetails {
 
 impl Inbound {
     pub fn new(shim: Name) -> Self {
-        let (last_resources, recent_details) = Default::default();
-        Self { shim, last_resources, recent_details, recent_bytes: 0 }
+        let (last_resources, last_size, recent_details) = Default::default();
+        Self { shim, last_resources, last_size, recent_details, recent_bytes: 0 }
     }
 
     pub fn nodes(&mut self, request: si::NodeRequest) -> Vec<Input> {
@@ -171,7 +173,7 @@ impl Inbound {
             key: name("allocationKey", &wire.allocation_key)?,
             application: name("applicationID", &wire.application_id)?,
             partition: self.partition(&wire.partition_name)?,
-            resources: self.resources(wire.resource_per_alloc.as_ref())?,
+            resources: self.size(wire.resource_per_alloc.take().unwrap_or_default())?,
             priority: wire.priority,
             node: (!wire.node_id.is_empty()).then(|| name("nodeID", &wire.node_id)).transpose()?,
             created: created.map(Time::from_unix_seconds),
@@ -191,7 +193,7 @@ impl Inbound {
         if ask.task_group_name.is_empty()
             && ask.allocation_tags.is_empty()
             && ask.labels.is_empty()
-            && ask.constraints.is_empty()
+            && ask.constraints.is_none()
             && ask.disruption_budgets.is_empty()
             && ask.instance.is_none()
         {
@@ -201,7 +203,7 @@ impl Inbound {
             task_group: take(&mut ask.task_group_name),
             tags: take(&mut ask.allocation_tags),
             labels: take(&mut ask.labels),
-            constraints: take(&mut ask.constraints),
+            constraints: ask.constraints.take().unwrap_or_default(),
             budgets: take(&mut ask.disruption_budgets),
             instance: ask.instance,
         };
@@ -235,6 +237,15 @@ impl Inbound {
 
     fn partition(&self, wire: &str) -> Checked<Name> {
         name("partitionName", bare_partition(&self.shim, wire))
+    }
+
+    fn size(&mut self, encoded: Vec<u8>) -> Checked<Quantities> {
+        if encoded != self.last_size.0 {
+            let decoded = si::Resource::decode(encoded.as_slice());
+            let decoded = decoded.map_err(|error| invalid(format!("resourcePerAlloc: {error}")))?;
+            self.last_size = (encoded, self.resources(Some(&decoded))?);
+        }
+        Ok(self.last_size.1.clone())
     }
 
     fn resources(&mut self, wire: Option<&si::Resource>) -> Checked<Quantities> {

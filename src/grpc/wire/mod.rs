@@ -1,11 +1,13 @@
 //! Pure conversions between `si.v1` messages and the engine's types.
 
+mod batch;
 mod constraints;
 mod inbound;
 pub mod limits;
 mod outbound;
 mod split;
 
+pub use batch::reply_length;
 pub use inbound::{Inbound, bare_partition};
-pub use outbound::{Reply, reply_length, resource};
+pub use outbound::{encode_reply, resource};
 pub use split::{Parts, Update, WHOLE_BYTES};

@@ -1,214 +1,132 @@
 //! Decisions to responses.
 
-use std::collections::VecDeque;
+use prost::Message;
 
-use prost::encoding::encoded_len_varint;
-
-use super::limits::{RESPONSE_BYTES, TEXT_BYTES, clip};
+use super::limits::clip;
 use crate::engine::{Allocation, Decision, Release, Termination};
-use crate::grpc::proto::si;
-use crate::resource::{Name, Quantities};
+use crate::grpc::proto::{si, undecoded};
+use crate::resource::Quantities;
 use crate::runtime::Outgoing;
 
-/// Responses are kept to this, so that the shim works on one while the next is made.
-const USUAL_BYTES: usize = 128 << 10;
-/// Leaves room for the epoch and the acknowledgement.
-const MOST_BYTES: usize = RESPONSE_BYTES - 64;
+/// About what an allocation takes, so that the buffer seldom grows.
+const BYTES_PER_ITEM: usize = 96;
 
-/// How many of the oldest items go into the next response.
-///
-/// A shim reads a response field by field. An item that would be read before an
-/// older one therefore starts a new response, and so does a gang that would be cut.
-pub fn reply_length(shim: &str, items: &VecDeque<Outgoing>) -> usize {
-    let (mut bytes, mut field, mut gang) = (0, 0, None);
-    for (index, item) in items.iter().enumerate() {
-        let Outgoing::Decision(decision) = item else { continue };
-        let size = most_bytes(shim, decision);
-        let member_of = gang_of(item);
-        let fits = match member_of {
-            None => bytes + size <= USUAL_BYTES,
-            Some(_) if member_of == gang => bytes + size <= MOST_BYTES,
-            Some(_) => bytes + gang_bytes(shim, items, index) <= USUAL_BYTES,
-        };
-        if bytes > 0 && (!fits || field_of(decision) < field) {
-            return index;
-        }
-        (bytes, field, gang) = (bytes + size, field_of(decision), member_of);
-    }
-    items.len()
-}
-
-fn gang_of(item: &Outgoing) -> Option<&Name> {
-    match item {
-        Outgoing::Decision(Decision::Allocated(allocation)) if allocation.flags.placeholder => {
-            Some(&allocation.application)
-        }
-        _ => None,
-    }
-}
-
-/// The size of the gang that starts at `first`, counted only as far as matters.
-fn gang_bytes(shim: &str, items: &VecDeque<Outgoing>, first: usize) -> usize {
-    let gang = gang_of(&items[first]);
-    let mut bytes = 0;
-    for item in items.range(first..) {
+/// The response to one kind of stream. Messages that follow each other merge, so each item
+/// is written as a response of its own, and the usual ones allocate nothing.
+pub fn encode_reply(shim: &str, epoch: u64, items: Vec<Outgoing>) -> Vec<u8> {
+    let mut writer = Writer {
+        shim,
+        encoded: Vec::with_capacity(items.len() * BYTES_PER_ITEM),
+        allocation: undecoded::AllocationResponse::default(),
+        size: None,
+        release: si::AllocationResponse::default(),
+    };
+    let mut acknowledged = 0;
+    for item in items {
         match item {
-            Outgoing::Decision(member) if gang_of(item) == gang && bytes <= USUAL_BYTES => {
-                bytes += most_bytes(shim, member);
-            }
-            _ => break,
+            Outgoing::Decision(decision) => writer.write(decision),
+            Outgoing::Acknowledged(sequence) => acknowledged = sequence,
         }
     }
-    bytes
+    // These two fields have the same numbers in all three kinds of response.
+    si::NodeResponse { acknowledged, epoch, ..Default::default() }.encode_raw(&mut writer.encoded);
+    writer.encoded
 }
 
-/// The place of the decision's field in its response.
-fn field_of(decision: &Decision) -> u8 {
-    match decision {
-        Decision::Allocated(_)
-        | Decision::NodeRejected { .. }
-        | Decision::ApplicationRejected { .. } => 0,
-        Decision::Released(_)
-        | Decision::NodeAccepted { .. }
-        | Decision::ApplicationAccepted { .. } => 1,
-        Decision::AskRejected { .. } | Decision::ApplicationUpdated { .. } | Decision::Event(_) => {
-            2
-        }
-    }
+struct Writer<'a> {
+    shim: &'a str,
+    encoded: Vec<u8>,
+    allocation: undecoded::AllocationResponse,
+    /// What `allocation` holds encoded.
+    size: Option<Quantities>,
+    release: si::AllocationResponse,
 }
 
-/// A bound on the encoded size. It is tight for allocations, so that a gang is not cut early.
-fn most_bytes(shim: &str, decision: &Decision) -> usize {
-    const SMALL_FIELDS: usize = 48;
-    let field = |length: usize| 1 + encoded_len_varint(length as u64) + length;
-    let text = |text: &str| text.len().min(TEXT_BYTES) + SMALL_FIELDS;
-    match decision {
-        Decision::Allocated(Allocation {
-            key,
-            application,
-            node,
-            resources,
-            task_group,
-            flags,
-            ..
-        }) => {
-            let entry = |(name, amount): (&Name, i64)| {
-                field(field(name.len()) + 3 + encoded_len_varint(amount as u64))
-            };
-            let names = [key, application, node, task_group].map(|name| field(name.len()));
-            let flags = 4 + 6 * usize::from(flags.has_preemption_policy);
-            field(names.iter().sum::<usize>() + field(resources.iter().map(entry).sum()) + flags)
-        }
-        Decision::Released(Release { partition, application, key, message, .. }) => {
-            shim.len() + partition.len() + application.len() + key.len() + text(message)
-        }
-        Decision::AskRejected { key, application, rejection } => {
-            key.len() + application.len() + text(&rejection.message)
-        }
-        Decision::NodeAccepted { id } | Decision::ApplicationAccepted { id } => id.len() + 8,
-        Decision::NodeRejected { id, rejection }
-        | Decision::ApplicationRejected { id, rejection } => id.len() + text(&rejection.message),
-        Decision::ApplicationUpdated { id, message, .. } => id.len() + text(message),
-        Decision::Event(_) => 0,
-    }
-}
-
-/// The response of one kind of stream.
-pub trait Reply: Sized {
-    fn empty(epoch: u64, capacity: usize) -> Self;
-    fn acknowledge(&mut self, sequence: u64);
-    /// Leaves out a decision that belongs to another stream.
-    fn add(&mut self, shim: &str, decision: Decision);
-
-    fn of(shim: &str, epoch: u64, items: Vec<Outgoing>) -> Self {
-        let mut reply = Self::empty(epoch, items.len());
-        for item in items {
-            match item {
-                Outgoing::Decision(decision) => reply.add(shim, decision),
-                Outgoing::Acknowledged(sequence) => reply.acknowledge(sequence),
-            }
-        }
-        reply
-    }
-}
-
-impl Reply for si::NodeResponse {
-    fn empty(epoch: u64, capacity: usize) -> Self {
-        Self { epoch, accepted: Vec::with_capacity(capacity), ..Self::default() }
-    }
-
-    fn acknowledge(&mut self, sequence: u64) {
-        self.acknowledged = sequence;
-    }
-
-    fn add(&mut self, _shim: &str, decision: Decision) {
+impl Writer<'_> {
+    fn write(&mut self, decision: Decision) {
+        let out = &mut self.encoded;
         match decision {
+            Decision::Allocated(allocation) => self.write_allocation(allocation),
+            Decision::Released(release) => self.write_release(&release),
+            Decision::AskRejected { key, application, rejection } => {
+                let rejected_allocations = vec![si::RejectedAllocation {
+                    allocation_key: key.into(),
+                    application_id: application.into(),
+                    reason: clip(&rejection.message).into(),
+                }];
+                si::AllocationResponse { rejected_allocations, ..Default::default() }
+                    .encode_raw(out);
+            }
             Decision::NodeAccepted { id } => {
-                self.accepted.push(si::AcceptedNode { node_id: id.into() });
+                let accepted = vec![si::AcceptedNode { node_id: id.into() }];
+                si::NodeResponse { accepted, ..Default::default() }.encode_raw(out);
             }
             Decision::NodeRejected { id, rejection } => {
                 let reason = clip(&rejection.message).into();
-                self.rejected.push(si::RejectedNode { node_id: id.into(), reason });
+                let rejected = vec![si::RejectedNode { node_id: id.into(), reason }];
+                si::NodeResponse { rejected, ..Default::default() }.encode_raw(out);
             }
-            _ => {}
-        }
-    }
-}
-
-impl Reply for si::ApplicationResponse {
-    fn empty(epoch: u64, _capacity: usize) -> Self {
-        Self { epoch, ..Self::default() }
-    }
-
-    fn acknowledge(&mut self, sequence: u64) {
-        self.acknowledged = sequence;
-    }
-
-    fn add(&mut self, _shim: &str, decision: Decision) {
-        match decision {
             Decision::ApplicationAccepted { id } => {
-                self.accepted.push(si::AcceptedApplication { application_id: id.into() });
+                let accepted = vec![si::AcceptedApplication { application_id: id.into() }];
+                si::ApplicationResponse { accepted, ..Default::default() }.encode_raw(out);
             }
             Decision::ApplicationRejected { id, rejection } => {
                 let reason = clip(&rejection.message).into();
-                self.rejected.push(si::RejectedApplication { application_id: id.into(), reason });
+                let rejected = vec![si::RejectedApplication { application_id: id.into(), reason }];
+                si::ApplicationResponse { rejected, ..Default::default() }.encode_raw(out);
             }
             Decision::ApplicationUpdated { id, state, at, message } => {
-                self.updated.push(si::UpdatedApplication {
+                let updated = vec![si::UpdatedApplication {
                     application_id: id.into(),
                     state: state.as_str().into(),
                     state_transition_timestamp: at.0.try_into().unwrap_or(i64::MAX),
                     message: clip(&message).into(),
-                });
+                }];
+                si::ApplicationResponse { updated, ..Default::default() }.encode_raw(out);
             }
-            _ => {}
+            Decision::Event(_) => {}
         }
+    }
+
+    fn write_allocation(&mut self, allocation: Allocation) {
+        let (wire, flags) = (sole(&mut self.allocation.new), allocation.flags);
+        allocation.key.as_str().clone_into(&mut wire.allocation_key);
+        allocation.application.as_str().clone_into(&mut wire.application_id);
+        allocation.node.as_str().clone_into(&mut wire.node_id);
+        allocation.task_group.as_str().clone_into(&mut wire.task_group_name);
+        (wire.placeholder, wire.originator) = (flags.placeholder, flags.originator);
+        wire.preemption_policy = flags.has_preemption_policy.then_some(si::PreemptionPolicy {
+            allow_preempt_self: flags.allow_preempt_self,
+            allow_preempt_other: flags.allow_preempt_other,
+        });
+        if self.size.as_ref() != Some(&allocation.resources) {
+            wire.resource_per_alloc = Some(resource(&allocation.resources).encode_to_vec());
+            self.size = Some(allocation.resources);
+        }
+        self.allocation.encode_raw(&mut self.encoded);
+    }
+
+    fn write_release(&mut self, release: &Release) {
+        let wire = sole(&mut self.release.released);
+        wire.partition_name.clear();
+        wire.partition_name.extend(["[", self.shim, "]", &release.partition]);
+        release.application.as_str().clone_into(&mut wire.application_id);
+        release.key.as_str().clone_into(&mut wire.allocation_key);
+        clip(&release.message).clone_into(&mut wire.message);
+        wire.set_termination_type(match release.termination {
+            Termination::Stopped => si::TerminationType::StoppedByRm,
+            Termination::Timeout => si::TerminationType::Timeout,
+            Termination::Preempted => si::TerminationType::PreemptedByScheduler,
+            Termination::PlaceholderReplaced => si::TerminationType::PlaceholderReplaced,
+            Termination::SchedulingFailed => si::TerminationType::SchedulingFailedOnRm,
+        });
+        self.release.encode_raw(&mut self.encoded);
     }
 }
 
-impl Reply for si::AllocationResponse {
-    fn empty(epoch: u64, capacity: usize) -> Self {
-        Self { epoch, new: Vec::with_capacity(capacity), ..Self::default() }
-    }
-
-    fn acknowledge(&mut self, sequence: u64) {
-        self.acknowledged = sequence;
-    }
-
-    fn add(&mut self, shim: &str, decision: Decision) {
-        match decision {
-            Decision::Allocated(decided) => self.new.push(allocation(&decided)),
-            Decision::Released(decided) => self.released.push(release(shim, &decided)),
-            Decision::AskRejected { key, application, rejection } => {
-                self.rejected_allocations.push(si::RejectedAllocation {
-                    allocation_key: key.into(),
-                    application_id: application.into(),
-                    reason: clip(&rejection.message).into(),
-                });
-            }
-            _ => {}
-        }
-    }
+fn sole<T: Default>(list: &mut Vec<T>) -> &mut T {
+    list.resize_with(1, T::default);
+    &mut list[0]
 }
 
 pub fn resource(quantities: &Quantities) -> si::Resource {
@@ -218,39 +136,4 @@ pub fn resource(quantities: &Quantities) -> si::Resource {
         resource.resources.insert(name.as_str().into(), si::Quantity { value });
     }
     resource
-}
-
-fn allocation(allocation: &Allocation) -> si::Allocation {
-    let flags = allocation.flags;
-    si::Allocation {
-        allocation_key: allocation.key.as_str().into(),
-        application_id: allocation.application.as_str().into(),
-        node_id: allocation.node.as_str().into(),
-        resource_per_alloc: Some(resource(&allocation.resources)),
-        task_group_name: allocation.task_group.as_str().into(),
-        placeholder: flags.placeholder,
-        originator: flags.originator,
-        preemption_policy: flags.has_preemption_policy.then_some(si::PreemptionPolicy {
-            allow_preempt_self: flags.allow_preempt_self,
-            allow_preempt_other: flags.allow_preempt_other,
-        }),
-        ..si::Allocation::default()
-    }
-}
-
-fn release(shim: &str, release: &Release) -> si::AllocationRelease {
-    let termination = match release.termination {
-        Termination::Stopped => si::TerminationType::StoppedByRm,
-        Termination::Timeout => si::TerminationType::Timeout,
-        Termination::Preempted => si::TerminationType::PreemptedByScheduler,
-        Termination::PlaceholderReplaced => si::TerminationType::PlaceholderReplaced,
-        Termination::SchedulingFailed => si::TerminationType::SchedulingFailedOnRm,
-    };
-    si::AllocationRelease {
-        partition_name: ["[", shim, "]", &release.partition].concat(),
-        application_id: release.application.as_str().into(),
-        allocation_key: release.key.as_str().into(),
-        termination_type: termination.into(),
-        message: clip(&release.message).into(),
-    }
 }

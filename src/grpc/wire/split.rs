@@ -74,7 +74,7 @@ pub struct Parts<U> {
 impl<U: Update> Parts<U> {
     pub fn whole(bytes: Bytes) -> Decoded<Self> {
         let rest_bytes = bytes.len();
-        Ok(Self { rest: U::decode(bytes)?, rest_bytes, lists: Vec::new() })
+        Ok(Self { rest: U::decode(&bytes[..])?, rest_bytes, lists: Vec::new() })
     }
 
     pub fn split(bytes: Bytes) -> Decoded<Self> {
