@@ -429,6 +429,8 @@ impl Partition {
             && !self.app_outranks(other, claimant)
             && (!is_older || self.app_outranks(claimant, other))
             && (passage == Passage::Admission
-                || self.apps[claimant].whole.is_some_and(is_partly_asked))
+                || (self.apps[claimant].whole.is_some_and(is_partly_asked)
+                    // What it holds would stand idle, and the claimant could be waiting for that.
+                    && !self.whole_has_hold(other)))
     }
 }

@@ -51,7 +51,7 @@ impl Partition {
     }
 
     /// An application that reserved or preempted at the gate keeps its whole, which owns that room.
-    fn whole_has_hold(&self, id: AppId) -> bool {
+    pub(super) fn whole_has_hold(&self, id: AppId) -> bool {
         self.apps[id].whole.is_some_and(|whole| self.tickets[whole].hold.is_some())
     }
 

@@ -200,3 +200,14 @@ fn a_claim_at_the_gate_yields_to_higher_priority() {
     sim.tell(app("urgent", "a").min("1")).send(ask("urgent", "1").priority(1));
     assert_eq!(sim.placed(), "urgent/1");
 }
+
+#[test]
+fn a_claim_does_not_keep_reserved_room_idle() {
+    let mut sim = Sim::new(&["root overcommit-factor:1", "a"], &["4"]);
+    sim.tell(app("unplaceable", "a").min("4")).send(ask("unplaceable", "5"));
+    sim.submit("old", "a", 1, "2");
+    sim.tell(app("claimant", "a").min("3")).send(ask("claimant", "vcore=1,gpu=1")).advance(10);
+    sim.tell(app("big", "a").min("4")).send(ask("big", "4")).advance(10);
+    assert_eq!(sim.submit("small", "a", 1, "1").why("small"), HeldForOthers);
+    assert_eq!(sim.send(remove_app("old")).running("big"), 1);
+}
