@@ -371,3 +371,13 @@ fn a_parent_above_its_max_takes_from_the_leaf_furthest_above_its_guarantee() {
     sim.reload(&[QUOTA_PREEMPTION, parent, "p.a guaranteed:1", "p.b guaranteed:5"]).advance(1);
     assert_eq!((sim.running("a"), sim.running("b")), (2, 5));
 }
+
+#[test]
+fn the_victims_of_a_leaf_above_its_max_count_for_its_parent() {
+    let mut sim = Sim::new(&["p.a", "p.b"], &["20"]);
+    sim.submit("a", "p.a", 5, "1").submit("b", "p.b", 3, "1");
+    let [parent, leaf] =
+        ["p max:6", "p.b max:1"].map(|row| format!("{row} quota.preemption.delay:1s"));
+    sim.reload(&[QUOTA_PREEMPTION, &parent, "p.a", &leaf]).advance(1);
+    assert_eq!((sim.running("a"), sim.running("b")), (5, 1));
+}

@@ -214,7 +214,10 @@ impl Partition {
         (self.preemption.has_changed, self.preemption.next_try) = (false, None);
         self.waits.signal(Source::Preemption);
         for queue in std::mem::take(&mut self.preemption.over_max) {
-            self.preempt_over_max(queue);
+            // It may have been dealt with together with an earlier one.
+            if !self.preemption.over_max.contains(&queue) {
+                self.preempt_over_max(queue);
+            }
         }
     }
 

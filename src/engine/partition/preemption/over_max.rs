@@ -2,8 +2,12 @@
 
 use std::collections::{BTreeMap, BinaryHeap};
 
+use foldhash::{HashMap, HashSet};
+
 use super::RETRY_PAUSE;
 use super::hunt::{Candidate, Hunt, Pass};
+use super::prey::Prey;
+use crate::engine::partition::meters::MeterId;
 use crate::engine::partition::timers::Timer;
 use crate::engine::partition::{AppId, Partition, QueueId};
 use crate::resource::Kind;
@@ -46,42 +50,79 @@ impl Partition {
         }
     }
 
+    /// Nested queues are dealt with together and the inner first, as their victims count for both.
     pub(in crate::engine::partition) fn preempt_over_max(&mut self, id: QueueId) {
         if self.queues.get(id).is_none_or(|queue| queue.over_max_since.is_none()) {
             return;
         }
-        self.preemption.over_max.insert(id);
-        let (mut hunt, meter) = (Hunt::default(), self.queues[id].meter);
-        let excess = |partition: &Self, hunt: &Hunt, kind| {
-            let record = &partition.meters[meter];
-            record.staying(kind) - hunt.gone(meter, kind) - record.max.amount(kind)
+        let is_due = |other: &QueueId| {
+            let queue = &self.queues[*other];
+            let wait = queue.over_max_since.zip(queue.settings.quota_preemption_delay);
+            *other == id || wait.is_some_and(|(since, delay)| since + delay <= self.now())
         };
-        let kinds: Vec<Kind> =
-            self.meters[meter].max.kinds().filter(|kind| excess(self, &hunt, *kind) > 0).collect();
-        let mut subtree = if kinds.is_empty() { Vec::new() } else { vec![id] };
-        while let Some(below) = subtree.pop() {
-            let queue = &self.queues[below];
-            subtree.extend(&queue.children);
-            if queue.may_lose_work() {
-                hunt.prey.mark(below, queue, i32::MAX);
+        let outermost = self.path(id).map(|(id, _)| id).filter(is_due).last().unwrap_or(id);
+        let due: Vec<QueueId> = self.subtree(outermost).into_iter().rev().filter(is_due).collect();
+        let (mut hunt, mut taken_for) = (Hunt::default(), HashMap::default());
+        for &queue in &due {
+            self.preemption.over_max.insert(queue);
+            self.timers.cancel(Timer::OverMax(queue));
+            let before = hunt.units.len();
+            self.take_excess(&mut hunt, queue);
+            let taken = hunt.units[before..].iter().flat_map(|unit| &unit.asks);
+            taken_for.extend(taken.map(|ask| (*ask, queue)));
+        }
+        let meters: HashSet<MeterId> = due.iter().map(|id| self.queues[*id].meter).collect();
+        self.spare(&mut hunt, 0, |partition, hunt, unit| {
+            unit.asks.iter().all(|&ask| {
+                let own = partition.apps[partition.asks[ask].app].meters.iter();
+                own.filter(|meter| meters.contains(meter))
+                    .all(|meter| !partition.has_any_of(ask, &partition.over_max_in(hunt, *meter)))
+            })
+        });
+        for victim in self.end_hunt(&mut hunt) {
+            let queue = &self.queues[taken_for.get(&victim).copied().unwrap_or(id)];
+            self.preempt(victim, None, format!("{} is above its max", queue.path));
+        }
+        self.pause_preemption(RETRY_PAUSE, hunt.ripens);
+    }
+
+    /// Each queue comes before those below it.
+    fn subtree(&self, top: QueueId) -> Vec<QueueId> {
+        let (mut queues, mut next) = (vec![top], 0);
+        while let Some(&id) = queues.get(next) {
+            queues.extend(&self.queues[id].children);
+            next += 1;
+        }
+        queues
+    }
+
+    /// The kinds that would still be above a `max` when the victims so far have gone.
+    fn over_max_in(&self, hunt: &Hunt, id: MeterId) -> Vec<Kind> {
+        let meter = &self.meters[id];
+        let over =
+            meter.max.iter().filter(|&(kind, max)| meter.staying(kind) - hunt.gone(id, kind) > max);
+        over.map(|(kind, _)| kind).collect()
+    }
+
+    fn take_excess(&mut self, hunt: &mut Hunt, id: QueueId) {
+        let meter = self.queues[id].meter;
+        let kinds = self.over_max_in(hunt, meter);
+        if kinds.is_empty() {
+            return;
+        }
+        hunt.prey = Prey::default();
+        for below in self.subtree(id) {
+            if self.queues[below].may_lose_work() {
+                hunt.prey.mark(below, &self.queues[below], i32::MAX);
             }
         }
         for pass in Pass::BOTH {
             for &kind in &kinds {
-                self.take_evenly(&mut hunt, pass, kind, |partition, hunt| {
-                    excess(partition, hunt, kind) > 0
+                self.take_evenly(hunt, pass, kind, |partition, hunt| {
+                    partition.over_max_in(hunt, meter).contains(&kind)
                 });
             }
         }
-        self.spare(&mut hunt, 0, |partition, hunt, unit| {
-            let is_within = |kind: &Kind| excess(partition, hunt, *kind) <= 0;
-            let mut over = kinds.iter().filter(|kind| !is_within(kind));
-            over.all(|kind| unit.asks.iter().all(|ask| !partition.has_any_of(*ask, &[*kind])))
-        });
-        for victim in self.end_hunt(&mut hunt) {
-            self.preempt(victim, None, format!("{} is above its max", self.queues[id].path));
-        }
-        self.pause_preemption(RETRY_PAUSE, hunt.ripens);
     }
 
     /// Takes each victim from the leaf that is then furthest above its guarantee.
