@@ -1,6 +1,6 @@
 //! Fetches of one full rollout a second, by its size, and the cost of an append.
 //!
-//! `cargo bench --bench store` prints the tables of `docs/store.md`.
+//! `cargo bench --bench store` prints the figures of `docs/store.md`.
 
 #[path = "../tests/store/samples.rs"]
 mod samples;
