@@ -281,7 +281,7 @@ async fn long_counts_in_the_engine() {
         // Each queue stands for 1,000 values, and the rest of the file for under 1,000.
         let users = format!(
             "&l [{{users: [{}], maxapplications: 1}}]",
-            (0..989).map(|n| format!("u{n}")).collect::<Vec<_>>().join(",")
+            (0..990).map(|n| format!("u{n}")).collect::<Vec<_>>().join(",")
         );
         let lists = once(users).chain(repeat_n("*l".to_owned(), (count - 1) / 1000 - 1));
         let all: Vec<_> =

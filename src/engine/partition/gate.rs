@@ -135,18 +135,14 @@ impl Partition {
                     self.gate_taken(queue, kind, passage) + amount <= guaranteed.into()
                 })
         };
-        Some(match self.below(app.queue, gate).find(|(_, queue)| shelters(queue)) {
-            Some((_, shelter)) => limit - self.gate_taken(shelter, kind, passage),
-            None => {
-                let claimant = self.queues[gate]
-                    .gate
-                    .claimant
-                    .filter(|claimant| self.claim_binds(*claimant, id, passage));
-                let claimed =
-                    claimant.map_or(0, |claimant| self.apps[claimant].lacking().amount(kind));
-                limit - self.gate_taken(&self.queues[gate], kind, passage) - claimed
-            }
-        })
+        let claimant = self.queues[gate].gate.claimant;
+        let claimant = claimant.filter(|claimant| self.claim_binds(*claimant, id, passage));
+        let claimed = claimant.map_or(0, |claimant| self.apps[claimant].lacking().amount(kind));
+        let by_all = self.gate_taken(&self.queues[gate], kind, passage) + claimed;
+        // A queue's books include draining nodes and the root's do not, so either may be the less.
+        let shelter = self.below(app.queue, gate).find(|(_, queue)| shelters(queue));
+        let by_shelter = shelter.map(|(_, shelter)| self.gate_taken(shelter, kind, passage));
+        Some(limit - by_shelter.unwrap_or(by_all).min(by_all))
     }
 
     pub(super) fn gate_block(&self, app: AppId, passage: Passage) -> Option<GateBlock> {

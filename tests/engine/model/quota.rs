@@ -110,8 +110,8 @@ impl World {
             });
             let allocated = if queue == 0 { self.schedulable().1 } else { self.allocated(queue) };
             let taken = allocated + admitted.map(|other| self.missing(other)).sum();
-            let passes =
-                missing.fits_under(self.gate_limit(queue), within_guarantee.unwrap_or(taken));
+            let the_less = taken - taken.beyond(within_guarantee.unwrap_or(taken));
+            let passes = missing.fits_under(self.gate_limit(queue), the_less);
             let guaranteed = self.queues[queue].guaranteed;
             if missing.overlaps(guaranteed) && missing.fits_under(guaranteed, taken) {
                 within_guarantee.get_or_insert(taken);

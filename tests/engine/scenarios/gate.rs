@@ -73,6 +73,13 @@ fn a_drained_node_counts_on_neither_side() {
 }
 
 #[test]
+fn a_guarantee_never_makes_the_gate_stricter() {
+    let mut sim = Sim::new(&["a guaranteed:100"], &["10", "10"]);
+    sim.submit("old", "a", 1, "10").send(change_node("n1", NodeAction::Drain));
+    assert!(!sim.send(app("exact", "a").min("12")).gated("exact"));
+}
+
+#[test]
 fn a_minimum_that_was_met_is_not_charged_again() {
     let mut sim = Sim::new(&["root overcommit-factor:1", "a"], &["4"]);
     sim.tell(app("x", "a").min("4")).many(4, ask("x", "1")).send(app("y", "a").min("3"));
