@@ -5,7 +5,7 @@
 
 use foldhash::HashMap;
 
-use super::{Cluster, Node, NodeId, Shape, ShapeId};
+use super::{Cluster, Node, NodeId, Resident, Shape, ShapeId};
 use crate::engine::collections::{Multiset, Sign, id};
 use crate::engine::{AffinityTerm, Constraints, Labels, Misfit, Selector, Spread};
 use crate::resource::Name;
@@ -245,6 +245,26 @@ impl Cluster {
             self.counters[counter]
                 .step(id, node, self.roster, |count| sign.step(&mut count.shunners));
         }
+    }
+
+    /// Each affinity term of a shape, with the domain in which it must be met on a node.
+    pub fn attractions(
+        &self,
+        node: NodeId,
+        shape: ShapeId,
+    ) -> impl Iterator<Item = (CounterId, &Name)> {
+        let domain = move |id: CounterId| self.counters[id].subject.domain(&self.nodes[node]);
+        self.shapes[shape].ties.affinity.iter().filter_map(move |&id| Some((id, domain(id)?)))
+    }
+
+    /// The allocations that meet an affinity term in a domain, in no order.
+    pub fn matches_in(&self, id: CounterId, domain: &Name) -> impl Iterator<Item = &Resident> {
+        let counter = &self.counters[id];
+        let nodes = counter.by_node.keys().map(|node| &self.nodes[*node]);
+        nodes
+            .filter(move |node| counter.subject.domain(node) == Some(domain))
+            .flat_map(|node| &node.residents)
+            .filter(move |resident| self.shapes[resident.shape].ties.matched_by.contains(&id))
     }
 
     /// What other allocations have against a prepared shape on a node, and the

@@ -181,6 +181,17 @@ fn freed_room_stays_held_when_nobody_else_could_be_a_victim() {
 }
 
 #[test]
+fn the_neighbour_that_a_preemptor_needs_is_spared_until_that_has_started() {
+    let mut sim = Sim::new(&LENDER_AND_OWNER, &[]);
+    sim.send(node("n1", "2").labels("zone=a")).tell(app("a", "a"));
+    sim.many(2, ask("a", "1").labels("role=db"));
+    assert_eq!(victims_of(&mut sim, ask("b", "1").near("role=db", "zone")), "a/2");
+    assert_eq!(sim.forget().send(ask("b", "1").preempts()).advance(60).released(), "");
+    assert_eq!(sim.confirm().placed(), "b/1");
+    assert_eq!(sim.released(), "a/1:Preempted");
+}
+
+#[test]
 fn a_gang_preempts_with_the_priority_of_its_lowest_member() {
     for (lowest, victims) in [(0, "a/1:Preempted a/2:Preempted"), (-1, "")] {
         let mut sim = Sim::new(&LENDER_AND_OWNER, &["2"]);

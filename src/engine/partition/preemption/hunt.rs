@@ -19,6 +19,8 @@ pub(super) struct Hunt {
     pub units: Vec<Unit>,
     /// The earliest that something too young or exempt could be taken.
     pub ripens: Option<Time>,
+    /// What earlier preemptors need beside them.
+    pub anchors: HashSet<AskId>,
     taken: HashSet<AskId>,
     gone: HashMap<MeterId, Total>,
     gone_from_gangs: HashMap<AppId, Total>,
@@ -120,7 +122,10 @@ impl Partition {
         let (mut worst, mut ripe) = (None, Time::default());
         for id in asks {
             let ask = &self.asks[*id];
-            if self.cluster.shapes[ask.shape].is_pinned() || self.is_in_kept_place(*id) {
+            if self.cluster.shapes[ask.shape].is_pinned()
+                || self.is_in_kept_place(*id)
+                || hunt.anchors.contains(id)
+            {
                 return None;
             }
             let queue = self.apps[ask.app].queue;

@@ -14,7 +14,7 @@ use crate::engine::partition::fit::{Run, Seating, in_demand_order};
 use crate::engine::partition::holds::Slot;
 use crate::engine::partition::reservations::lasting_room;
 use crate::engine::partition::tickets::TicketId;
-use crate::engine::partition::{HoldId, Partition};
+use crate::engine::partition::{AskId, HoldId, Partition};
 use crate::resource::{Kind, Total};
 
 /// How many nodes with an equally bad worst victim are compared.
@@ -66,6 +66,9 @@ impl Partition {
         let closed =
             binding.into_iter().flat_map(|hold| &self.holds[hold].nodes).copied().collect();
         let held = own.map(|own| self.holds[own].nodes.clone()).unwrap_or_default();
+        if self.pinned_shape(id).is_none() {
+            hunt.anchors = self.anchors_of_others(id);
+        }
         let phantoms = self.phantoms(id);
         phantoms.iter().for_each(|&((node, shape), sign)| self.cluster.entangle(node, shape, sign));
         let seating = self.with_lifted(&lifted, |partition| {
@@ -76,6 +79,25 @@ impl Partition {
             self.cluster.entangle(node, shape, sign.opposite());
         }
         seating
+    }
+
+    fn slots_of_other_preemptors(&self, id: TicketId) -> impl Iterator<Item = Slot> {
+        let firm = self.holds.iter().filter(move |(_, hold)| hold.firm && hold.ticket != id);
+        firm.flat_map(|(hold, _)| self.slots(hold))
+    }
+
+    /// The oldest match for each affinity of another preemptor, whose victims would
+    /// otherwise have gone for nothing.
+    fn anchors_of_others(&self, id: TicketId) -> HashSet<AskId> {
+        let slots = self.slots_of_other_preemptors(id);
+        let needs: HashSet<_> =
+            slots.flat_map(|(node, shape)| self.cluster.attractions(node, shape)).collect();
+        let oldest = needs.into_iter().filter_map(|(counter, domain)| {
+            let matches = self.cluster.matches_in(counter, domain);
+            let staying = matches.filter(|resident| !self.asks[resident.ask].is_leaving());
+            staying.min_by_key(|resident| resident.sequence)
+        });
+        oldest.map(|resident| resident.ask).collect()
     }
 
     /// The ports and labels that are about to leave their nodes, or to come with other preemptors.
@@ -89,8 +111,7 @@ impl Partition {
             let leaving = residents.filter(|resident| self.asks[resident.ask].is_leaving());
             leaving.map(|resident| ((*node, resident.shape), Sign::Minus))
         });
-        let firm = self.holds.iter().filter(|(_, hold)| hold.firm && hold.ticket != id);
-        let coming = firm.flat_map(|(hold, _)| self.slots(hold)).map(|slot| (slot, Sign::Plus));
+        let coming = self.slots_of_other_preemptors(id).map(|slot| (slot, Sign::Plus));
         leaving.chain(coming).filter(|((_, shape), _)| is_entangled(*shape)).collect()
     }
 
