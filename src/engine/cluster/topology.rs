@@ -247,6 +247,11 @@ impl Cluster {
         }
     }
 
+    /// Whether any shape has affinity, anti-affinity or spread.
+    pub fn has_terms(&self) -> bool {
+        self.counters.len() > 0
+    }
+
     /// Each affinity term of a shape, with the domain in which it must be met on a node.
     pub fn attractions(
         &self,

@@ -66,7 +66,7 @@ impl Partition {
         let closed =
             binding.into_iter().flat_map(|hold| &self.holds[hold].nodes).copied().collect();
         let held = own.map(|own| self.holds[own].nodes.clone()).unwrap_or_default();
-        if self.pinned_shape(id).is_none() {
+        if self.cluster.has_terms() && self.pinned_shape(id).is_none() {
             hunt.anchors = self.anchors_of_others(id);
         }
         let phantoms = self.phantoms(id);
