@@ -32,3 +32,4 @@ pub mod security;
 pub mod simulate;
 #[doc(hidden)]
 pub mod store;
+mod text;

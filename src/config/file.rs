@@ -1,8 +1,6 @@
 //! The file as a whole.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
@@ -10,6 +8,7 @@ use sha2::{Digest, Sha256};
 use super::bounds::{MAX_FILE_BYTES, MAX_PARTITIONS};
 use super::field::{Field, Reading, quoted};
 use super::{Config, ConfigError, partition, yaml};
+use crate::text;
 
 const DEFAULT_TEXT: &str = r#"partitions:
   - name: default
@@ -69,12 +68,7 @@ pub fn load_with<T>(
     parse: impl Fn(&str) -> Result<T, ConfigError>,
 ) -> Result<T, ConfigError> {
     let load = || {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|error| ConfigError(error.to_string()))?;
-        check_size(bytes.len())?;
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let text = text::read(path, MAX_FILE_BYTES).map_err(|e| ConfigError(e.to_string()))?;
         if text.trim().is_empty() {
             return Err(ConfigError("the file is empty".to_owned()));
         }

@@ -1,7 +1,5 @@
 //! Reads certificates, keys and tokens. No error shows any of a file's content.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
@@ -9,14 +7,10 @@ use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-const FILE_BYTES: u64 = 4 << 20;
+const FILE_BYTES: usize = 4 << 20;
 
 pub fn text(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    (File::open(path).and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes)))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() as u64 <= FILE_BYTES, "{} is larger than 4 MiB", path.display());
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    crate::text::read(path, FILE_BYTES).with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {

@@ -169,7 +169,6 @@ fn a_file_loads_however_it_was_saved() {
         format!("\u{feff}{EXAMPLE}").into_bytes(),
         EXAMPLE.replace('\n', "\r\n").into_bytes(),
         format!("---\n{EXAMPLE}---\n").into_bytes(),
-        [b"# caf\xe9\n", EXAMPLE.as_bytes()].concat(),
         utf16,
     ] {
         std::fs::write(&path, bytes).unwrap();
@@ -179,6 +178,25 @@ fn a_file_loads_however_it_was_saved() {
     std::fs::write(&path, "\n").unwrap();
     let error = Config::load(&path).unwrap_err().to_string();
     assert!(error.ends_with("queues.yaml: the file is empty"), "{error}");
+}
+
+#[test]
+fn a_name_in_another_encoding_is_refused_and_not_lost() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("queues.yaml");
+    let text = "partitions:\n- queues:\n  - {name: root, submitacl: 'ann,jos\u{e9}'}\n";
+    let latin_1: Vec<u8> = text.chars().map(|letter| letter as u8).collect();
+    let marked = format!("\u{feff}{text}");
+    let half_a_pair = marked.encode_utf16().map(|unit| if unit == 0xe9 { 0xd800 } else { unit });
+    let utf16 = half_a_pair.flat_map(u16::to_le_bytes).collect();
+    for (bytes, encoding) in [(latin_1, "UTF-8"), (utf16, "UTF-16LE")] {
+        std::fs::write(&path, bytes).unwrap();
+        let error = Config::load(&path).unwrap_err().to_string();
+        let cause = format!("queues.yaml: line 3 is not valid {encoding}; save the file as UTF-8");
+        assert!(error.ends_with(&cause), "{error}");
+    }
+    std::fs::write(&path, text).unwrap();
+    assert_eq!(Config::load(&path).unwrap().warnings, Vec::<String>::new());
 }
 
 #[test]

@@ -125,7 +125,8 @@ pub async fn validate(body: Result<Bytes, BytesRejection>) -> Answer {
     let turn = VALIDATING.acquire().await;
     reply(move || {
         let _turn = turn;
-        match Config::parse(&encoding_rs::UTF_8.decode(&body).0) {
+        let text = crate::text::decode(&body).map_err(anyhow::Error::from);
+        match text.and_then(|text| Ok(Config::parse(&text)?)) {
             Ok(config) => sparse(
                 json!({"allowed": true, "checksum": config.checksum, "warnings": config.warnings}),
             ),

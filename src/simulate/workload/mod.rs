@@ -5,7 +5,6 @@ mod number;
 mod trace;
 mod value;
 
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,8 +17,8 @@ pub const NODES_MAX: usize = 1_000_000;
 pub const PODS_MAX: u64 = 10_000_000;
 /// For a run time, and for the time of an arrival: ten years.
 pub const LONGEST: Duration = Duration::from_secs(3653 * 24 * 3600);
-const WORKLOAD_MIB_MAX: u64 = 16;
-const TRACE_MIB_MAX: u64 = 512;
+const WORKLOAD_MIB_MAX: usize = 16;
+const TRACE_MIB_MAX: usize = 512;
 
 #[derive(Debug)]
 pub struct Workload {
@@ -96,12 +95,12 @@ impl Workload {
     fn read(path: &Path, seed: Option<u64>) -> Result<Self> {
         let folder = path.parent().unwrap_or(Path::new(""));
         let mut warnings = Vec::new();
-        let file = file::WorkloadFile::parse(&read_text(path, WORKLOAD_MIB_MAX, &mut warnings)?)?;
+        let file = file::WorkloadFile::parse(&read_text(path, WORKLOAD_MIB_MAX)?)?;
         let (nodes, members) = file.clusters(folder)?;
         let seed = seed.unwrap_or(file.seed());
         let mut jobs = file.jobs(seed)?;
         if let Some(trace) = file.trace.as_ref().map(|trace| folder.join(trace)) {
-            let traced = read_text(&trace, TRACE_MIB_MAX, &mut warnings)
+            let traced = read_text(&trace, TRACE_MIB_MAX)
                 .and_then(|text| trace::parse(&text, &file.offered_resources(), &mut warnings));
             jobs.extend(traced.with_context(|| trace.display().to_string())?);
         }
@@ -118,15 +117,7 @@ fn check_pod_count(pods: u64) -> Result<()> {
     Ok(())
 }
 
-fn read_text(path: &Path, mebibytes_max: u64, warnings: &mut Vec<String>) -> Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take((mebibytes_max << 20) + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= mebibytes_max << 20, "it is larger than {mebibytes_max} MiB");
-    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-    if is_damaged {
-        let path = path.display();
-        warnings
-            .push(format!("{path} is not UTF-8, so some letters in its names show as \u{fffd}"));
-    }
+fn read_text(path: &Path, mebibytes_max: usize) -> Result<String> {
+    let text = crate::text::read(path, mebibytes_max << 20)?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
