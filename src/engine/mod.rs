@@ -118,10 +118,7 @@ impl Engine {
                 }
             }
             Command::SetDisruptionBudget { name, allowed } => {
-                match allowed {
-                    Some(allowed) => self.shared.budgets.insert(name, allowed),
-                    None => self.shared.budgets.remove(&name),
-                };
+                self.shared.budgets.report(name, allowed);
                 self.partitions.iter_mut().for_each(Partition::note_budget);
             }
             Command::KeepPlace(spec) => {
@@ -196,6 +193,7 @@ impl Engine {
         std::mem::swap(&mut partition.shared, &mut self.shared);
         let result = work(partition);
         std::mem::swap(&mut partition.shared, &mut self.shared);
+        partition.shared.now = self.shared.now;
         result
     }
 

@@ -6,9 +6,9 @@ use super::asks::AskState;
 use super::fit::Block;
 use super::gate::{GateBlock, Passage};
 use super::meters::{MeterId, MeterOwner};
-use super::tickets::TicketId;
+use super::tickets::{TicketId, Work};
 use super::{AppId, AskId, Partition};
-use crate::engine::cluster::{Search, ShapeId};
+use crate::engine::cluster::{NodeId, Search, ShapeId};
 use crate::engine::collections::Sign;
 use crate::engine::{
     ApplicationState, Explanation, Misfit, NodeCount, NotFound, Position, Reason, ReasonKind,
@@ -65,13 +65,25 @@ impl Partition {
             }
             None => self.first_pending(app),
         };
-        let reason = match self.ticket_for(app, ask) {
+        let ticket = self.ticket_for(app, ask);
+        // A lane stands for the ask itself, or for the placeholder that the ask waits for.
+        let piece = ticket.as_ref().ok().and_then(|id| match self.tickets[*id].work {
+            Work::Lane { .. } if self.asks[ask?].state == AskState::Queued(*id) => ask,
+            Work::Lane { .. } => self.tickets[*id].head(),
+            _ => None,
+        });
+        let mut reason = match ticket {
             Ok(ticket) => match self.attempt(ticket) {
                 Ok(_) => in_line(),
                 Err(block) => self.explain_block(ticket, block),
             },
             Err(reason) => *reason,
         };
+        if reason.more_nodes_would_help && reason.kind != ReasonKind::NoPlace {
+            let is_queued = |ask: &AskId| matches!(self.asks[*ask].state, AskState::Queued(_));
+            let beyond = ask.filter(|ask| is_queued(ask) && self.is_beyond_minimum(app, *ask));
+            reason.more_nodes_would_help = self.has_quota_in_turn(app, piece.or(beyond));
+        }
         Ok(Explanation {
             application: self.apps[app].spec.id.clone(),
             ask: ask.map(|ask| self.asks[ask].key.clone()),
@@ -79,6 +91,26 @@ impl Partition {
             position: self.position(app),
             reason,
         })
+    }
+
+    fn is_beyond_minimum(&self, app: AppId, ask: AskId) -> bool {
+        let work = self.apps[app].whole.map(|whole| &self.tickets[whole].work);
+        matches!(work, Some(Work::Whole { members, .. }) if !members.contains(&ask))
+    }
+
+    /// Whether the releases under way are all that stands between a ticket and the room held for it.
+    fn awaits_victims(&self, id: TicketId) -> bool {
+        let Some(hold) = self.firm_hold_of(id) else { return false };
+        let has_room = |(node, shape): (NodeId, ShapeId)| {
+            let kinds = &mut self.cluster.shapes[shape].size.kinds();
+            kinds.all(|kind| self.cluster.nodes[node].unheld_soon(kind) >= 0)
+        };
+        let nodes = || hold.nodes.iter().map(|node| &self.cluster.nodes[*node]);
+        let quotas = || hold.meters.iter().filter(|id| !self.meters[**id].max.is_empty());
+        self.tickets[id].hold.into_iter().flat_map(|hold| self.slots(hold)).all(has_room)
+            && !quotas().any(|meter| self.is_full(*meter, id, &hold.quota))
+            && (nodes().any(|node| !node.releasing.is_zero())
+                || quotas().any(|meter| !self.meters[*meter].leaving.is_zero()))
     }
 
     /// Why an application waits, from the block that scheduling recorded. Empty if it does not.
@@ -234,23 +266,17 @@ impl Partition {
                 ),
             ),
         };
-        let has_quota = app.meters.iter().map(|meter| &self.meters[*meter]).all(|meter| {
-            (app.has_slot || !meter.is_out_of_slots())
-                && lacking
-                    .iter()
-                    .all(|(kind, amount)| meter.room(kind).is_none_or(|room| amount <= room))
-        });
         Reason {
             queue: Some(path.clone()),
             shortfall: Some(shortfall),
-            more_nodes_would_help: queue.parent.is_none() && has_quota,
+            more_nodes_would_help: queue.parent.is_none(),
             ..self::reason(kind, summary)
         }
     }
 
     fn describe(&self, id: TicketId, block: Block) -> Reason {
         let (ticket, demand) = (&self.tickets[id], self.demand_of(id));
-        if self.firm_hold_of(id).is_some() && self.preemption.vacating.min().is_some() {
+        if self.awaits_victims(id) {
             return reason(
                 ReasonKind::AwaitingPreemption,
                 "room is held for it, and it waits for the shim to confirm that its victims have gone",

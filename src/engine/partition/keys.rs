@@ -6,7 +6,7 @@ use super::{Partition, QueueId};
 use crate::config::SortPolicy;
 use crate::engine::cluster::ratio;
 use crate::engine::order::Key;
-use crate::resource::Kind;
+use crate::resource::{Kind, Total};
 
 /// Lower for a higher priority.
 pub(super) fn priority_rank(priority: Option<i32>) -> u64 {
@@ -29,23 +29,23 @@ impl Partition {
             .unwrap_or(0)
     }
 
-    pub(super) fn queue_key(&self, queue: &Queue) -> Key {
+    pub(super) fn queue_key(&self, queue: &Queue, more: Option<&Total>) -> Key {
         let Some(parent) = queue.parent else { return Key::default() };
         let priority = priority_rank(queue.priority);
-        let share = self.meters[queue.meter]
-            .used
-            .iter()
-            .map(|used| self.share(queue, used))
-            .max()
-            .unwrap_or(0);
-        let less_pending = u64::MAX - self.cluster_share(queue.pending.iter());
+        let (mut used, mut pending) =
+            (self.meters[queue.meter].used.clone(), queue.pending.clone());
+        used.add(more.iter().flat_map(|more| more.iter()));
+        pending.subtract(more.iter().flat_map(|more| more.iter()));
+        let share = used.iter().map(|used| self.share(queue, used)).max().unwrap_or(0);
+        let less_pending =
+            u64::MAX - self.cluster_share(pending.iter().filter(|(_, amount)| *amount > 0));
         match self.queues[parent].settings.sort_by_priority {
             true => [priority, share, less_pending, 0, 0, queue.sequence],
             false => [share, priority, less_pending, 0, 0, queue.sequence],
         }
     }
 
-    pub(super) fn app_key(&self, app: &Application) -> Key {
+    pub(super) fn app_key(&self, app: &Application, more: Option<&Total>) -> Key {
         let queue = &self.queues[app.queue];
         let (priority, age) = (priority_rank(app.priorities.max()), app.age.0);
         if queue.settings.sort_policy == SortPolicy::Fifo {
@@ -55,7 +55,9 @@ impl Partition {
             };
         }
         let mut largest = [0; 3];
-        for (kind, amount) in app.allocated.iter() {
+        let mut allocated = app.allocated.clone();
+        allocated.add(more.iter().flat_map(|more| more.iter()));
+        for (kind, amount) in allocated.iter() {
             let real = amount - app.gang.as_ref().map_or(0, |gang| gang.placeholders.get(kind));
             let mut share = if real > 0 { self.share(queue, (kind, real)) } else { 0 };
             for kept in &mut largest {
@@ -90,7 +92,7 @@ impl Partition {
 
     pub(super) fn refresh_app_key(&mut self, id: AppId) {
         let app = &self.apps[id];
-        self.ranking.set_key(app.seat, self.app_key(app));
+        self.ranking.set_key(app.seat, self.app_key(app, None));
     }
 
     pub(super) fn refresh_keys(&mut self) {
@@ -113,7 +115,7 @@ impl Partition {
             if let Some(queue) = self.queues.get_mut(id) {
                 queue.stale = false;
                 let queue = &self.queues[id];
-                self.ranking.set_key(queue.seat, self.queue_key(queue));
+                self.ranking.set_key(queue.seat, self.queue_key(queue, None));
             }
         }
     }

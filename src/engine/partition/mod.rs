@@ -8,6 +8,7 @@ mod applications;
 mod asks;
 mod audit;
 mod books;
+mod budgets;
 mod explain;
 mod fit;
 mod gangs;
@@ -25,6 +26,7 @@ mod places;
 mod preemption;
 mod queries;
 mod queues;
+mod quota_turn;
 mod reconfigure;
 mod releases;
 mod reservations;
@@ -61,8 +63,7 @@ use tickets::{Demand, DemandId, LineKind, Ticket, TicketId};
 pub(crate) struct Shared {
     pub now: Time,
     pub decisions: Vec<Decision>,
-    /// How many more preemptions each disruption budget allows.
-    pub budgets: HashMap<Name, u32>,
+    pub budgets: budgets::Budgets,
     pub limits: Limits,
     pub pending_asks: u64,
 }
@@ -104,7 +105,8 @@ pub(crate) struct Partition {
     /// The reservations that have nodes.
     reserved: BTreeSet<HoldId>,
     /// When each ticket that has waited long enough to reserve is next looked at.
-    reviews: BTreeSet<(Time, TicketId)>,
+    reviews: BTreeSet<(Time, u64, TicketId)>,
+    tickets_made: u64,
     preemption: preemption::State,
     places: places::Places,
     marks: Marks,

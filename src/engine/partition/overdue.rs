@@ -28,9 +28,9 @@ impl Partition {
 
     pub(super) fn plan_review(&mut self, id: TicketId, at: Option<Time>) {
         if let Some(old) = std::mem::replace(&mut self.tickets[id].review_at, at) {
-            self.reviews.remove(&(old, id));
+            self.reviews.remove(&(old, self.tickets[id].number, id));
         }
-        self.reviews.extend(at.map(|at| (at, id)));
+        self.reviews.extend(at.map(|at| (at, self.tickets[id].number, id)));
     }
 
     fn overdue_at(&self, id: TicketId) -> Option<Time> {
@@ -48,7 +48,7 @@ impl Partition {
         leaf.newest_served = leaf.newest_served.max(since);
         for _ in 0..REVIEWS_PER_PLACEMENT {
             match self.reviews.first() {
-                Some(&(due, id)) if due <= self.now() => {
+                Some(&(due, _, id)) if due <= self.now() => {
                     if self.review(id, next) {
                         return true;
                     }

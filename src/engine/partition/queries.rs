@@ -301,7 +301,9 @@ impl Partition {
             .ok_or_else(|| NotFound { what: "queue", name: path.into() })?;
         let apps = self.queues[*queue].apps.iter().map(|id| &self.apps[*id]);
         let mut keyed = Vec::with_capacity(apps.len());
-        keyed.extend(apps.filter(|app| app.pending_asks > 0).map(|app| (self.app_key(app), app)));
+        keyed.extend(
+            apps.filter(|app| app.pending_asks > 0).map(|app| (self.app_key(app, None), app)),
+        );
         let start = |key: &Key| u128::from(key[0]) << 64 | u128::from(key[1]);
         let mut order: Vec<_> = keyed.iter().map(|entry| (start(&entry.0), entry)).collect();
         // Most keys differ at their start, and comparing only that needs no branch.

@@ -55,6 +55,8 @@ pub(super) struct Ticket {
     /// It has been blocked at least once.
     pub waited: bool,
     pub review_at: Option<Time>,
+    /// Breaks ties: higher for a newer ticket.
+    pub number: u64,
 }
 
 pub(super) enum Work {
@@ -223,7 +225,9 @@ impl Partition {
     ) -> TicketId {
         let (seat, demand) =
             (self.ranking.add(Some(self.apps[app].seat), key), self.share_demand(demand));
+        self.tickets_made += 1;
         self.tickets.insert(Ticket {
+            number: self.tickets_made,
             app,
             seat,
             demand,

@@ -97,3 +97,54 @@ fn each_node_counts_under_the_first_thing_that_rules_it_out() {
     assert_eq!((reason.kind, reason.more_nodes_would_help), (NoNode, true));
     assert!(reason.summary.contains("0 of 10"), "{}", reason.summary);
 }
+
+/// The keys of the pending asks that more nodes would start.
+fn helped_by_nodes(sim: &mut Sim) -> String {
+    let asks = sim.engine.asks("default", None, allot::engine::PageRequest::ALL).unwrap().items;
+    let pending = asks.into_iter().filter(|ask| ask.placed.is_none()).map(|ask| ask.key);
+    let mut keys: Vec<_> =
+        pending.filter(|key| sim.explain(key).reason.more_nodes_would_help).collect();
+    keys.sort();
+    keys.join(" ")
+}
+
+#[test]
+fn more_nodes_help_exactly_the_asks_that_quota_would_let_start() {
+    let fair = "p.a application.sort.policy:fair";
+    for (queues, minimum, helped) in [
+        (["p", "p.a max:4", "p.b max:1"], "", "x/1 x/2 x/3 y/2 z/1"),
+        (["p", "p.a apps:1", "p.b"], "", "x/1 x/2 x/3 z/1 z/2"),
+        (["p max:4", "p.a", "p.b"], "", "x/1 x/2 z/1 z/2"),
+        (["p max:5", fair, "p.b max:1"], "", "x/1 x/2 y/1 z/1"),
+        (["p user[*]:2", "p.a", "p.b"], "", "x/1 x/2 z/1 z/2"),
+        (["p", "p.a max:4", "p.b max:1"], "2", "x/1 x/2 x/3 y/2 z/1"),
+    ] {
+        let mut sim = Sim::new(&queues, &[]);
+        sim.tell(app("x", "p.a").user("ann", &[]).min(minimum)).many(3, ask("x", "1"));
+        sim.tell(app("y", "p.a").user("ann", &[])).tell(ask("y", "2")).send(ask("y", "1"));
+        sim.tell(app("z", "p.b").user("bob", &[])).many(2, ask("z", "1"));
+        assert_eq!(helped_by_nodes(&mut sim), helped, "{queues:?}");
+        assert_eq!(sim.send(node("large", "100")).placed().len(), helped.len(), "{queues:?}");
+        assert!(helped.split(' ').all(|key| sim.node_of(key) == "large"), "{queues:?}");
+    }
+}
+
+#[test]
+fn more_nodes_help_a_gang_only_if_all_of_it_has_quota() {
+    let mut sim = Sim::new(&["a max:5"], &[]);
+    for id in ["g", "h"] {
+        sim.tell(app(id, "a").gang("3")).many(3, ask(id, "1").placeholder("w"));
+    }
+    assert_eq!(helped_by_nodes(sim.submit("x", "a", 3, "1")), "g/1 g/2 g/3 x/1 x/2");
+}
+
+#[test]
+fn the_list_of_applications_gives_the_reason_that_explain_gives() {
+    let mut sim = Sim::new(&["a max:10"], &["20"]);
+    sim.tell(app("old", "a").runs_at_most(100)).send(ask("old", "8"));
+    sim.submit("big", "a", 1, "10").advance(3);
+    sim.tell(app("long", "a").runs_at_most(1_000)).send(ask("long", "1"));
+    let explained = sim.explain("long").reason.summary;
+    assert!(explained.contains("0 of 10 is left"), "{explained}");
+    assert_eq!(sim.application("long").message, explained);
+}

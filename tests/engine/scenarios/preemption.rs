@@ -392,3 +392,25 @@ fn the_victims_of_a_leaf_above_its_max_count_for_its_parent() {
     sim.reload(&[QUOTA_PREEMPTION, &parent, "p.a", &leaf]).advance(1);
     assert_eq!((sim.running("a"), sim.running("b")), (5, 1));
 }
+
+#[test]
+fn a_refusal_gives_back_only_what_the_latest_report_of_a_budget_had_not_counted() {
+    for (report, next_victim) in [(None, "a/3:Preempted"), (Some(0), "")] {
+        let mut sim = Sim::new(&LENDER_AND_OWNER, &["4"]);
+        sim.tell(budget("db", Some(1))).tell(app("a", "a")).many(4, ask("a", "1").budget("db"));
+        assert_eq!(victims_of(&mut sim, ask("b", "1")), "a/4");
+        if report.is_some() {
+            sim.send(budget("db", report));
+        }
+        assert_eq!(sim.refuse("a/4").advance(5).released(), next_victim);
+    }
+}
+
+#[test]
+fn only_its_own_victims_are_a_reason_to_wait() {
+    let mut sim = Sim::new(&LENDER_AND_OWNER, &["1", "1"]);
+    sim.submit("a", "a", 2, "1").tell(app("c", "b")).tell(ask("c", "1").pinned("n2").preempts());
+    assert_eq!(victims_of(&mut sim, ask("b", "1").pinned("n1")), "a/1 a/2");
+    sim.refuse("a/1");
+    assert_eq!((sim.why("b"), sim.why("c")), (NoNode, AwaitingPreemption));
+}

@@ -12,7 +12,8 @@ use crate::model::{Amounts, Ask, Gate, World, total};
 pub struct Books {
     pub world: World,
     pub gangs: BTreeMap<Name, Gang>,
-    pub budgets: BTreeMap<Name, i64>,
+    /// What each allows, and the victims since the shim said so.
+    pub budgets: BTreeMap<Name, (usize, BTreeSet<Name>)>,
     pub refused_at: BTreeMap<Name, Time>,
     pub bind_failed_at: BTreeMap<Name, Time>,
     pub recovering: bool,
@@ -129,12 +130,16 @@ impl Books {
                 let victim = self.world.ask_mut(&release.key).unwrap();
                 victim.releasing = None;
                 for name in &victim.details().disruption_budgets {
-                    self.budgets.entry(name.clone()).and_modify(|left| *left += 1);
+                    self.budgets
+                        .entry(name.clone())
+                        .and_modify(|(_, gone)| _ = gone.remove(&release.key));
                 }
             }
             Command::SetDisruptionBudget { name, allowed } => {
                 self.budgets.remove(name);
-                self.budgets.extend(allowed.map(|allowed| (name.clone(), allowed.into())));
+                self.budgets.extend(
+                    allowed.map(|allowed| (name.clone(), (allowed as usize, BTreeSet::new()))),
+                );
             }
             Command::KeepPlace(spec) => _ = self.rolling.insert(spec.application.clone()),
             Command::BeginRecovery => self.recovering = true,

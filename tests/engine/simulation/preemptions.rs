@@ -89,9 +89,9 @@ impl Books {
         let exempt = |at: &Time| now.since(*at) < Duration::from_secs(60);
         assert!(!self.refused_at.get(key).is_some_and(exempt), "{key} is exempt");
         for name in &victim.details().disruption_budgets {
-            if let Some(left) = self.budgets.get_mut(name) {
-                *left -= 1;
-                assert!(*left >= 0, "{key} overdraws budget {name}");
+            if let Some((allowed, gone)) = self.budgets.get_mut(name) {
+                gone.insert(key.clone());
+                assert!(gone.len() <= *allowed, "{key} overdraws budget {name}");
             }
         }
         self.world.ask_mut(key).unwrap().releasing = Some(Termination::Preempted);

@@ -151,7 +151,7 @@ impl Partition {
         asks.iter().flat_map(|id| self.asks[*id].budgets()).all(|name| {
             let count = wanted.entry(name).or_insert(hunt.spent.get(name).copied().unwrap_or(0));
             *count += 1;
-            self.shared.budgets.get(name).is_none_or(|allowed| *count <= u64::from(*allowed))
+            self.shared.budgets.left(name).is_none_or(|left| *count <= left)
         })
     }
 

@@ -123,11 +123,8 @@ impl Partition {
     }
 
     fn preempt(&mut self, victim: AskId, beneficiary: Option<Subject>, message: String) {
-        for budget in self.asks[victim].budgets() {
-            if let Some(allowed) = self.shared.budgets.get_mut(budget) {
-                *allowed = allowed.saturating_sub(1);
-            }
-        }
+        let Subject { application, key, .. } = self.ask_subject(victim);
+        self.shared.budgets.spend(self.asks[victim].budgets(), &(application, key));
         self.asks[victim].marks.requeued = false;
         self.queues[self.apps[self.asks[victim].app].queue].counters.preemptions += 1;
         self.start_release(victim, Termination::Preempted, message.as_str().into());
@@ -233,11 +230,8 @@ impl Partition {
         let is_victim = |id: &AskId| self.asks[*id].releasing() == Some(Termination::Preempted);
         let Some(victim) = known.filter(is_victim) else { return };
         self.set_releasing(victim, None);
-        for budget in self.asks[victim].budgets() {
-            if let Some(allowed) = self.shared.budgets.get_mut(budget) {
-                *allowed = allowed.saturating_add(1);
-            }
-        }
+        let named = (release.application.clone(), release.key.clone());
+        self.shared.budgets.refund(self.asks[victim].budgets(), &named);
         let until = self.now() + EXEMPT_FOR;
         self.preemption.exempt_until.insert(victim, until);
         // A victim that went for quota is on no held node, so its meters are asked too.

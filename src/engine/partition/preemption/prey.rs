@@ -180,7 +180,12 @@ impl Partition {
         meter.staying(kind) + meter.held_firmly.get(kind) - own.map_or(0, |own| own.quota.get(kind))
     }
 
-    pub(super) fn is_full(&self, meter: MeterId, asker: TicketId, need: &Total) -> bool {
+    pub(in crate::engine::partition) fn is_full(
+        &self,
+        meter: MeterId,
+        asker: TicketId,
+        need: &Total,
+    ) -> bool {
         self.meters[meter].max.iter().any(|(kind, max)| {
             need.get(kind) > 0 && self.committed(meter, kind, asker) + need.get(kind) > max
         })
