@@ -52,3 +52,24 @@ fn the_same_seed_gives_the_same_decisions() {
         steps
     });
 }
+
+/// Scaffolding for a change of the engine's inside: what it decides must stay the same.
+#[test]
+fn the_pinned_decisions_do_not_change() {
+    use sha2::Digest;
+
+    let hashes = (0..200).map(|seed| {
+        let mut shim = Shim::new(seed);
+        shim.transcript = Some(Vec::new());
+        shim.live();
+        let digest = sha2::Sha256::digest(format!("{:?}", shim.transcript));
+        format!("{seed} {digest:.16x}\n")
+    });
+    let (hashes, path) = (hashes.collect::<String>(), file!().replace("mod.rs", "pinned.txt"));
+    if std::env::var_os("ALLOT_TEST_PIN").is_some() {
+        std::fs::write(&path, &hashes).unwrap();
+    }
+    let pinned = std::fs::read_to_string(path).unwrap();
+    let changed = hashes.lines().zip(pinned.lines()).filter(|(now, pinned)| now != pinned);
+    assert_eq!((changed.collect::<Vec<_>>(), hashes.len()), (vec![], pinned.len()));
+}
