@@ -105,6 +105,8 @@ pub struct Spread {
     pub min_domains: u32,
     pub ignore_node_selector: bool,
     pub honor_taints: bool,
+    /// Takes the place of the ask's node selector in choosing the nodes that are counted.
+    pub counted_nodes: Option<Selector>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -133,11 +133,9 @@ impl Cluster {
             scope: None,
         };
         let of_spread = |spread: &Spread| {
+            let own = constraints.node_selector.as_ref().filter(|_| !spread.ignore_node_selector);
             let filter = Constraints {
-                node_selector: constraints
-                    .node_selector
-                    .clone()
-                    .filter(|_| !spread.ignore_node_selector),
+                node_selector: spread.counted_nodes.as_ref().or(own).cloned(),
                 tolerations: if spread.honor_taints {
                     constraints.tolerations.clone()
                 } else {

@@ -144,5 +144,6 @@ fn spread(wire: &si::SpreadConstraint) -> Checked<Spread> {
         min_domains: wire.min_domains,
         ignore_node_selector: wire.ignore_node_selector,
         honor_taints: wire.honor_taints,
+        counted_nodes: wire.counted_nodes.as_ref().map(selector).transpose()?,
     })
 }

@@ -42,6 +42,7 @@ pub fn spread(label: &str, topology_key: &str) -> Spread {
         min_domains: 0,
         ignore_node_selector: false,
         honor_taints: false,
+        counted_nodes: None,
     }
 }
 

@@ -127,7 +127,10 @@ impl World {
         let is_counted = |node: &&Node| {
             let mut spreads = ask.constraints().spread.iter();
             spreads.all(|it| node.traits.labels.contains_key(&it.topology_key))
-                && (spread.ignore_node_selector || ask.selects(node))
+                && match &spread.counted_nodes {
+                    Some(counted) => matches(counted, &node.traits.labels),
+                    None => spread.ignore_node_selector || ask.selects(node),
+                }
                 && (!spread.honor_taints || ask.untolerated_taints(node, false) == 0)
         };
         if !is_counted(&node) {

@@ -146,12 +146,16 @@ fn spread_bounds_the_lead_of_a_domain() {
     let web = ask("x", "1").labels("role=web");
     let by_zone = || spread("role=web", "zone");
     let picky = web.clone().selects("disk=ssd");
+    let everywhere =
+        Selector { any_of: [selector("zone=a").any_of, selector("zone=b").any_of].concat() };
     for (ask, spread, running) in [
         (web.clone(), by_zone(), 1),
         (web.clone(), Spread { max_skew: 3, ..by_zone() }, 3),
         (web.clone(), Spread { honor_taints: true, ..by_zone() }, 6),
         (web.clone(), Spread { honor_taints: true, min_domains: 2, ..by_zone() }, 1),
         (picky.clone(), by_zone(), 6),
+        (web.clone(), Spread { counted_nodes: Some(selector("zone=a")), ..by_zone() }, 6),
+        (picky.clone(), Spread { counted_nodes: Some(everywhere), ..by_zone() }, 1),
         (picky, Spread { ignore_node_selector: true, ..by_zone() }, 1),
         (ask("x", "1"), by_zone(), 6),
     ] {
