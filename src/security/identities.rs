@@ -8,6 +8,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{Caller, Role, pem};
+use crate::text::TextError;
 
 const SHORTEST_TOKEN: usize = 16;
 const KEYS: [&str; 7] =
@@ -69,9 +70,9 @@ impl Identities {
         };
         let filed = token_file.map(|file| pem::token(&directory.join(file))).transpose();
         // Not by its path, which may be a token in the wrong place.
-        let filed = filed.map_err(|error| match error.downcast_ref::<std::io::Error>() {
-            Some(cause) => anyhow!("cannot read its `tokenFile`: {cause}"),
-            None => error,
+        let filed = filed.map_err(|error| match error.downcast_ref() {
+            Some(TextError::Io(cause)) => anyhow!("cannot read its `tokenFile`: {cause}"),
+            _ => error,
         })?;
         let mut proofs: Vec<_> = certificate.map(Proof::Certificate).into_iter().collect();
         for token in token.into_iter().chain(filed) {

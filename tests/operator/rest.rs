@@ -156,6 +156,12 @@ async fn the_configuration_is_given_and_validated() {
     let (status, verdict) = validate(&QUEUES.replace("max:", "most:")).await;
     assert!(status == 200 && verdict["allowed"] == false, "{verdict}");
     assert!(verdict["reason"].as_str().unwrap().starts_with("line 9"), "{verdict}");
+    let latin_1 = [b"# jos\xe9\n", QUEUES.as_bytes()].concat();
+    let reason = "line 1 is not valid UTF-8; save the file as UTF-8";
+    assert_eq!(
+        call(&server, "validate-conf", Some(latin_1)).await,
+        (200, json!({"allowed": false, "reason": reason}))
+    );
     assert_eq!(validate(&"#".repeat((32 << 20) + 1)).await.0, 413);
 }
 

@@ -54,6 +54,16 @@ fn a_bad_file_is_named_with_its_cause_and_none_of_its_secrets() {
     }
 }
 
+#[test]
+fn a_file_in_another_encoding_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("identities.yaml");
+    let text = b"identities:\n- {name: jos\xe9, role: admin, token: secret-token-number-one}\n";
+    std::fs::write(&file, text).unwrap();
+    let error = error_line(&["--identities", file.to_str().unwrap()]);
+    assert!(error.contains("identities.yaml: line 2 is not valid UTF-8"), "{error}");
+}
+
 /// The port is taken, so no server here ever listens beyond loopback.
 #[test]
 fn listening_beyond_loopback_needs_identities_and_tls_or_insecure() {
