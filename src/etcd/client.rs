@@ -42,7 +42,7 @@ pub struct Etcd {
 #[derive(Clone, Copy, PartialEq)]
 enum Repeat {
     Freely,
-    OnlyIfUnsent,
+    OnlyIfUnserved,
 }
 
 impl Etcd {
@@ -93,8 +93,10 @@ impl Etcd {
         value: impl Into<Vec<u8>>,
     ) -> Result<PutResponse, EtcdError> {
         let request = PutRequest { key: key.into(), value: value.into(), lease: 0 };
-        self.call(Repeat::OnlyIfUnsent, request, |to, request| async { kv(to).put(request).await })
-            .await
+        self.call(Repeat::OnlyIfUnserved, request, |to, request| async {
+            kv(to).put(request).await
+        })
+        .await
     }
 
     /// An empty `range_end` means `key` alone. Returns how many keys went.
@@ -105,13 +107,15 @@ impl Etcd {
     ) -> Result<i64, EtcdError> {
         let request = DeleteRangeRequest { key: key.into(), range_end: range_end.into() };
         let delete = |to, request| async { kv(to).delete_range(request).await };
-        Ok(self.call(Repeat::OnlyIfUnsent, request, delete).await?.deleted)
+        Ok(self.call(Repeat::OnlyIfUnserved, request, delete).await?.deleted)
     }
 
     /// By default etcd takes 128 operations and 1.5 MiB in one transaction.
     pub async fn txn(&self, request: TxnRequest) -> Result<TxnResponse, EtcdError> {
-        self.call(Repeat::OnlyIfUnsent, request, |to, request| async { kv(to).txn(request).await })
-            .await
+        self.call(Repeat::OnlyIfUnserved, request, |to, request| async {
+            kv(to).txn(request).await
+        })
+        .await
     }
 
     /// etcd counts whole seconds, and may grant more than was asked for.
@@ -159,15 +163,15 @@ impl Etcd {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(status) => status,
             };
-            let causes = || std::iter::successors(status.source(), |&cause| cause.source());
-            let unsent = causes().any(|cause| cause.is::<tonic::ConnectError>());
-            let broken = unsent || !is_refusal(status.code());
-            if broken {
+            let failure = Failure::of(&status);
+            if failure != Failure::Refused {
                 self.preferred.store((index + 1) % count, Ordering::Relaxed);
             }
-            if index == last || !(unsent || broken && repeat == Repeat::Freely) {
-                let cause = causes().last().map_or(status.message().into(), ToString::to_string);
-                let uncertain = broken && !unsent;
+            let uncertain = failure == Failure::Uncertain;
+            let moves_on = failure == Failure::Unserved || uncertain && repeat == Repeat::Freely;
+            if index == last || !moves_on {
+                let cause =
+                    causes(&status).last().map_or(status.message().into(), ToString::to_string);
                 return Err(EtcdError { endpoint: endpoint.clone(), cause, uncertain });
             }
             index = (index + 1) % count;
@@ -175,16 +179,39 @@ impl Etcd {
     }
 }
 
-/// Whether every endpoint would give this answer.
-fn is_refusal(code: Code) -> bool {
-    !matches!(
-        code,
-        Code::Unavailable
-            | Code::Unknown
-            | Code::Internal
-            | Code::Cancelled
-            | Code::DeadlineExceeded
-    )
+#[derive(Clone, Copy, PartialEq)]
+enum Failure {
+    /// The request or the data is the cause, so every endpoint would give this answer.
+    Refused,
+    /// This endpoint did nothing with it, and another may.
+    Unserved,
+    /// It may have been applied.
+    Uncertain,
+}
+
+impl Failure {
+    fn of(status: &Status) -> Self {
+        if causes(status).any(|cause| cause.is::<tonic::ConnectError>()) {
+            return Self::Unserved;
+        }
+        match status.code() {
+            Code::InvalidArgument
+            | Code::OutOfRange
+            | Code::NotFound
+            | Code::AlreadyExists
+            | Code::ResourceExhausted => Self::Refused,
+            // A learner, a server that is not etcd, or a member that does not know this client.
+            Code::FailedPrecondition
+            | Code::Unimplemented
+            | Code::Unauthenticated
+            | Code::PermissionDenied => Self::Unserved,
+            _ => Self::Uncertain,
+        }
+    }
+}
+
+fn causes(status: &Status) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(status.source(), |&cause| cause.source())
 }
 
 fn kv(connection: Connection) -> KvClient<Connection> {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use allot::etcd::{Compare, Election, Etcd, RequestOp, Term, TxnRequest, prefix_end};
 use allot::security::Credentials;
+use tonic::Status;
+use tonic::transport::server::TcpIncoming;
 
 use crate::harness::*;
 use crate::rig::*;
@@ -55,6 +57,42 @@ async fn calls_move_on_but_a_write_that_was_sent_is_not_repeated() {
     through(&dead).put("k", "1").await.unwrap();
     assert!(through(&silent.address).put("k", "2").await.unwrap_err().uncertain);
     assert_eq!(through(&silent.address).get("k").await.unwrap().unwrap().value, b"1");
+}
+
+/// The address of a gRPC server that answers every call with `code`.
+fn refusing(code: Code) -> String {
+    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = incoming.local_addr().unwrap().to_string();
+    let refuse = async move || Status::new(code, "not here").into_http::<axum::body::Body>();
+    let routes = axum::Router::new().fallback(refuse).into();
+    let server = tonic::transport::Server::builder().add_routes(routes);
+    tokio::spawn(server.serve_with_incoming(incoming));
+    address
+}
+
+/// A learner of etcd 3.6 answers `FAILED_PRECONDITION`.
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn an_endpoint_that_cannot_serve_is_passed_over() {
+    let voter = EtcdServer::start().await;
+    let through = |code| Etcd::new(&[refusing(code), voter.address.clone()], &<_>::default());
+    let unserved = [
+        Code::FailedPrecondition,
+        Code::Unimplemented,
+        Code::PermissionDenied,
+        Code::Unauthenticated,
+    ];
+    for code in unserved {
+        through(code).unwrap().put("k", code.to_string()).await.unwrap();
+        let found = through(code).unwrap().get("k").await.unwrap().unwrap();
+        assert_eq!(found.value, code.to_string().as_bytes());
+    }
+    let full = through(Code::ResourceExhausted).unwrap().put("k", "").await.unwrap_err();
+    assert!(!full.uncertain);
+
+    let endpoints = format!("{},{}", refusing(Code::FailedPrecondition), voter.address);
+    let server = Server::with_args(&["--etcd", &endpoints]).await;
+    until("it leads", async || leads(&server).await).await;
 }
 
 #[tokio::test]
