@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -103,11 +103,9 @@ struct Cluster {
 
 pub async fn run(mut server: SocketAddr, page: SocketAddr, shutdown: CancellationToken) {
     tracing::info!("the web page is at http://{page}/");
+    // IPv6's wildcard takes IPv4 too, and a container often has no `::1`.
     if server.ip().is_unspecified() {
-        server.set_ip(match server {
-            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
-            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
-        });
+        server.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     if let Some(Err(error)) = shutdown.run_until_cancelled(keep_busy(server)).await
         && !shutdown.is_cancelled()

@@ -24,7 +24,7 @@ pub struct FederateArgs {
     /// federation.yaml; reloaded when it changes and on SIGHUP
     #[arg(long, env = "ALLOT_CONFIG", value_name = "FILE")]
     config: PathBuf,
-    /// Address for gRPC; port 0 picks a free one
+    /// Address for gRPC; port 0 picks a free one, and no host means every address
     #[arg(long, env = "ALLOT_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9081")]
     listen: String,
     /// Address for the web page, /v1, /metrics and the probes

@@ -72,7 +72,7 @@ pub struct SecurityArgs {
     /// Who may call, and in which role; without it, every caller is an admin
     #[arg(long, env = "ALLOT_IDENTITIES", value_name = "FILE")]
     identities: Option<PathBuf>,
-    /// Listen beyond loopback even without identities or TLS
+    /// Listen beyond loopback, and answer for any host name, even without identities or TLS
     #[arg(long, env = "ALLOT_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
 }

@@ -25,7 +25,7 @@ const FLUSH_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 pub struct ServeArgs {
-    /// Address for gRPC; port 0 picks a free one
+    /// Address for gRPC; port 0 picks a free one, and no host means every address
     #[arg(long, env = "ALLOT_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9081")]
     listen: String,
     /// Address for the web page, /ws/v1, /metrics and the probes

@@ -1,6 +1,5 @@
 //! Connections to a gRPC server. Files are read at each use, so that they can rotate.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +18,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status};
 
+use super::address::is_loopback;
 use super::{crypto, pem};
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
@@ -90,10 +90,8 @@ impl Credentials {
             None => (has_tls_files, None),
         };
         let (host, port) = uri.host().zip(uri.port_u16().or(usual_port)).with_context(malformed)?;
-        let ip = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        let is_local = host == "localhost" || ip.is_ok_and(|ip| ip.is_loopback());
         ensure!(
-            self.token_file.is_none() || secure || is_local || uri.scheme().is_some(),
+            self.token_file.is_none() || secure || is_loopback(host) || uri.scheme().is_some(),
             "the token would go to {address} unencrypted; write https://{address}, \
              or http://{address} if you mean that"
         );
@@ -106,6 +104,11 @@ impl Credentials {
             None => {
                 let mut roots = RootCertStore::empty();
                 roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+                ensure!(
+                    !roots.is_empty(),
+                    "this system has no certificate authorities; install its package \
+                     ca-certificates, or name the server's authority, as with --ca"
+                );
                 roots
             }
         };

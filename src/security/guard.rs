@@ -15,6 +15,7 @@ use tonic::service::Routes;
 use tonic::{Code, Status};
 use tower::Layer;
 
+use super::address::names_loopback;
 use super::identities::Proof;
 use super::roles::look_up;
 use super::{Access, Listener, Peer, Security, Table};
@@ -74,7 +75,8 @@ async fn guard_grpc(State(guard): State<Guard>, mut request: Request, next: Next
 async fn guard_http(State(guard): State<Guard>, mut request: Request, next: Next) -> Response {
     let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
     let route = format!("{method} {}", request.uri().path());
-    let Err(refusal) = guard.admit(&route, &mut request) else {
+    let admitted = guard.check_host(&request).and_then(|()| guard.admit(&route, &mut request));
+    let Err(refusal) = admitted else {
         return next.run(request).await;
     };
     let text = format!("{}\n", refusal.message());
@@ -88,6 +90,20 @@ async fn guard_http(State(guard): State<Guard>, mut request: Request, next: Next
 }
 
 impl Guard {
+    /// Any site can make its own name resolve to loopback, and a browser then lets its pages call
+    /// this server. The browser still sends that name as the host.
+    fn check_host(&self, request: &Request) -> Result<(), Status> {
+        let mut hosts = request.headers().get_all(header::HOST).iter();
+        if !self.security.relies_on_loopback() || hosts.all(|it| names_loopback(it.as_bytes())) {
+            return Ok(());
+        }
+        counter!(REFUSALS, "reason" => DENIED).increment(1);
+        Err(Status::permission_denied(
+            "without identities, this server answers only for the host localhost or a loopback \
+             address; use one of those, or start it with --identities or --insecure",
+        ))
+    }
+
     fn admit(&self, call: &str, request: &mut Request) -> Result<(), Status> {
         // Taken out, so that nothing further in can log it.
         let authorization = request.headers_mut().remove(header::AUTHORIZATION);

@@ -1,5 +1,6 @@
 //! TLS, identities and roles: for a server's ports, and for its clients.
 
+mod address;
 mod client;
 mod guard;
 mod identities;

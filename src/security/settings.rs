@@ -1,6 +1,5 @@
 //! A server's certificates and identities, kept as their files have them.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::identities::{Identities, Proof};
-use super::{Caller, Listener, crypto, guard, pem};
+use super::{Caller, Listener, address, crypto, guard, pem};
 
 /// Reading a few small files works for every way in which they are replaced.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -96,8 +95,7 @@ impl Security {
     /// Opens a port, unless it would be open to strangers. `flag` is for errors.
     pub async fn bind(self: &Arc<Self>, flag: &str, address: &str) -> anyhow::Result<Listener> {
         let failed = || format!("cannot listen on {address} ({flag})");
-        let sockets: Vec<SocketAddr> =
-            tokio::net::lookup_host(address).await.with_context(failed)?.collect();
+        let sockets = address::resolve(address).await.with_context(failed)?;
         let is_local = sockets.iter().all(|socket| socket.ip().to_canonical().is_loopback());
         let lack = match (&self.settings.identities, &self.settings.tls) {
             _ if is_local => None,
@@ -115,6 +113,11 @@ impl Security {
         }
         let socket = TcpListener::bind(sockets.as_slice()).await.with_context(failed)?;
         Ok(Listener::new(socket, Arc::clone(self))?)
+    }
+
+    /// Whether being on this machine is all that makes a caller an admin.
+    pub(super) fn relies_on_loopback(&self) -> bool {
+        self.settings.identities.is_none() && !self.settings.insecure
     }
 
     /// Follows the files from now on. Call it once the metrics recorder is installed.

@@ -87,3 +87,17 @@ async fn tls_and_tokens_work_on_both_sides_of_the_router() {
     assert!(rows[1].contains(" up ") && rows[2].contains("needs a token"), "{table}");
     assert!(rows[3].contains("it is down: invalid peer certificate"), "{table}");
 }
+
+#[tokio::test]
+async fn a_page_of_another_site_cannot_drain_a_member() {
+    let (a, _) = member("127.0.0.1:0", "vcore=1").await;
+    let folder = folder(&(members(&[("a", &a)]) + QUICK));
+    let router = Router::start(&folder, &[]).await;
+    let drain = async |host| {
+        let headers = [("host", host), ("content-type", "application/json")];
+        router.fetch("/v1/drain", &headers, r#"{"member": "a"}"#).await.0
+    };
+    assert_eq!(drain("site.example:9080").await, 403);
+    assert_eq!(router.members().await[0].state, "up");
+    assert_eq!(drain("localhost:9080").await, 200);
+}

@@ -1,6 +1,7 @@
 //! TLS, identities and roles.
 
 mod files;
+mod host;
 mod roles;
 mod tls;
 
