@@ -1,6 +1,8 @@
 //! `allot route` and `allot members`, the clients of a router.
 
 use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -10,6 +12,9 @@ use crate::grpc::proto::admin as pb;
 use crate::grpc::proto::admin::federation_client::FederationClient;
 use crate::resource::{VCORE, parse_quantity};
 use crate::security::Connection;
+
+/// Stands for the member's name in the command of `allot route`.
+const MEMBER: &str = "{member}";
 
 #[derive(Debug, clap::Args)]
 pub struct RouteArgs {
@@ -40,6 +45,9 @@ pub struct RouteArgs {
     /// `json` adds the reasons
     #[arg(long, short, default_value = "text", ignore_case = true)]
     output: Output,
+    /// Run this once a member is chosen, with its name in place of {member}
+    #[arg(last = true, value_name = "COMMAND", conflicts_with = "output")]
+    command: Vec<String>,
     #[command(flatten)]
     connect: ConnectArgs,
 }
@@ -81,6 +89,10 @@ fn amount(text: &str) -> Result<(String, i64)> {
 }
 
 pub fn route(args: RouteArgs) -> Result<()> {
+    ensure!(
+        args.command.is_empty() || args.command.iter().any(|word| word.contains(MEMBER)),
+        "the command has no {MEMBER}, so it would not go to the member that is chosen"
+    );
     let mut minimum = BTreeMap::new();
     for (name, amount) in args.min {
         ensure!(minimum.insert(name.clone(), amount).is_none(), "--min gives {name} twice");
@@ -97,7 +109,13 @@ pub fn route(args: RouteArgs) -> Result<()> {
         rehome: args.rehome,
     };
     let response = call(&args.connect, async |router| router.route(request).await)?;
-    args.output.print(&response, |response| format!("{}\n", response.member))
+    let mut words = args.command.iter().map(|word| word.replace(MEMBER, &response.member));
+    match words.next() {
+        // `exec` returns only if it fails, so the exit status and signals are the command's own.
+        Some(program) => Err(Command::new(&program).args(words).exec())
+            .with_context(|| format!("cannot run {program:?}")),
+        None => args.output.print(&response, |response| format!("{}\n", response.member)),
+    }
 }
 
 pub fn members(args: MembersArgs) -> Result<()> {

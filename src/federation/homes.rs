@@ -158,8 +158,11 @@ impl Keeper {
         let stored = entry.filter(|_| !question.rehome).map(read).transpose()?;
         let (mut router, clock) = self.members.router();
         let ttl = router.settings().home_ttl;
-        let kept =
-            stored.filter(|home| now.0 < home.expires && router.find(&home.member).is_some());
+        // Another router of a shared store may have a member that this one's file lacks so far.
+        let is_listed = |home: &Home| router.find(&home.member).is_some();
+        let kept = stored
+            .filter(|home| now.0 < home.expires && (is_listed(home) || self.store.is_shared()));
+        let is_foreign = kept.as_ref().is_some_and(|home| !is_listed(home));
         let verdicts = question.explain.then(|| router.verdicts(clock, &question.job));
         let member = match &kept {
             Some(home) => home.member.clone(),
@@ -178,11 +181,15 @@ impl Keeper {
             member: member.to_string(),
             kept: kept.is_some(),
             expires_at: kept.as_ref().map_or(0, |home| nanos(home.expires)),
-            reason: reason.unwrap_or_default(),
+            reason: match is_foreign && question.explain {
+                true => "it is the application's home, although this router's file lacks it".into(),
+                false => reason.unwrap_or_default(),
+            },
             members: verdicts.unwrap_or_default(),
         };
         // With a tenth to spare, most who ask again need no write.
-        let is_due = kept.is_none_or(|home| home.expires < (now + ttl).0);
+        // Only a router that has the member renews a home, so that of one which has left runs out.
+        let is_due = kept.is_none_or(|home| !is_foreign && home.expires < (now + ttl).0);
         Ok((response, is_due.then(|| Home { member, expires: (now + ttl + ttl / 10).0 })))
     }
 

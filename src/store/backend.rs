@@ -72,6 +72,11 @@ impl From<InEtcd> for Backend {
 }
 
 impl Backend {
+    /// Whether other processes may write to it too.
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Etcd(_))
+    }
+
     /// Where it is, for messages.
     pub fn place(&self) -> &str {
         match self {

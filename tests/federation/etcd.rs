@@ -53,6 +53,13 @@ async fn routers_agree_on_homes_and_drains_without_a_leader() {
     one.run("members drain y").await.unwrap();
     two.until_states(&["up", "drained", "up"]).await;
 
+    // A router that has yet to hear of `z` must not start its jobs a second time elsewhere.
+    let behind = crate::support::folder(&(members(&[("x", &a), ("y", &a)]) + QUICK));
+    let behind = Router::start(&behind, &["--etcd", &clients]).await;
+    for (id, home) in &homes {
+        assert_eq!(&behind.home(id).await, home);
+    }
+
     drop((one, etcd));
     assert_eq!(two.route("app-0").await.unwrap_err().code(), Code::Unavailable);
     let _etcd = start_etcd().await;

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::*;
-use crate::support::{QUICK, Router, folder, member, members, request};
+use crate::support::{QUICK, Router, allot, folder, member, members, request};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 
@@ -115,6 +115,36 @@ async fn the_command_line_prints_a_name_or_the_reasons() {
         let error = router.run(line).await.unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_command_runs_only_for_the_member_that_was_chosen() {
+    let (a, _) = member(ANY_PORT, "vcore=4").await;
+    let folder = folder(&(members(&[("a", &a)]) + QUICK));
+    let mut router = Router::start(&folder, &[]).await;
+    let (server, submitted) = (router.grpc.clone(), folder.path().join("submitted"));
+    let submit = async |minimum: &str, context: &str| {
+        let mut command = allot(folder.path());
+        command.args(["route", minimum, "-q", "ml", "--min", minimum, "--server", &server, "--"]);
+        command.args(["/bin/sh", "-c", "echo \"$1\" >> submitted; exit 7", "sh", context]);
+        let output = tokio::process::Command::from(command).output().await.unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+    };
+    assert_eq!(submit("vcore=1", "--context={member}").await, (7, String::new()));
+
+    let too_large = submit("vcore=5", "--context={member}").await;
+    let misspelt = submit("vcore=2", "--context={membre}").await;
+    router.process.signal(Signal::KILL);
+    router.process.exit().await;
+    let no_router = submit("vcore=3", "--context={member}").await;
+    for ((status, error), cause) in [
+        (too_large, "its nodes have 4"),
+        (misspelt, "has no {member}"),
+        (no_router, "no server answers"),
+    ] {
+        assert!(status == 1 && error.contains(cause), "{error}");
+    }
+    assert_eq!(std::fs::read_to_string(submitted).unwrap(), "--context=a\n");
 }
 
 #[tokio::test]
