@@ -1,11 +1,11 @@
-# Alerts for `allot serve`. List this file under `rule_files` in prometheus.yml.
-# The servers that stand by for each other are taken to share one `job`.
+# Alerts for `allot serve` and its Kubernetes shim. List this file under `rule_files` in prometheus.yml.
+# Those that stand by for each other are taken to share one `job` and `namespace`.
 groups:
   - name: allot
     rules:
       - alert: AllotHasNoLeader
         # The second part holds when every server that was seen today has gone.
-        expr: sum by (job) (allot_leader or 0 * max_over_time(allot_leader[1d])) == 0
+        expr: sum by (job, namespace) (allot_leader or 0 * max_over_time(allot_leader[1d])) == 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -13,7 +13,7 @@ groups:
           description: Check that a server runs and, with --etcd, that it reaches etcd.
 
       - alert: AllotLeaderKeepsChanging
-        expr: sum by (job) (increase(allot_leader_terms_total[30m])) > 3
+        expr: sum by (job, namespace) (increase(allot_leader_terms_total[30m])) > 3
         labels: {severity: warning}
         annotations:
           summary: The leader of {{ $labels.job }} has changed more than three times in 30 minutes.
@@ -118,3 +118,51 @@ groups:
         annotations:
           summary: The certificate of {{ $labels.instance }} expires within a week.
           description: Replace the files. The server reloads them by itself.
+
+  - name: allot-kubernetes
+    rules:
+      - alert: AllotKubernetesHasNoLeader
+        expr: sum by (job, namespace) (allot_kubernetes_leader or 0 * max_over_time(allot_kubernetes_leader[1d])) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No Kubernetes shim of {{ $labels.job }} leads, so no pod is bound.
+          description: Check that a shim runs, and that it may update its Lease.
+
+      - alert: AllotKubernetesDoesNotSchedule
+        expr: allot_kubernetes_leader == 1 and allot_kubernetes_scheduling == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The shim {{ $labels.instance }} leads, but binds no pod.
+          description: Its /readyz says what it waits for.
+
+      - alert: AllotKubernetesBindsFail
+        # A share, since a few fail in any busy cluster, as when a pod is deleted meanwhile.
+        expr: |
+          sum by (job, namespace) (rate(allot_kubernetes_binds_total{result="failed"}[10m]))
+          > 0.1 * sum by (job, namespace) (rate(allot_kubernetes_binds_total[10m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: More than a tenth of the binds of {{ $labels.job }} fail.
+          description: The pods' FailedBinding events give the causes.
+
+      - alert: AllotKubernetesApiCallsFail
+        # 404, 409 and 410 come of ordinary races, and 429 of a disruption budget.
+        expr: sum by (job, namespace, code) (rate(allot_kubernetes_api_errors_total{code!~"404|409|410|429"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls of {{ $labels.job }} to the API server keep failing with the code {{ $labels.code }}.
+          description: The shim's log names them. For 403, check its role. The code none means that no answer came.
+
+      - alert: AllotKubernetesDropsEvents
+        # The second part is for a series that begins above 0, whose start `increase` cannot see.
+        expr: |
+          increase(allot_kubernetes_events_dropped_total[10m]) > 0
+          or (allot_kubernetes_events_dropped_total > 0 unless allot_kubernetes_events_dropped_total offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: The shim {{ $labels.instance }} drops events, so some pods do not show why they wait.
+          description: The API server takes them more slowly than they come. Check its latency and its priority levels.

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::Path;
 use std::sync::Arc;
 
 use regex::Regex;
@@ -60,15 +61,30 @@ async fn scrape_during_a_release() -> String {
     server.scrape().await.0
 }
 
+fn source_below(path: &Path) -> String {
+    match path.read_dir() {
+        Ok(entries) => entries.map(|entry| source_below(&entry.unwrap().path())).collect(),
+        Err(_) => std::fs::read_to_string(path).unwrap(),
+    }
+}
+
 #[tokio::test]
 async fn every_series_that_the_dashboard_and_the_alerts_name_exists() {
     let busy = busy_cluster(&[]).await.0.scrape().await.0;
     let all = [busy, scrape_with_files().await, scrape_during_a_release().await].join("\n");
+    let shim_source =
+        source_below(&Path::new(env!("CARGO_MANIFEST_DIR")).join("shim-examples/kubernetes/src"));
     let selector = Regex::new(r"\b(allot_\w+)(\{[^}]*\})?").unwrap();
     let matcher = Regex::new(r#"(\w+)=~?\\?"([^"\\]*)"#).unwrap();
     for file in FILES {
         assert!(selector.find_iter(file).count() > 10);
         for found in selector.captures_iter(file) {
+            if found[1].starts_with("allot_kubernetes_") {
+                // Its counters of faults appear only with the fault, so its source is searched.
+                let name = format!("\"{}\"", found[1].trim_end_matches("_bucket"));
+                assert!(shim_source.contains(&name), "the Kubernetes shim has no {name}");
+                continue;
+            }
             // A variable's value is not known, so its label alone must be there.
             let labels = matcher.captures_iter(found.get(2).map_or("", |labels| labels.as_str()));
             let wanted: Vec<_> = labels

@@ -47,3 +47,34 @@ tests:
       - expr: ALERTS{alertstate="firing", job="well"} or ALERTS{alertstate="firing", shim="well"} or ALERTS{alertstate="firing", queue="well"}
         eval_time: 70m
         exp_samples: []
+
+  - interval: 1m
+    input_series:
+      - {series: 'allot_kubernetes_leader{job="allot", namespace="well", instance="a"}', values: 1x70}
+      - {series: 'allot_kubernetes_leader{job="allot", namespace="well", instance="standby"}', values: 0x70}
+      - {series: 'allot_kubernetes_leader{job="allot", namespace="gone", instance="b"}', values: 1x10 stale}
+      - {series: 'allot_kubernetes_leader{job="allot", namespace="standing", instance="c"}', values: 0x70}
+      - {series: 'allot_kubernetes_leader{job="allot", namespace="ill", instance="d"}', values: 1x70}
+      - {series: 'allot_kubernetes_scheduling{job="allot", namespace="well", instance="a"}', values: 1x68 0 0}
+      - {series: 'allot_kubernetes_scheduling{job="allot", namespace="well", instance="standby"}', values: 0x70}
+      - {series: 'allot_kubernetes_scheduling{job="allot", namespace="ill", instance="d"}', values: 0x70}
+      - {series: 'allot_kubernetes_binds_total{namespace="well", result="bound"}', values: 0+1000x70}
+      - {series: 'allot_kubernetes_binds_total{namespace="well", result="failed"}', values: 0+20x70}
+      - {series: 'allot_kubernetes_binds_total{namespace="ill", result="failed"}', values: 0+1x70}
+      - {series: 'allot_kubernetes_api_errors_total{namespace="well", code="409"}', values: 0+9x70}
+      - {series: 'allot_kubernetes_api_errors_total{namespace="well", code="none"}', values: 1x66 50x3}
+      - {series: 'allot_kubernetes_api_errors_total{namespace="ill", code="403"}', values: 0+1x70}
+      - {series: 'allot_kubernetes_events_dropped_total{namespace="well"}', values: 7x70}
+      - {series: 'allot_kubernetes_events_dropped_total{namespace="ill"}', values: 0+1x70}
+      - {series: 'allot_kubernetes_events_dropped_total{namespace="new"}', values: _x66 500x4}
+    promql_expr_test:
+      - expr: sum by (alertname, namespace) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="AllotKubernetesHasNoLeader", namespace="gone"}', value: 1}
+          - {labels: '{alertname="AllotKubernetesHasNoLeader", namespace="standing"}', value: 1}
+          - {labels: '{alertname="AllotKubernetesDoesNotSchedule", namespace="ill"}', value: 1}
+          - {labels: '{alertname="AllotKubernetesBindsFail", namespace="ill"}', value: 1}
+          - {labels: '{alertname="AllotKubernetesApiCallsFail", namespace="ill"}', value: 1}
+          - {labels: '{alertname="AllotKubernetesDropsEvents", namespace="ill"}', value: 1}
+          - {labels: '{alertname="AllotKubernetesDropsEvents", namespace="new"}', value: 1}
