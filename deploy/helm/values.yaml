@@ -9,8 +9,9 @@ image:
 # One leads, and the others stand by.
 replicas: 1
 
-# Pods with this spec.schedulerName are Allot's.
-schedulerName: allot
+# Pods with this spec.schedulerName are Allot's. Empty means allot or, if a release
+# in another namespace has that name, allot-NAMESPACE.
+schedulerName: ""
 
 # The name under which the shim registers with the core.
 clusterId: kubernetes
@@ -30,7 +31,8 @@ trustUserInfo: false
 # Show an autoscaler what a gang lacks. Lets the shim create and delete pods.
 standInPods: false
 
-# Roll annotated StatefulSets. Lets the shim delete pods and patch StatefulSets.
+# Roll annotated StatefulSets. Lets the shim delete pods and patch StatefulSets,
+# and keeps the rollouts in core.claim.
 rollouts: false
 
 # A Secret with ca.crt, tls.crt, tls.key, shim.token, reader.token and admin.token.
@@ -41,8 +43,12 @@ core:
   # Servers that run elsewhere, as https://HOST:PORT. The pod then has no core of
   # its own, and existingSecret needs only ca.crt and shim.token.
   addresses: []
-  # Where rollouts are stored, such as `persistentVolumeClaim: {claimName: allot}`.
-  # Empty means a directory that goes with the pod.
+  # The claim that the chart makes for rollouts. It outlasts the release.
+  claim:
+    # Empty means the cluster's default.
+    storageClass: ""
+    size: 1Gi
+  # A volume in place of that claim, such as `persistentVolumeClaim: {claimName: mine}`.
   dataVolume: {}
   extraArgs: []
   resources:

@@ -3,13 +3,21 @@
 {{- if and .Values.core.dataVolume (gt (int .Values.replicas) 1) }}
 {{- fail "core.dataVolume needs replicas: 1, since only one core can open a store" }}
 {{- end }}
+{{- if and (include "allot.on" .Values.rollouts) (gt (int .Values.replicas) 1) (not .Values.core.addresses) }}
+{{- fail "rollouts needs replicas: 1, or core.addresses: each pod's own core would know other rollouts" }}
+{{- end }}
+{{- $store := .Values.core.dataVolume }}
+{{- if include "allot.hasClaim" . }}
+{{- $store = dict "persistentVolumeClaim" (dict "claimName" $name) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "allot.metadata" . | nindent 2 }}
 spec:
   replicas: {{ int .Values.replicas }}
-  {{- if .Values.core.dataVolume }}
-  strategy: {type: Recreate}
+  {{- if $store }}
+  # The old pod must let go of the store first. Helm cannot turn a running Deployment to Recreate.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
   {{- end }}
   selector:
     matchLabels: {{- include "allot.selector" . | nindent 6 }}
@@ -45,12 +53,13 @@ spec:
           {{- include "allot.container" . | nindent 10 }}
           command: [allot-kubernetes]
           args:
-            - --scheduler-name={{ .Values.schedulerName }}
+            - --scheduler-name={{ include "allot.schedulerName" . }}
             - --config-map={{ include "allot.configMaps" . }}
             - --core={{ join "," .Values.core.addresses | default "https://127.0.0.1:9081" }}
             - --core-ca=/etc/allot/ca.crt
             - --core-token-file=/etc/allot/shim.token
-            - --http=0.0.0.0:9082
+            # The address that the probes use, of either family.
+            - --http=$(POD_IP):9082
             {{- if include "allot.on" .Values.trustUserInfo }}
             - --trust-user-info
             {{- end }}
@@ -63,6 +72,8 @@ spec:
             {{- range .Values.shim.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: shim-http, containerPort: 9082}
           livenessProbe:
@@ -83,7 +94,7 @@ spec:
           args:
             - serve
             - --listen=127.0.0.1:9081
-            - --http=0.0.0.0:9080
+            - --http=:9080
             - --tls-cert=/etc/allot/tls.crt
             - --tls-key=/etc/allot/tls.key
             - --identities=/etc/allot/identities.yaml
@@ -134,5 +145,5 @@ spec:
                   name: {{ $name }}
                   items: [{key: identities.yaml, path: identities.yaml}]
         - name: data
-          {{- .Values.core.dataVolume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
+          {{- $store | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
         {{- end }}

@@ -1,4 +1,5 @@
 {{- $name := include "allot.name" . }}
+{{- $clusterName := include "allot.clusterName" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "allot.metadata" . | nindent 2 }}
@@ -7,7 +8,7 @@ automountServiceAccountToken: false
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $name }}
+  name: {{ $clusterName }}
   labels: {{- include "allot.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
@@ -55,9 +56,9 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ $name }}
+  name: {{ $clusterName }}
   labels: {{- include "allot.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $clusterName }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
 ---
@@ -75,7 +76,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ .Values.schedulerName | quote }}]
+    resourceNames: [{{ include "allot.schedulerName" . | quote }}]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -14,14 +14,40 @@ async fn secret(plane: &Plane) -> Vec<(String, String)> {
     data.into_iter().map(|(key, bytes)| (key, String::from_utf8(bytes.0).unwrap())).collect()
 }
 
+async fn pod_spec(plane: &Plane, namespace: &str) -> Value {
+    let path = format!("/apis/apps/v1/namespaces/{namespace}/deployments/allot");
+    plane.find(&path).await.unwrap()["spec"]["template"]["spec"].take()
+}
+
+/// Installs or upgrades the release `allot`. Gives Helm's error if it refuses.
+async fn release(plane: &Plane, namespace: &str, values: &str) -> Result<(), String> {
+    let mut helm = tokio::process::Command::from(plane.tool("helm"));
+    helm.args(["upgrade", "--install", "allot", CHART, "--create-namespace", "-n", namespace]);
+    let output = helm.args(["--disable-openapi-validation", "--set", values]).output().await;
+    let output = output.unwrap();
+    if output.status.success() { Ok(()) } else { Err(String::from_utf8(output.stderr).unwrap()) }
+}
+
+async fn may(plane: &Plane, namespace: &str, verb: &str, resource: &str) -> bool {
+    let wish = json!({"verb": verb, "resource": resource, "namespace": "allot"});
+    let user = format!("system:serviceaccount:{namespace}:allot");
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview"});
+    let review = review.spec(json!({"user": user, "resourceAttributes": wish}));
+    plane.create(review).await["status"]["allowed"] == true
+}
+
 /// A container's own arguments, with its files in the test's folder and its ports on loopback.
+/// The pod has only an IPv6 address.
 fn run_as(container: &Value, program: &Path, plane: &Plane, grpc: u16) -> Command {
     let mut command = command(program, plane.dir.path());
     for arg in container["args"].as_array().unwrap().iter().map(text) {
         let arg = arg
             .replace("/etc/allot", &text(&container["name"]))
-            .replace(":9081", &format!(":{grpc}"));
-        command.arg(if arg.starts_with("--http=") { "--http=127.0.0.1:0" } else { &arg });
+            .replace(":9081", &format!(":{grpc}"))
+            .replace("$(POD_IP):9082", "::1:0")
+            .replace("--http=:9080", "--http=[::1]:0");
+        assert!(!arg.starts_with("--http=") || arg.contains("::1"), "{arg} is for IPv4 alone");
+        command.arg(arg);
     }
     command.env("ALLOT_DATA_DIR", "data").arg("--log-level=trace");
     command
@@ -33,9 +59,7 @@ async fn the_chart_runs_with_tls_and_few_rights() {
     let plane = Plane::start().await;
     install(&plane, &[]).await;
     let secrets = secret(&plane).await;
-    let mut deployment =
-        plane.find("/apis/apps/v1/namespaces/allot/deployments/allot").await.unwrap();
-    let spec = deployment["spec"]["template"]["spec"].take();
+    let spec = pod_spec(&plane, "allot").await;
     // The namespace enforces the restricted Pod Security Standard.
     let replica = object("v1", "Pod", "replica").spec(spec.clone());
     plane.call("POST", "/api/v1/namespaces/allot/pods?dryRun=All", &replica).await.unwrap();
@@ -73,12 +97,7 @@ async fn the_chart_runs_with_tls_and_few_rights() {
         ("delete", "pods"),
         ("patch", "nodes"),
     ] {
-        let wish = json!({"verb": verb, "resource": resource, "namespace": "allot"});
-        let review =
-            json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview"});
-        let review = review
-            .spec(json!({"user": "system:serviceaccount:allot:allot", "resourceAttributes": wish}));
-        assert_eq!(plane.create(review).await["status"]["allowed"], false, "{verb} {resource}");
+        assert!(!may(&plane, "allot", verb, resource).await, "{verb} {resource}");
     }
 
     let any = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
@@ -135,4 +154,68 @@ async fn a_client_certificate_is_enough_to_schedule_and_to_bring_queues() {
     shim.process.logged("took the new queue file").await;
     plane.create_all([node("a", "1"), pod("one", "1").labels(json!({"queue": "root.new"}))]).await;
     plane.bound("one").await;
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn releases_of_one_name_in_two_namespaces_share_neither_rights_nor_pods() {
+    let plane = Plane::start().await;
+    let scheduler =
+        async |namespace| text(&pod_spec(&plane, namespace).await["containers"][0]["args"][0]);
+    release(&plane, "first", "replicas=1").await.unwrap();
+    let error = release(&plane, "second", "schedulerName=allot").await.unwrap_err();
+    assert!(error.contains("the namespace first has the schedulerName allot"), "{error}");
+    release(&plane, "second", "standInPods=true").await.unwrap();
+    assert_eq!(scheduler("first").await, "--scheduler-name=allot");
+    assert_eq!(scheduler("second").await, "--scheduler-name=allot-second");
+    eventually("it has its rights", async || {
+        may(&plane, "second", "create", "pods").await.then_some(()).ok_or_else(String::new)
+    })
+    .await;
+    assert!(may(&plane, "first", "list", "nodes").await);
+    assert!(!may(&plane, "first", "create", "pods").await);
+
+    plane.run("helm", &["uninstall", "allot", "-n", "first"]).await;
+    assert!(may(&plane, "second", "list", "nodes").await);
+    release(&plane, "second", "replicas=1").await.unwrap();
+    assert_eq!(scheduler("second").await, "--scheduler-name=allot-second");
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn rollouts_outlast_the_pod_and_the_release() {
+    const CLAIM: &str = "/api/v1/namespaces/allot/persistentvolumeclaims/allot";
+    let plane = Plane::start().await;
+    let claim_in_use = async || {
+        let volumes = pod_spec(&plane, "allot").await["volumes"].take();
+        let data = volumes.as_array().unwrap().iter().find(|volume| volume["name"] == "data");
+        data.unwrap()["persistentVolumeClaim"]["claimName"].clone()
+    };
+    release(&plane, "allot", "rollouts=false").await.unwrap();
+    for (values, cause) in [
+        ("rollouts=true", "no default StorageClass"),
+        ("rollouts=true,replicas=2", "rollouts needs replicas: 1"),
+    ] {
+        let error = release(&plane, "allot", values).await.unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+
+    let mut class = object("storage.k8s.io/v1", "StorageClass", "standard");
+    class["provisioner"] = json!("example.com/disks");
+    class["metadata"]["annotations"] =
+        json!({"storageclass.kubernetes.io/is-default-class": "true"});
+    plane.create(class).await;
+    release(&plane, "allot", "rollouts=true").await.unwrap();
+    assert_eq!(claim_in_use().await, "allot");
+    let made = plane.find(CLAIM).await.unwrap()["metadata"].take();
+
+    let own = "rollouts=true,core.dataVolume.persistentVolumeClaim.claimName=mine";
+    release(&plane, "allot", own).await.unwrap();
+    assert_eq!(claim_in_use().await, "mine");
+    release(&plane, "allot", "rollouts=true").await.unwrap();
+    plane.run("helm", &["uninstall", "allot", "-n", "allot"]).await;
+    release(&plane, "allot", "rollouts=true").await.unwrap();
+    let kept = plane.find(CLAIM).await.unwrap()["metadata"].take();
+    assert_eq!((&kept["uid"], &kept["deletionTimestamp"]), (&made["uid"], &Value::Null));
+    assert_eq!(claim_in_use().await, "allot");
 }
