@@ -26,7 +26,7 @@ async fn main() {
     println!("|---|---|---|---|---|");
     for _ in 0..ROUNDS {
         let meter = Meter::start(&plane, "default-scheduler").await;
-        meter.finish("kube-scheduler", &[&plane.start_kube_scheduler()]).await;
+        meter.finish("kube-scheduler", &[&plane.start_kube_scheduler(json!({}))]).await;
 
         let meter = Meter::start(&plane, "allot").await;
         let core = Core::start(&plane, &[]);

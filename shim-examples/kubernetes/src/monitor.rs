@@ -6,7 +6,7 @@ use anyhow::Context;
 use axum::extract::State;
 use axum::routing::get;
 use http::StatusCode;
-use metrics::{describe_counter, describe_gauge, describe_histogram, gauge};
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -119,4 +119,10 @@ fn describe() {
     describe_counter!("allot_kubernetes_lists_total", "Whole lists read, by resource.");
     describe_counter!("allot_kubernetes_api_errors_total", "Failed calls, by status code.");
     describe_counter!("allot_kubernetes_events_dropped_total", "Events past the backlog's limit.");
+    // An alert on a rate misses the first failure of a series that did not exist before it.
+    for result in ["bound", "failed", "outdated"] {
+        counter!("allot_kubernetes_binds_total", "result" => result).increment(0);
+    }
+    counter!("allot_kubernetes_api_errors_total", "code" => "none").increment(0);
+    counter!("allot_kubernetes_events_dropped_total").increment(0);
 }

@@ -4,6 +4,7 @@
 //! memory, and makes most updates compare equal to what is already known.
 
 mod cluster;
+mod disk;
 mod pod;
 mod quantity;
 mod stateful_set;
@@ -17,6 +18,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Deserializer};
 
 pub use self::cluster::{Cluster, Index, Update};
+pub use self::disk::{Attachable, Disk};
 pub use self::pod::*;
 pub use self::quantity::{Amounts, Quantity};
 pub use self::stateful_set::StatefulSet;
@@ -120,11 +122,14 @@ fields! {
 
     pub struct BudgetSpec {
         pub selector: Option<LabelSelector>,
+        pub unhealthy_pod_eviction_policy: String,
     }
 
     pub struct BudgetStatus {
         pub observed_generation: i64,
         pub disruptions_allowed: i64,
+        pub current_healthy: i64,
+        pub desired_healthy: i64,
     }
 }
 
@@ -167,7 +172,8 @@ pub fn qualified(namespace: &str, name: &str) -> String {
 }
 
 fn scheduling_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {
-    const PREFIXES: [&str; 4] = ["yunikorn.apache.org/", "allot/", "volume.", "pv.kubernetes.io/"];
+    const PREFIXES: [&str; 5] =
+        ["yunikorn.apache.org/", "allot/", "volume.", "pv.kubernetes.io/", "gpu-"];
     let mut annotations = Labels::deserialize(from)?;
     annotations.retain(|key, _| PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
     Ok(annotations)

@@ -2,7 +2,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use super::{Amounts, LabelSelector, Labels, Meta, NodeSelector, NodeSelectorTerm, fields};
+use super::{
+    Amounts, Attachable, Disk, LabelSelector, Labels, Meta, NodeSelector, NodeSelectorTerm, fields,
+};
 
 fields! {
     pub struct Pod {
@@ -106,14 +108,14 @@ fields! {
         pub name: String,
         pub persistent_volume_claim: Option<ClaimSource>,
         pub ephemeral: Option<IgnoredAny>,
-        pub aws_elastic_block_store: Option<IgnoredAny>,
-        pub azure_disk: Option<IgnoredAny>,
-        pub cinder: Option<IgnoredAny>,
-        pub gce_persistent_disk: Option<IgnoredAny>,
-        pub iscsi: Option<IgnoredAny>,
-        pub portworx_volume: Option<IgnoredAny>,
-        pub rbd: Option<IgnoredAny>,
-        pub vsphere_volume: Option<IgnoredAny>,
+        pub aws_elastic_block_store: Option<Disk>,
+        pub azure_disk: Option<Disk>,
+        pub cinder: Option<Disk>,
+        pub gce_persistent_disk: Option<Disk>,
+        pub iscsi: Option<Disk>,
+        pub portworx_volume: Option<Disk>,
+        pub rbd: Option<Disk>,
+        pub vsphere_volume: Option<Disk>,
     }
 
     pub struct ClaimSource {
@@ -121,6 +123,7 @@ fields! {
     }
 
     pub struct PodStatus {
+        pub phase: String,
         #[serde(deserialize_with = "scheduling_conditions")]
         pub conditions: Box<[Condition]>,
         /// Where servers before 1.33 report a resize.
@@ -170,6 +173,19 @@ impl Pod {
         self.status.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.condition(POD_READY).is_some_and(|it| it.status == "True")
+    }
+
+    pub fn may_preempt(&self) -> bool {
+        self.spec.preemption_policy != "Never"
+    }
+
+    /// Whether it has a claim or a disk.
+    pub fn has_storage(&self) -> bool {
+        !self.spec.volumes.is_empty()
+    }
+
     /// The names of its claims, each with whether the pod must own it.
     pub fn claims(&self) -> impl Iterator<Item = (String, bool)> {
         self.spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
@@ -192,16 +208,27 @@ impl PodVolume {
     /// The kind of a disk that is named in the pod itself, without a claim.
     pub fn inline_disk(&self) -> Option<&'static str> {
         let kinds = [
-            (self.aws_elastic_block_store, "awsElasticBlockStore"),
-            (self.azure_disk, "azureDisk"),
-            (self.cinder, "cinder"),
-            (self.gce_persistent_disk, "gcePersistentDisk"),
-            (self.iscsi, "iscsi"),
-            (self.portworx_volume, "portworxVolume"),
-            (self.rbd, "rbd"),
-            (self.vsphere_volume, "vsphereVolume"),
+            (&self.aws_elastic_block_store, "awsElasticBlockStore"),
+            (&self.azure_disk, "azureDisk"),
+            (&self.cinder, "cinder"),
+            (&self.gce_persistent_disk, "gcePersistentDisk"),
+            (&self.iscsi, "iscsi"),
+            (&self.portworx_volume, "portworxVolume"),
+            (&self.rbd, "rbd"),
+            (&self.vsphere_volume, "vsphereVolume"),
         ];
-        kinds.into_iter().find_map(|(source, kind)| source.map(|_| kind))
+        kinds.into_iter().find_map(|(source, kind)| source.as_ref().map(|_| kind))
+    }
+
+    pub fn attachable(&self) -> Option<Attachable> {
+        Attachable::built_in([
+            &self.aws_elastic_block_store,
+            &self.azure_disk,
+            &self.cinder,
+            &self.gce_persistent_disk,
+            &self.portworx_volume,
+            &self.vsphere_volume,
+        ])
     }
 }
 

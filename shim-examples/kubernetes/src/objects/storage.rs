@@ -1,5 +1,4 @@
-use serde::de::IgnoredAny;
-
+use super::disk::{self, Attachable, Disk};
 use super::{Amounts, Key, LabelSelector, Meta, NodeSelector, Quantity, Requests, fields};
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -37,12 +36,12 @@ fields! {
         pub volume_attributes_class_name: String,
         pub volume_mode: String,
         pub csi: Option<CsiSource>,
-        pub aws_elastic_block_store: Option<IgnoredAny>,
-        pub azure_disk: Option<IgnoredAny>,
-        pub cinder: Option<IgnoredAny>,
-        pub gce_persistent_disk: Option<IgnoredAny>,
-        pub portworx_volume: Option<IgnoredAny>,
-        pub vsphere_volume: Option<IgnoredAny>,
+        pub aws_elastic_block_store: Option<Disk>,
+        pub azure_disk: Option<Disk>,
+        pub cinder: Option<Disk>,
+        pub gce_persistent_disk: Option<Disk>,
+        pub portworx_volume: Option<Disk>,
+        pub vsphere_volume: Option<Disk>,
     }
 
     pub struct VolumeStatus {
@@ -61,6 +60,7 @@ fields! {
 
     pub struct CsiSource {
         pub driver: String,
+        pub volume_handle: String,
     }
 
     pub struct StorageClass {
@@ -131,16 +131,6 @@ fields! {
     }
 }
 
-/// Built-in plugins and the CSI drivers that now serve them.
-const MIGRATED: [(&str, &str); 6] = [
-    ("kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
-    ("kubernetes.io/azure-disk", "disk.csi.azure.com"),
-    ("kubernetes.io/cinder", "cinder.csi.openstack.org"),
-    ("kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
-    ("kubernetes.io/portworx-volume", "pxd.portworx.com"),
-    ("kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
-];
-
 impl Claim {
     pub fn class(&self) -> &str {
         self.metadata.annotation(LEGACY_CLASS).unwrap_or(&self.spec.storage_class_name)
@@ -168,26 +158,28 @@ impl Volume {
         self.spec.capacity.get("storage").unwrap_or_default()
     }
 
-    pub fn driver(&self) -> Option<&str> {
+    pub fn attachable(&self) -> Option<Attachable> {
+        let csi = self.spec.csi.as_ref();
+        csi.map(|it| Attachable::new(&it.driver, &it.volume_handle)).or_else(|| self.built_in())
+    }
+
+    /// Its disk, if it was written for a built-in plugin that a CSI driver now serves.
+    pub fn built_in(&self) -> Option<Attachable> {
         let spec = &self.spec;
-        // In the order of `MIGRATED`.
-        let built_in = [
-            spec.aws_elastic_block_store,
-            spec.azure_disk,
-            spec.cinder,
-            spec.gce_persistent_disk,
-            spec.portworx_volume,
-            spec.vsphere_volume,
-        ];
-        let migrated = built_in.iter().zip(MIGRATED).find_map(|(set, (_, to))| set.map(|_| to));
-        spec.csi.as_ref().map(|csi| csi.driver.as_str()).or(migrated)
+        Attachable::built_in([
+            &spec.aws_elastic_block_store,
+            &spec.azure_disk,
+            &spec.cinder,
+            &spec.gce_persistent_disk,
+            &spec.portworx_volume,
+            &spec.vsphere_volume,
+        ])
     }
 }
 
 impl StorageClass {
     pub fn driver(&self) -> &str {
-        let migrated = MIGRATED.iter().find(|(plugin, _)| *plugin == self.provisioner);
-        migrated.map_or(&self.provisioner, |(_, driver)| driver)
+        disk::successor(&self.provisioner).unwrap_or(&self.provisioner)
     }
 
     pub fn provisions(&self) -> bool {

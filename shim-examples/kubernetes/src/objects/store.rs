@@ -101,10 +101,13 @@ impl<T: Object> Store<T> {
     }
 
     /// For kinds that are stored by qualified name.
-    pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = (&Key, &Arc<T>)> {
+    pub fn in_namespace(
+        &self,
+        namespace: &str,
+    ) -> impl Iterator<Item = (&Key, &Arc<T>)> + use<'_, T> {
         let start = qualified(namespace, "");
         let from = self.0.range::<str, _>((Bound::Included(start.as_str()), Bound::Unbounded));
-        from.take_while(move |(_, object)| object.meta().namespace == namespace)
+        from.take_while(move |(key, _)| key.starts_with(&start))
     }
 
     pub fn apply(&mut self, change: Change<T>) -> Vec<Difference<T>> {

@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::gangs::Gang;
 use super::session::REQUEST_BYTES;
-use super::{Request, Shim, Timer, back_off};
+use super::{Effect, Event, Request, Shim, Timer, back_off};
 use crate::objects::{Key, Pod, qualified};
 use crate::proto::si::{self, AddApplicationRequest};
 use crate::translate::{Hold, application, gang, rollout};
@@ -83,10 +83,16 @@ impl Shim {
     fn is_left_over(&self, id: &str, pod: &Pod) -> bool {
         let empty = self.applications.get(id).filter(|it| it.pods.is_empty());
         empty.is_some_and(|old| {
-            let new = application::definition(id, pod, &self.cluster, self.options.trust_user_info);
+            let new = application::definition(
+                id,
+                pod,
+                &self.cluster,
+                self.options.trust_user_info,
+                &mut Vec::new(),
+            );
             old.gang.is_some()
                 || pod.metadata.annotation(gang::TASK_GROUPS).is_some()
-                || new.as_ref() != Ok(&old.definition)
+                || new != old.definition
         })
     }
 
@@ -177,14 +183,29 @@ impl Shim {
         let pods = self.pods_of(id);
         let absent = self.applications.get(id).is_some_and(|it| it.state == State::Absent);
         let Some(first) = originator(&pods).filter(|_| absent) else { return Ok(None) };
-        let definition =
-            application::definition(id, first, &self.cluster, self.options.trust_user_info)?;
+        let mut ignored = Vec::new();
+        let definition = application::definition(
+            id,
+            first,
+            &self.cluster,
+            self.options.trust_user_info,
+            &mut ignored,
+        );
         let running = pods.iter().any(|pod| self.is_started(pod));
         let mut request = definition.clone();
         if running {
             request.tags.insert("application.create.force".to_owned(), "true".to_owned());
         }
-        self.define_gang(id, first, &pods, &mut request)?;
+        self.define_gang(id, first, &pods, &mut request, &mut ignored)?;
+        // A replay or a retry would only say it again.
+        if !running
+            && self.applications.get(id).is_some_and(|it| it.failures == 0)
+            && !ignored.is_empty()
+        {
+            let event =
+                Event::warning("Pod", &first.metadata, "IgnoredAnnotation", ignored.join("; "));
+            self.effects.push(Effect::Event(event));
+        }
         if let Some(application) = self.applications.get_mut(id) {
             application.state = State::Adding;
             application.definition = definition;

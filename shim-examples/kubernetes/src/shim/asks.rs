@@ -32,7 +32,8 @@ impl Sent {
         let node = std::mem::take(&mut allocation.node_id);
         let terms = constraints.anti_affinity.iter().map(Message::encode_to_vec);
         let ports = constraints.host_ports.iter().map(Message::encode_to_vec);
-        let presence = fingerprint(terms.chain(ports).chain([allocation.encode_to_vec()]));
+        let rest = [constraints.required_node.clone().into(), allocation.encode_to_vec()];
+        let presence = fingerprint(terms.chain(ports).chain(rest));
         let needs = fingerprint([constraints.encode_to_vec()]);
         (allocation.constraints, allocation.node_id) = (Some(constraints), node.clone());
         Self { application: allocation.application_id.clone(), node, presence, needs }
@@ -206,26 +207,29 @@ impl Shim {
         let mut all = constraints::exclusions(&pod.spec, namespace)?;
         let claims = volumes::exclusive_claims(&self.cluster, pod);
         all.anti_affinity.extend(claims.iter().map(|it| constraints::sole_user(namespace, it)));
-        all.required_node = constraints::daemon_node(pod).unwrap_or_default().to_owned();
+        // A required node makes an ask preempt there, and keeps an allocation from being a victim.
+        let required =
+            constraints::daemon_node(pod).filter(|_| pod.node().is_some() || pod.may_preempt());
+        all.required_node = required.unwrap_or_default().to_owned();
         Ok(all)
     }
 
     pub(super) fn constraints(&self, pod: &Pod, entry: &Entry) -> Result<Constraints, Hold> {
         let meta = &pod.metadata;
-        constraints::check_supported(&pod.spec)?;
+        constraints::check_supported(pod)?;
         if self.cluster.namespaces.get(&meta.namespace).is_none() {
             return Err(Hold::waiting(format!("namespace {} has not been seen", meta.namespace)));
         }
         let mut all = self.exclusions(pod)?;
         constraints::add_needs(&mut all, &pod.spec, &meta.namespace, &meta.labels)?;
-        // Volumes narrow where the pod goes, but not which nodes its spread counts.
-        if all.node_selector.is_none() {
-            all.spread.iter_mut().for_each(|spread| spread.ignore_node_selector = true);
+        if pod.has_storage() {
+            let mut reach = self.storage().narrow(pod, all.node_selector.clone())?;
+            if entry.placement.is_none() {
+                let own = attachments::of_pod(&self.cluster, pod);
+                selector::narrow(&mut reach, self.sharing.reach(&self.cluster, &own))?;
+            }
+            constraints::restrict(&mut all, reach);
         }
-        if let Some(reach) = self.storage().reach(pod)? {
-            selector::narrow(&mut all.node_selector, reach)?;
-        }
-        selector::narrow(&mut all.node_selector, selector::all_of(entry.ruled_out.clone()))?;
         Ok(all)
     }
 
@@ -259,7 +263,7 @@ impl Shim {
             let is_static = meta.owner_references.iter().any(|owner| owner.kind == "Node");
             tags.insert("foreign".into(), if is_static { "static" } else { "default" }.into());
         }
-        let budgets = id.filter(|_| !meta.is_terminating()).map(|_| self.budgets_of(pod));
+        let budget = id.and_then(|_| self.budgets.guarding(&self.cluster, pod));
         Some(Wanted::This(Box::new(Allocation {
             allocation_key: meta.uid.to_string(),
             allocation_tags: tags,
@@ -277,7 +281,7 @@ impl Shim {
                 .as_ref()
                 .filter(|(of, _)| Some(of) == id)
                 .map(|(_, number)| *number),
-            disruption_budgets: budgets.iter().flatten().map(Key::to_string).collect(),
+            disruption_budgets: budget.into_iter().map(str::to_owned).collect(),
             ..Allocation::default()
         })))
     }
@@ -285,19 +289,13 @@ impl Shim {
     /// A volume that pods share on a node is charged to the first of them.
     fn attachment_charge(&self, pod: &Pod, entry: &Entry) -> si::Resource {
         let mut volumes = attachments::of_pod(&self.cluster, pod);
-        if let Some(node) = entry.node().filter(|_| !volumes.is_empty()) {
-            volumes = &volumes - &self.volumes_in_use(node, |other| *other < pod.metadata.uid);
+        match entry.node().filter(|_| !volumes.is_empty()) {
+            Some(node) => {
+                volumes = &volumes - &self.volumes_in_use(node, |other| *other < pod.metadata.uid);
+            }
+            None => volumes.retain(|disk| !self.sharing.is_attached(disk)),
         }
-        request::total(volumes.iter().map(|(driver, _)| (attachments::resource(driver), 1)))
-    }
-
-    pub(super) fn budgets_of(&self, pod: &Pod) -> Vec<Key> {
-        let covers = |name: &&Key| {
-            let selector = self.budgets.get(*name);
-            selector.is_some_and(|it| selector::matches_labels(it, &pod.metadata.labels))
-        };
-        let names = self.cluster.budgets.in_namespace(&pod.metadata.namespace).map(|(it, _)| it);
-        names.filter(covers).cloned().collect()
+        attachments::charge(&volumes)
     }
 
     pub(super) fn rejected(&mut self, rejected: si::RejectedAllocation) {
@@ -325,7 +323,6 @@ impl Shim {
     pub(super) fn retry_pod(&mut self, uid: &Key) {
         if let Some(entry) = self.pods.get_mut(uid) {
             entry.rejection = None;
-            entry.ruled_out.clear();
             self.session.touch_pod(uid);
         }
     }

@@ -1,43 +1,11 @@
 //! From the core's decision to a bound pod.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
-
 use super::pods::{Entry, Stage};
 use super::{Effect, Event, Shim, Timer, Write};
-use crate::objects::{Key, Node, Object, Pod};
-use crate::proto::si::label_requirement::Operator;
-use crate::proto::si::{self, Constraints, LabelRequirement, TerminationType};
+use crate::objects::{Key, Node, Object, Pod, qualified};
+use crate::proto::si::{self, TerminationType};
 use crate::translate::volumes::Step;
-use crate::translate::{Hold, attachments, constraints, labels, node, request, selector};
-
-const RULED_OUT_FOR: Duration = Duration::from_secs(60);
-
-/// Why the core's choice of node cannot be carried out.
-struct Objection {
-    message: String,
-    /// Set where the core would otherwise choose the same again.
-    avoid: Option<LabelRequirement>,
-}
-
-impl From<String> for Objection {
-    fn from(message: String) -> Self {
-        Self { message, avoid: None }
-    }
-}
-
-impl From<Hold> for Objection {
-    fn from(hold: Hold) -> Self {
-        hold.message.into()
-    }
-}
-
-impl Objection {
-    fn avoiding(message: String, key: &str, value: &str) -> Self {
-        Self { message, avoid: Some(selector::requirement(key, Operator::NotIn, [value])) }
-    }
-}
+use crate::translate::{attachments, node, request};
 
 impl Shim {
     pub(super) fn allocated(&mut self, allocation: si::Allocation) {
@@ -77,7 +45,9 @@ impl Shim {
         let steps = match self.check(&pod, entry, &node) {
             Ok(steps) => steps,
             Err(objection) => {
-                self.object(&pod, objection);
+                metrics::counter!("allot_kubernetes_binds_total", "result" => "outdated")
+                    .increment(1);
+                self.give_back(&pod, objection);
                 return None;
             }
         };
@@ -109,27 +79,25 @@ impl Shim {
     }
 
     /// The API server checks no fit, and the cluster may have changed since the decision.
-    fn check(&self, pod: &Pod, entry: &Entry, name: &str) -> Result<Vec<Step>, Objection> {
+    fn check(&self, pod: &Pod, entry: &Entry, name: &str) -> Result<Vec<Step>, String> {
         let node = self.cluster.nodes.get(name).ok_or_else(|| format!("node {name} is gone"))?;
         if entry.sent.as_ref().is_none_or(|it| it.node != name || it.application.is_empty()) {
-            return Err(format!("the core no longer holds room on node {name}").into());
+            return Err(format!("the core no longer holds room on node {name}"));
         }
         if pod.metadata.is_terminating() {
-            return Err("the pod is being deleted".to_owned().into());
+            return Err("the pod is being deleted".to_owned());
         }
-        let all = self.constraints(pod, entry)?;
+        let all = self.constraints(pod, entry).map_err(|hold| hold.message)?;
         let selected = all.node_selector.iter().all(|it| node::is_selected(node, it));
         if !selected || !node::is_tolerated(node, &all.tolerations) {
-            return Err(format!("node {name} no longer suits the pod").into());
+            return Err(format!("node {name} no longer suits the pod"));
         }
         self.check_room(entry, node)?;
         if pod.claims().next().is_none() {
             return Ok(Vec::new());
         }
         self.check_attach_limits(pod, name)?;
-        self.check_spread(pod, node, &all)?;
-        let plan = self.storage().plan(pod, node);
-        plan.map_err(|hold| Objection::avoiding(hold.message, labels::NODE, name))
+        self.storage().plan(pod, node).map_err(|hold| hold.message)
     }
 
     fn check_room(&self, entry: &Entry, node: &Node) -> Result<(), String> {
@@ -149,63 +117,17 @@ impl Shim {
         if own.is_empty() {
             return Ok(());
         }
-        let all = &self.volumes_in_use(node, |_| true) | &attachments::of_node(&self.cluster, node);
-        let is_over = |driver: &&str| {
-            attachments::count(&all, driver) > attachments::limit(&self.cluster, node, driver)
+        // Pods that have only been decided are checked in their turn.
+        let is_ahead = |uid: &Key| {
+            let stage = self.pods.get(uid).and_then(Entry::stage);
+            *uid != pod.metadata.uid && stage != Some(Stage::Decided)
         };
-        match own.iter().map(|(driver, _)| *driver).find(is_over) {
+        let present =
+            &self.volumes_in_use(node, is_ahead) | &attachments::of_node(&self.cluster, node);
+        match attachments::exceeded(&self.cluster, node, &present, &own) {
             Some(driver) => Err(format!("node {node} can attach no more volumes of {driver}")),
             None => Ok(()),
         }
-    }
-
-    /// The core counts the nodes of one selector, which volumes may have narrowed.
-    /// Kubernetes counts all those of the pod's own.
-    fn check_spread(&self, pod: &Pod, chosen: &Node, all: &Constraints) -> Result<(), Objection> {
-        let own = constraints::node_selector(&pod.spec)?;
-        let Some(own) = own.filter(|own| Some(own) != all.node_selector.as_ref()) else {
-            return Ok(());
-        };
-        for spread in all.spread.iter().filter(|spread| !spread.ignore_node_selector) {
-            let (key, peers) = (&spread.topology_key, spread.selector.clone().unwrap_or_default());
-            let is_peer = |other: &&Arc<Pod>| {
-                other.metadata.namespace == pod.metadata.namespace
-                    && selector::matches_labels(&peers, &self.labels(other))
-            };
-            let mut counts = BTreeMap::<&str, usize>::new();
-            for node in self.cluster.nodes.values() {
-                let labels = &node.metadata.labels;
-                if all.spread.iter().all(|it| labels.contains_key(&it.topology_key))
-                    && node::is_selected(node, &own)
-                    && (!spread.honor_taints || node::is_tolerated(node, &all.tolerations))
-                    && let Some(domain) = labels.get(key)
-                {
-                    let uids =
-                        self.nodes.get(&node.metadata.name).into_iter().flat_map(|it| &it.pods);
-                    let pods = uids.filter_map(|uid| self.cluster.pods.get(uid));
-                    *counts.entry(domain).or_default() += pods.filter(is_peer).count();
-                }
-            }
-            let enough = counts.len() >= spread.min_domains as usize;
-            let least = counts.values().min().filter(|_| enough).unwrap_or(&0);
-            if let Some(domain) = chosen.metadata.labels.get(key)
-                && counts.get(domain.as_str()).is_some_and(|n| n - least > spread.max_skew as usize)
-            {
-                let message = format!("{key}={domain} would exceed the pod's maxSkew");
-                return Err(Objection::avoiding(message, key, domain));
-            }
-        }
-        Ok(())
-    }
-
-    fn object(&mut self, pod: &Pod, objection: Objection) {
-        metrics::counter!("allot_kubernetes_binds_total", "result" => "outdated").increment(1);
-        let uid = &pod.metadata.uid;
-        if let Some((avoid, entry)) = objection.avoid.zip(self.pods.get_mut(uid)) {
-            entry.ruled_out.push(avoid);
-            self.after(RULED_OUT_FOR, Timer::RetryPod(uid.clone()));
-        }
-        self.give_back(pod, objection.message);
     }
 
     /// The core frees the room, backs off, and places the pod again.
@@ -242,10 +164,19 @@ impl Shim {
     pub(super) fn unplace(&mut self, pod: &Pod) {
         let uid = &pod.metadata.uid;
         self.place(pod, None);
-        let users = &self.pods_by_claim;
-        self.promises.retain(|_, claim| users.get(claim).all(|user| user != uid));
+        self.drop_promises(pod);
         self.session.touch_pod(uid);
         self.report_soon(uid);
+    }
+
+    /// Frees the volumes that were picked for the pod's claims.
+    pub(super) fn drop_promises(&mut self, pod: &Pod) {
+        let before = self.promises.len();
+        for (claim, _) in pod.claims() {
+            let claim = qualified(&pod.metadata.namespace, &claim);
+            self.promises.retain(|_, to| **to != claim);
+        }
+        self.storage_changed(self.promises.len() < before);
     }
 
     pub(super) fn bind_ended(&mut self, uid: &Key, result: Result<String, String>) {

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::{Shim, Timer};
-use crate::objects::{Budget, Change, Claim, Difference, Key, Update, Volume, qualified};
-use crate::proto::si;
-use crate::translate::selector;
+use crate::objects::{Budget, Change, Claim, Difference, Update, Volume, qualified};
+use crate::translate::attachments;
 
 /// Volumes come and go in bursts, and each may matter to every waiting claimant.
 const STORAGE_DELAY: Duration = Duration::from_millis(500);
@@ -20,6 +19,10 @@ impl Shim {
             Update::Nodes(change) => {
                 for node in cluster.nodes.apply(change) {
                     self.session.touch_node(&node.key);
+                    // The asks of some claimants list their nodes.
+                    let [old, new] =
+                        [&node.old, &node.new].map(|it| Some(&it.as_ref()?.metadata.labels));
+                    self.storage_changed(old != new);
                 }
             }
             Update::Namespaces(change) => {
@@ -72,29 +75,10 @@ impl Shim {
 
     fn budget_changed(&mut self, budget: &Difference<Budget>) {
         self.session.dirty_budgets.insert(budget.key.clone());
-        let covers = budget.new.as_ref().map(|it| selector::of_labels(it.spec.selector.as_ref()));
-        let covers = covers.map(Result::unwrap_or_default);
-        if covers.as_ref() == self.budgets.get(&budget.key) {
-            return;
-        }
-        match covers {
-            Some(covers) => self.budgets.insert(budget.key.clone(), covers),
-            None => self.budgets.remove(&budget.key),
-        };
-        if let Some(budget) = budget.both().next() {
+        if self.budgets.set(&budget.key, budget.new.as_deref())
+            && let Some(budget) = budget.both().next()
+        {
             self.session.touch_pods(self.pods_by_namespace.get(&budget.metadata.namespace));
-        }
-    }
-
-    pub(super) fn budget(&self, name: &Key) -> si::DisruptionBudget {
-        let budget = self.cluster.budgets.get(name);
-        // The API server evicts nothing under a budget whose status is behind.
-        let current = budget.filter(|it| it.status.observed_generation >= it.metadata.generation);
-        let allowed = current.and_then(|it| u32::try_from(it.status.disruptions_allowed).ok());
-        si::DisruptionBudget {
-            name: name.to_string(),
-            allowed: allowed.unwrap_or(0),
-            remove: budget.is_none(),
         }
     }
 
@@ -140,12 +124,12 @@ impl Shim {
         let before = drivers(self);
         for node in self.cluster.apply_csi_nodes(change) {
             self.session.touch_node(&node.key);
+            self.sharing_changed();
         }
         if drivers(self) != before {
             self.cluster.nodes.iter().for_each(|(name, _)| self.session.touch_node(name));
-            for claim in self.pods_by_claim.names() {
-                self.session.touch_pods(self.pods_by_claim.get(claim));
-            }
+            let pods = self.cluster.pods.iter().filter(|(_, pod)| pod.has_storage());
+            self.session.touch_pods(pods.map(|(uid, _)| uid));
         }
     }
 
@@ -156,11 +140,19 @@ impl Shim {
     }
 
     pub(super) fn reconsider_claimants(&mut self) {
-        for uid in &self.claimants {
-            if let Some(entry) = self.pods.get_mut(uid) {
-                entry.ruled_out.clear();
-                self.session.touch_pod(uid);
+        self.session.touch_pods(&self.claimants);
+    }
+
+    pub(super) fn sharing_changed(&mut self) {
+        self.after(STORAGE_DELAY, Timer::Sharing);
+    }
+
+    pub(super) fn reconsider_sharers(&mut self) {
+        for pod in self.claimants.iter().filter_map(|uid| self.cluster.pods.get(uid)) {
+            if self.sharing.concerns(&attachments::of_pod(&self.cluster, pod)) {
+                self.session.touch_pod(&pod.metadata.uid);
             }
         }
+        self.sharing.settle();
     }
 }

@@ -78,6 +78,7 @@ impl Shim {
             Some(Ok(())) => {
                 tracing::info!("the core took the new queue file");
                 (self.config.accepted, self.config.refused) = (Some(queues), None);
+                self.plan_review();
                 let ids: Vec<Key> = self.applications.keys().cloned().collect();
                 ids.iter().for_each(|id| self.retry_application(id));
             }

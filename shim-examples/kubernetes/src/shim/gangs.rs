@@ -111,13 +111,14 @@ impl Shim {
         first: &Pod,
         pods: &[Arc<Pod>],
         request: &mut si::AddApplicationRequest,
+        ignored: &mut Vec<String>,
     ) -> Result<(), Hold> {
         let running = pods.iter().any(|pod| self.is_started(pod));
         let known = self.applications.get_mut(id).and_then(|it| it.gang.take());
         let gang = match known.filter(|_| running) {
             Some(gang) => Some(gang),
             None if running => self.restored_gang(id, first, pods),
-            None => self.fresh_gang(id, first, pods)?,
+            None => self.fresh_gang(id, first, pods, ignored)?,
         };
         let Some(mut gang) = gang else { return Ok(()) };
         for slot in gang.slots.values_mut() {
@@ -142,8 +143,9 @@ impl Shim {
         id: &Key,
         first: &Pod,
         pods: &[Arc<Pod>],
+        ignored: &mut Vec<String>,
     ) -> Result<Option<Gang>, Hold> {
-        let Some(mut gang) = self.declared_gang(id, first)? else { return Ok(None) };
+        let Some(mut gang) = self.declared_gang(id, first, pods, ignored)? else { return Ok(None) };
         (0..gang.templates.len()).for_each(|group| gang.add_slots(group, std::iter::repeat(None)));
         pods.iter().for_each(|pod| self.place(pod, None));
         Ok(Some(gang))
@@ -151,7 +153,7 @@ impl Shim {
 
     /// What the record shows, less the members that have taken their places.
     fn restored_gang(&self, id: &Key, first: &Pod, pods: &[Arc<Pod>]) -> Option<Gang> {
-        let mut gang = self.declared_gang(id, first).ok()??;
+        let mut gang = self.declared_gang(id, first, pods, &mut Vec::new()).ok()??;
         let mut layout = record_on(first).map(|record| record.groups).unwrap_or_default();
         for pod in pods {
             let group = gang.group_of(pod).and_then(|(_, group)| layout.get_mut(&group.name));
@@ -167,12 +169,21 @@ impl Shim {
         Some(gang)
     }
 
-    fn declared_gang(&self, id: &Key, first: &Pod) -> Result<Option<Gang>, Hold> {
+    fn declared_gang(
+        &self,
+        id: &Key,
+        first: &Pod,
+        pods: &[Arc<Pod>],
+        ignored: &mut Vec<String>,
+    ) -> Result<Option<Gang>, Hold> {
         if self.config.settings.gangs_disabled {
             return Ok(None);
         }
-        let Some(spec) = gang::declared(first)? else { return Ok(None) };
-        let templates = spec.groups.iter().map(|group| self.placeholder(id, first, group));
+        let Some(spec) = gang::declared(first, ignored)? else { return Ok(None) };
+        // Placeholders preempt on behalf of every member.
+        let mut policy = application::preemption_policy(first, &self.cluster);
+        policy.allow_preempt_other = pods.iter().all(|pod| pod.may_preempt());
+        let templates = spec.groups.iter().map(|group| self.placeholder(id, first, group, policy));
         Ok(Some(Gang {
             templates: templates.collect::<Result<_, _>>()?,
             spec,
@@ -185,7 +196,13 @@ impl Shim {
         }))
     }
 
-    fn placeholder(&self, id: &Key, first: &Pod, group: &TaskGroup) -> Result<Allocation, Hold> {
+    fn placeholder(
+        &self,
+        id: &Key,
+        first: &Pod,
+        group: &TaskGroup,
+        policy: si::PreemptionPolicy,
+    ) -> Result<Allocation, Hold> {
         let namespace = &first.metadata.namespace;
         let mut constraints = constraints::exclusions(&group.spec, namespace)?;
         constraints::add_needs(&mut constraints, &group.spec, namespace, &group.labels)?;
@@ -198,7 +215,7 @@ impl Shim {
             application_id: id.to_string(),
             task_group_name: group.name.clone(),
             placeholder: true,
-            preemption_policy: Some(application::preemption_policy(first, &self.cluster)),
+            preemption_policy: Some(policy),
             constraints: Some(constraints),
             labels,
             ..Allocation::default()

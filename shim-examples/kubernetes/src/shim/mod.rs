@@ -28,7 +28,8 @@ use std::time::{Duration, Instant};
 pub use self::effects::*;
 pub use self::session::{Request, Response};
 use crate::objects::{Cluster, Index, Key};
-use crate::proto::si;
+use crate::translate::attachments::Sharing;
+use crate::translate::budget::Budgets;
 use crate::translate::volumes::{Promises, Storage};
 
 #[derive(Clone, Debug)]
@@ -50,7 +51,8 @@ pub struct Shim {
     pods: HashMap<Key, pods::Entry>,
     nodes: HashMap<String, nodes::Entry>,
     applications: HashMap<Key, applications::Application>,
-    budgets: HashMap<Key, si::Selector>,
+    budgets: Budgets,
+    sharing: Sharing,
     promises: Promises,
 
     pods_by_namespace: Index,
@@ -66,6 +68,8 @@ pub struct Shim {
     to_bind: VecDeque<Key>,
     binds_in_flight: usize,
     to_report: VecDeque<Key>,
+    /// Pods that show a reason which came from the core.
+    explained: BTreeSet<Key>,
     timers: Timers,
     effects: Vec<Effect>,
 }
@@ -93,7 +97,8 @@ impl Shim {
             pods: HashMap::new(),
             nodes: HashMap::new(),
             applications: HashMap::new(),
-            budgets: HashMap::new(),
+            budgets: Budgets::default(),
+            sharing: Sharing::default(),
             promises: Promises::new(),
             pods_by_namespace: Index::default(),
             pods_by_claim: Index::default(),
@@ -103,6 +108,7 @@ impl Shim {
             to_bind: VecDeque::new(),
             binds_in_flight: 0,
             to_report: VecDeque::new(),
+            explained: BTreeSet::new(),
             timers: Timers::default(),
             effects: Vec::new(),
         }
@@ -117,6 +123,8 @@ impl Shim {
                 Timer::RetryApplication(id) => self.retry_application(&id),
                 Timer::Volumes(uid) => self.volumes_timed_out(&uid),
                 Timer::Storage => self.reconsider_claimants(),
+                Timer::Sharing => self.reconsider_sharers(),
+                Timer::Review => self.review(),
                 Timer::Report(uid) => self.report_due(uid),
                 Timer::Reports => self.send_reports(),
                 Timer::Gang(id) => self.record_gang(&id),
@@ -196,6 +204,8 @@ enum Timer {
     RetryApplication(Key),
     Volumes(Key),
     Storage,
+    Sharing,
+    Review,
     Report(Key),
     Reports,
     Gang(Key),

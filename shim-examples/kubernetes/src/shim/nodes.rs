@@ -10,7 +10,7 @@ use super::{Effect, Event, Request, Shim};
 use crate::objects::{Key, Node};
 use crate::proto::si::node_info::ActionFromRm;
 use crate::proto::si::{self, NodeInfo};
-use crate::translate::attachments::{self, Attached};
+use crate::translate::attachments::{self, Disks};
 use crate::translate::node;
 use crate::translate::request::{self, Resources};
 
@@ -63,14 +63,13 @@ impl Shim {
     pub(super) fn attachments_changed(&mut self, name: &str) {
         self.session.touch_node(name);
         let pods = self.nodes.get(name).into_iter().flat_map(|node| &node.pods);
-        let has_claims = |uid: &&Key| {
-            self.cluster.pods.get(uid).is_some_and(|pod| pod.claims().next().is_some())
-        };
+        let has_claims =
+            |uid: &&Key| self.cluster.pods.get(uid).is_some_and(|pod| pod.has_storage());
         self.session.touch_pods(pods.filter(has_claims));
     }
 
     /// The limited volumes of some of the pods on a node.
-    pub(super) fn volumes_in_use(&self, name: &str, counts: impl Fn(&Key) -> bool) -> Attached<'_> {
+    pub(super) fn volumes_in_use(&self, name: &str, counts: impl Fn(&Key) -> bool) -> Disks {
         let uids = self.nodes.get(name).into_iter().flat_map(|node| &node.pods);
         let pods = uids.filter(|uid| counts(uid)).filter_map(|uid| self.cluster.pods.get(uid));
         pods.flat_map(|pod| attachments::of_pod(&self.cluster, pod)).collect()
@@ -91,6 +90,11 @@ impl Shim {
         while bytes < REQUEST_BYTES
             && let Some(name) = self.session.dirty_nodes.pop_first()
         {
+            let disks =
+                &self.volumes_in_use(&name, |_| true) | &attachments::of_node(&self.cluster, &name);
+            if self.sharing.set(&name, disks) {
+                self.sharing_changed();
+            }
             let info = match self.cluster.nodes.get(&name).cloned() {
                 Some(node) => self.sync_node(&node),
                 None => self.remove_node(name),

@@ -4,7 +4,7 @@ use super::asks::Sent;
 use super::reports::Report;
 use super::{Shim, Timer};
 use crate::objects::{Difference, Key, Pod, qualified};
-use crate::proto::si::{LabelRequirement, TerminationType};
+use crate::proto::si::TerminationType;
 use crate::translate::request::{self, Resources};
 use crate::translate::{Hold, gang};
 
@@ -26,8 +26,6 @@ pub struct Entry {
     /// Why the latest node was given back.
     pub setback: Option<String>,
     pub failures: u32,
-    /// Keeps it, for a while, off nodes that the core chose and we had to refuse.
-    pub ruled_out: Vec<LabelRequirement>,
     pub report: Report,
 }
 
@@ -97,7 +95,11 @@ impl Shim {
         self.withdraw(pod);
         self.end_move(uid);
         self.report_instance(pod, false);
+        if self.pods.get(uid).is_some_and(|it| it.stage() == Some(Stage::AwaitingVolumes)) {
+            self.drop_promises(pod);
+        }
         self.place(pod, None);
+        self.explained.remove(uid);
         self.leave_application(uid);
         self.pods.remove(uid);
         self.timers.cancel(Timer::Report(uid.clone()));
@@ -139,6 +141,7 @@ impl Shim {
             self.timers.cancel(Timer::Volumes(uid.clone()));
         }
         if entry.stage() == Some(Stage::Bound) {
+            self.explained.remove(uid);
             self.timers.cancel(Timer::Report(uid.clone()));
         }
         let changed = from.as_ref().map(|it| it.stage) != entry.stage();
@@ -150,7 +153,7 @@ impl Shim {
             for (name, present) in [(from, false), (to, true)] {
                 let Some(name) = name else { continue };
                 self.lodge(&name, uid, &request, present);
-                if pod.claims().next().is_some() {
+                if pod.has_storage() {
                     self.attachments_changed(&name);
                 }
             }

@@ -57,9 +57,9 @@ impl Shim {
         }
     }
 
-    /// The core counts each victim against its budgets, but Kubernetes only the ready ones.
+    /// The core has counted the victim against its budget, whatever Kubernetes did.
     pub(super) fn resend_budgets(&mut self, pod: &Pod) {
-        let budgets = self.budgets_of(pod);
-        self.session.dirty_budgets.extend(budgets);
+        let budgets = self.budgets.covering(&self.cluster, pod);
+        self.session.dirty_budgets.extend(budgets.into_iter().cloned());
     }
 }

@@ -5,13 +5,16 @@ use std::time::{Duration, Instant};
 use super::asks::fingerprint;
 use super::pods::Stage;
 use super::{Call, Effect, Event, Shim, Timer, Write};
-use crate::objects::{Key, POD_SCHEDULED};
+use crate::objects::{Key, POD_SCHEDULED, Pod, qualified};
 use crate::proto::admin::ExplainResponse;
-use crate::translate::{Hold, Reason};
+use crate::translate::{Hold, Reason, constraints, volumes};
 
 /// A pod is looked at after the first, then twice as late each time up to the second.
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
+/// Whether more nodes would help a pod depends on the other pods of its quota. So after
+/// any change all are looked at again this soon: autoscalers look every 10 s.
+const REVIEW_DELAY: Duration = Duration::from_secs(5);
 /// 100 pods a second in all.
 const BATCH: usize = 10;
 const BATCH_DELAY: Duration = Duration::from_millis(100);
@@ -42,6 +45,16 @@ impl Shim {
             entry.report.delay = FIRST_DELAY;
             self.after(FIRST_DELAY, Timer::Report(uid.clone()));
         }
+    }
+
+    pub(super) fn plan_review(&mut self) {
+        if !self.explained.is_empty() {
+            self.after(REVIEW_DELAY, Timer::Review);
+        }
+    }
+
+    pub(super) fn review(&mut self) {
+        self.explained.clone().into_iter().for_each(|uid| self.report_due(uid));
     }
 
     pub(super) fn report_due(&mut self, uid: Key) {
@@ -100,16 +113,51 @@ impl Shim {
         if ["not_waiting", "in_line", "recovering"].contains(&cause) {
             return;
         }
-        let short = explanation.more_nodes_would_help;
-        let mut message = explanation.summary.clone();
+        let Some(pod) = self.cluster.pods.get(uid) else { return };
+        let mut hold = self.verdict(pod, explanation);
         if let Some(setback) = &entry.setback {
-            message = format!("{message} (the last try failed: {setback})");
+            hold.message += &format!(" (the last try failed: {setback})");
         }
         if let Some(id) = entry.application.clone() {
-            self.gang_explained(&id, short);
+            self.gang_explained(&id, explanation.more_nodes_would_help);
         }
-        let reason = if short { Reason::Unschedulable } else { Reason::Waiting };
-        self.publish(uid, cause, Hold { reason, message });
+        self.explained.insert(uid.clone());
+        self.publish(uid, &format!("{cause} {}", hold.reason.name()), hold);
+    }
+
+    /// The core's explanation, with what it cannot know about DaemonSets and claims.
+    fn verdict(&self, pod: &Pod, explanation: &ExplainResponse) -> Hold {
+        let meta = &pod.metadata;
+        let is_in_use = |claim: &String| {
+            let mut users = self.pods_by_claim.get(&qualified(&meta.namespace, claim));
+            users.any(|uid| self.pods.get(uid).is_some_and(|it| it.placement.is_some()))
+        };
+        if let Some(claim) =
+            volumes::exclusive_claims(&self.cluster, pod).into_iter().find(is_in_use)
+        {
+            return Hold::waiting(format!(
+                "claim {claim:?} is ReadWriteOncePod, and another pod uses it"
+            ));
+        }
+        let mut message = explanation.summary.clone();
+        let is_unbound = |name: &String| {
+            self.cluster
+                .claims
+                .get(&qualified(&meta.namespace, name))
+                .is_some_and(|it| !it.is_bound())
+        };
+        if pod.has_storage() && explanation.nodes.iter().any(|it| it.misfit == "node_selector") {
+            let unbound: Vec<_> = pod.claims().map(|(name, _)| name).filter(is_unbound).collect();
+            message += &match &unbound[..] {
+                [] => "; a node that cannot reach or attach its volumes does not match".to_owned(),
+                names => format!(
+                    "; a node with no free volume or storage for {} does not match",
+                    names.join(" and ")
+                ),
+            };
+        }
+        let helps = explanation.more_nodes_would_help && constraints::daemon_node(pod).is_none();
+        Hold { reason: if helps { Reason::Unschedulable } else { Reason::Waiting }, message }
     }
 
     fn publish(&mut self, uid: &Key, cause: &str, hold: Hold) -> Option<()> {

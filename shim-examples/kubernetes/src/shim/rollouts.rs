@@ -189,9 +189,8 @@ impl Shim {
         let (_, old) = others.into_values().max_by_key(|(counts, _)| *counts)?;
 
         let volumes = attachments::of_pod(&self.cluster, old);
-        let volumes = volumes.iter().map(|(driver, _)| (attachments::resource(driver), 1));
         let mut old_size = request::total(request::of(old).iter()).resources;
-        old_size.extend(request::total(volumes).resources);
+        old_size.extend(attachments::charge(&volumes).resources);
         let old_size: BTreeMap<_, _> =
             old_size.into_iter().map(|(name, it)| (name, it.value)).collect();
         // The old pod shows what admission adds to a template.

@@ -11,6 +11,7 @@ use super::Shim;
 use super::rollouts::Rollouts;
 use crate::objects::Key;
 use crate::proto::{admin, si};
+use crate::translate::budget;
 
 /// Well below the 4 MiB that gRPC servers take by default.
 pub const REQUEST_BYTES: usize = 512 << 10;
@@ -103,7 +104,7 @@ impl Shim {
         self.session.phase = Phase::Replaying;
         self.session.dirty_nodes =
             self.cluster.nodes.iter().map(|(it, _)| it.to_string()).collect();
-        self.session.dirty_budgets = self.budgets.keys().cloned().collect();
+        self.session.dirty_budgets = self.budgets.names().collect();
         let mut pods: Vec<_> = self.cluster.pods.values().map(|pod| &pod.metadata).collect();
         pods.sort_by_key(|meta| (meta.created(), &meta.name));
         self.session.touch_pods(pods.into_iter().map(|meta| &meta.uid));
@@ -133,6 +134,7 @@ impl Shim {
         // Each source can leave work for the one before it.
         for turn in (first..).take(2 * sources.len()) {
             if let Some(request) = sources[turn % sources.len()](self) {
+                self.plan_review();
                 self.session.turn = (turn + 1) % sources.len();
                 return Some(request);
             }
@@ -146,6 +148,7 @@ impl Shim {
     }
 
     pub fn receive(&mut self, response: Response) {
+        self.plan_review();
         match response {
             Response::Nodes(response) => {
                 response.rejected.into_iter().for_each(|it| self.node_rejected(it));
@@ -165,7 +168,7 @@ impl Shim {
         while request.disruption_budgets.len() < RELEASES_PER_REQUEST
             && let Some(name) = self.session.dirty_budgets.pop_first()
         {
-            request.disruption_budgets.push(self.budget(&name));
+            request.disruption_budgets.push(budget::allowance(&self.cluster, &name));
         }
         let mut bytes = 0;
         while bytes < REQUEST_BYTES

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::objects::{Change, Object, Update, parse};
-use crate::proto::si::TerminationType;
+use crate::proto::si::{self, TerminationType};
 
 /// A shim, and a core that accepts everything and decides only when told to.
 struct Rig {
@@ -149,9 +149,9 @@ fn a_replay_counts_a_bind_under_way_and_starts_none_until_it_is_over() {
     rig.shim.finish(Outcome::Bound("a".into(), Ok("n".to_owned())));
     assert_eq!(rig.binds(), 0);
     let sent = rig.talk();
-    let nodes: Vec<_> = sent[0].allocations.iter().map(|it| &it.node_id).collect();
+    let nodes: Vec<_> = sent.iter().flat_map(|it| &it.allocations).map(|it| &it.node_id).collect();
     assert_eq!(nodes, ["n", "n"]);
-    assert!(sent[1].recovery_complete);
+    assert!(sent.last().unwrap().recovery_complete);
     assert_eq!(rig.binds(), 1);
 }
 

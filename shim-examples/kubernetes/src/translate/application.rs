@@ -1,10 +1,12 @@
 //! A pod's application, from YuniKorn's labels and annotations.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::settings::{self, Settings};
-use super::{Hold, gang, request};
+use super::{gang, go_json, request};
 use crate::objects::{Amounts, Cluster, Labels, Meta, Pod, Quantity};
 use crate::proto::si;
 
@@ -44,27 +46,31 @@ pub fn id(pod: &Pod, settings: &Settings, trust_user_info: bool) -> String {
     }
 }
 
-/// The application that this pod would start, as if it were no gang.
+/// The application that this pod would start, as if it were no gang. Annotations
+/// that cannot be read have no effect, as in YuniKorn, and are added to `ignored`.
 pub fn definition(
     id: &str,
     pod: &Pod,
     cluster: &Cluster,
     trust_user_info: bool,
-) -> Result<si::AddApplicationRequest, Hold> {
+    ignored: &mut Vec<String>,
+) -> si::AddApplicationRequest {
     let meta = &pod.metadata;
     let mut tags = Labels::from([("namespace".to_owned(), meta.namespace.clone())]);
     if let Some(namespace) = cluster.namespaces.get(&meta.namespace) {
-        add_namespace_tags(&mut tags, &namespace.metadata)
-            .map_err(|cause| Hold::rejected(format!("namespace {}: {cause}", meta.namespace)))?;
+        NamespaceTags { namespace: &namespace.metadata, ignored }.add_to(&mut tags);
     }
-    let user = trusted_user(meta, trust_user_info).unwrap_or_else(|| Ok(account_user(pod)))?;
-    Ok(si::AddApplicationRequest {
+    let user = trusted_user(meta, trust_user_info).and_then(|user| {
+        user.map_err(|cause| ignored.push(format!("annotation {USER_INFO} is ignored: {cause}")))
+            .ok()
+    });
+    si::AddApplicationRequest {
         application_id: id.to_owned(),
         queue_name: queue(meta).to_owned(),
-        ugi: Some(user),
+        ugi: Some(user.unwrap_or_else(|| account_user(pod))),
         tags,
         ..si::AddApplicationRequest::default()
-    })
+    }
 }
 
 pub fn preemption_policy(pod: &Pod, cluster: &Cluster) -> si::PreemptionPolicy {
@@ -74,7 +80,7 @@ pub fn preemption_policy(pod: &Pod, cluster: &Cluster) -> si::PreemptionPolicy {
         allow_preempt_self: allows(&pod.metadata)
             .or_else(|| allows(&class?.metadata))
             .unwrap_or(true),
-        allow_preempt_other: pod.spec.preemption_policy != "Never",
+        allow_preempt_other: pod.may_preempt(),
     }
 }
 
@@ -102,50 +108,82 @@ fn account_user(pod: &Pod) -> si::UserGroupInformation {
     }
 }
 
-fn trusted_user(meta: &Meta, trust: bool) -> Option<Result<si::UserGroupInformation, Hold>> {
+fn trusted_user(meta: &Meta, trust: bool) -> Option<serde_json::Result<si::UserGroupInformation>> {
     #[derive(Deserialize)]
     struct UserInfo {
         user: String,
-        groups: Option<Vec<String>>,
+        #[serde(default)]
+        groups: Vec<String>,
     }
     let text = meta.annotation(USER_INFO).filter(|_| trust)?;
-    Some(match serde_json::from_str(text) {
-        Ok(UserInfo { user, groups }) => {
-            Ok(si::UserGroupInformation { user, groups: groups.unwrap_or_default() })
-        }
-        Err(error) => Err(Hold::rejected(format!("annotation {USER_INFO}: {error}"))),
-    })
+    let info = go_json::parse(text).and_then(UserInfo::deserialize);
+    Some(info.map(|UserInfo { user, groups }| si::UserGroupInformation { user, groups }))
 }
 
-fn add_namespace_tags(tags: &mut Labels, namespace: &Meta) -> Result<(), String> {
-    let annotation = |name: &str| namespace.annotation(&format!("{PREFIX}{name}")).map(str::trim);
-    let bad = |name: &str, cause: &dyn ToString| {
-        format!("annotation {PREFIX}{name}: {}", cause.to_string())
-    };
-    let amounts = |name: &str| {
-        let parsed = annotation(name).map(serde_json::from_str::<Amounts>);
-        parsed.transpose().map_err(|error| bad(name, &error))
-    };
+/// Reads a namespace's annotations. A bad amount is left out, and the others hold.
+struct NamespaceTags<'a> {
+    namespace: &'a Meta,
+    ignored: &'a mut Vec<String>,
+}
 
-    let mut quota = amounts("namespace.quota")?;
-    if quota.is_none() {
-        for (name, resource) in [("namespace.max.cpu", "cpu"), ("namespace.max.memory", "memory")] {
-            if let Some(text) = annotation(name) {
-                let amount: Quantity = text.parse().map_err(|error| bad(name, &error))?;
-                quota.get_or_insert_default().set(resource, amount);
+impl<'a> NamespaceTags<'a> {
+    fn add_to(mut self, tags: &mut Labels) {
+        let mut quota = self.amounts("namespace.quota");
+        if quota.is_none() {
+            for (name, resource) in
+                [("namespace.max.cpu", "cpu"), ("namespace.max.memory", "memory")]
+            {
+                if let Some(amount) =
+                    self.text(name).and_then(|it| self.amount(name, resource, it.into()))
+                {
+                    quota.get_or_insert_default().set(resource, amount);
+                }
             }
         }
+        let guaranteed = self.amounts("namespace.guaranteed");
+        let most = self.text("namespace.maxApps").and_then(|text| {
+            let count = text.parse::<u64>().map_err(|_| format!("{text:?} is not a whole number"));
+            self.usable("namespace.maxApps", count)
+        });
+        for (tag, value) in [
+            ("namespace.resourcequota", quota.as_ref().map(resource_tag)),
+            ("namespace.resourceguaranteed", guaranteed.as_ref().map(resource_tag)),
+            ("namespace.resourcemaxapps", most.map(|count| count.to_string())),
+            ("namespace.parentqueue", self.text("parentqueue").map(str::to_owned)),
+        ] {
+            tags.extend(value.map(|value| (tag.to_owned(), value)));
+        }
     }
-    let guaranteed = amounts("namespace.guaranteed")?;
-    for (tag, value) in [
-        ("namespace.resourcequota", quota.as_ref().map(resource_tag)),
-        ("namespace.resourceguaranteed", guaranteed.as_ref().map(resource_tag)),
-        ("namespace.resourcemaxapps", annotation("namespace.maxApps").map(str::to_owned)),
-        ("namespace.parentqueue", annotation("parentqueue").map(str::to_owned)),
-    ] {
-        tags.extend(value.map(|value| (tag.to_owned(), value)));
+
+    fn text(&self, name: &str) -> Option<&'a str> {
+        self.namespace.annotation(&format!("{PREFIX}{name}")).map(str::trim)
     }
-    Ok(())
+
+    fn amounts(&mut self, name: &str) -> Option<Amounts> {
+        let written = serde_json::from_str::<Option<BTreeMap<String, Value>>>(self.text(name)?);
+        let mut amounts = None::<Amounts>;
+        for (resource, value) in self.usable(name, written)?? {
+            if let Some(amount) = self.amount(name, &resource, value) {
+                amounts.get_or_insert_default().set(&resource, amount);
+            }
+        }
+        amounts
+    }
+
+    fn amount(&mut self, name: &str, resource: &str, value: Value) -> Option<Quantity> {
+        let amount = match Quantity::deserialize(value) {
+            Ok(amount) if amount.is_negative() => Err("it is negative".to_owned()),
+            read => read.map_err(|error| error.to_string()),
+        };
+        self.usable(&format!("{name}, for {resource},"), amount)
+    }
+
+    fn usable<T>(&mut self, name: &str, read: Result<T, impl std::fmt::Display>) -> Option<T> {
+        let namespace = &self.namespace.name;
+        let note =
+            |cause| format!("namespace {namespace}: annotation {PREFIX}{name} is ignored: {cause}");
+        read.map_err(|cause| self.ignored.push(note(cause))).ok()
+    }
 }
 
 /// A `Resource` message as JSON, which is how YuniKorn's tags hold one.
@@ -159,8 +197,6 @@ fn resource_tag(amounts: &Amounts) -> String {
 mod tests {
     use std::sync::Arc;
 
-    use serde_json::Value;
-
     use super::*;
     use crate::objects::{Change, parse};
 
@@ -170,11 +206,12 @@ mod tests {
         }}))
     }
 
-    fn in_namespace(annotations: Value) -> Result<si::AddApplicationRequest, Hold> {
+    fn in_namespace(annotations: Value) -> (Labels, Vec<String>) {
         let mut cluster = Cluster::default();
         let namespace = parse(json!({"metadata": {"name": "ml", "annotations": annotations}}));
         cluster.namespaces.apply(Change::Put(Arc::new(namespace)));
-        definition("a", &pod(json!({}), json!({})), &cluster, false)
+        let mut ignored = Vec::new();
+        (definition("a", &pod(json!({}), json!({})), &cluster, false, &mut ignored).tags, ignored)
     }
 
     #[test]
@@ -195,26 +232,36 @@ mod tests {
 
     #[test]
     fn the_user_annotation_counts_only_when_it_is_trusted() {
-        let pod = pod(json!({}), json!({USER_INFO: r#"{"user":"ann","groups":["ml"]}"#}));
-        let user = |trust| definition("a", &pod, &Cluster::default(), trust).unwrap().ugi.unwrap();
+        let pod = pod(json!({}), json!({USER_INFO: r#"{"User":"ann","groups":["ml"]}"#}));
+        let user =
+            |trust| definition("a", &pod, &Cluster::default(), trust, &mut vec![]).ugi.unwrap();
         assert_eq!(user(false).user, "system:serviceaccount:ml:default");
         assert_eq!((user(true).user, user(true).groups), ("ann".into(), vec!["ml".into()]));
     }
 
     #[test]
     fn a_namespace_quota_is_sent_in_the_cores_units() {
-        let quota = |annotations| {
-            in_namespace(annotations).unwrap().tags["namespace.resourcequota"].clone()
-        };
+        let quota = |annotations| in_namespace(annotations).0["namespace.resourcequota"].clone();
         let expected = r#"{"resources":{"vcore":{"value":8000}}}"#;
         assert_eq!(
             quota(json!({"yunikorn.apache.org/namespace.quota": r#"{"cpu": 8}"#})),
             expected
         );
         assert_eq!(quota(json!({"yunikorn.apache.org/namespace.max.cpu": "8"})), expected);
+    }
 
-        let bad = json!({"yunikorn.apache.org/namespace.quota": r#"{"cpu": "lots"}"#});
-        let message = in_namespace(bad).unwrap_err().message;
-        assert!(message.contains("namespace.quota: \"lots\" is not a quantity"), "{message}");
+    #[test]
+    fn a_bad_amount_in_a_namespace_is_named_and_the_others_hold() {
+        let (tags, ignored) = in_namespace(json!({
+            "yunikorn.apache.org/namespace.quota": r#"{"cpu": "8", "memory": "8GB", "pods": "-1"}"#,
+            "yunikorn.apache.org/namespace.guaranteed": "cpu=1",
+            "yunikorn.apache.org/namespace.maxApps": "few",
+        }));
+        assert_eq!(tags["namespace.resourcequota"], r#"{"resources":{"vcore":{"value":8000}}}"#);
+        assert_eq!(tags.keys().collect::<Vec<_>>(), ["namespace", "namespace.resourcequota"]);
+        assert_eq!(ignored.len(), 4);
+        for (note, words) in ignored.iter().zip(["8GB", "negative", "guaranteed", "few"]) {
+            assert!(note.contains(words), "{note}");
+        }
     }
 }

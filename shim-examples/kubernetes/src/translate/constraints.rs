@@ -1,13 +1,23 @@
 //! Where a pod may run, volumes aside.
 
 use super::selector::{self, all_of, equals, missing};
-use super::{Hold, labels, node};
+use super::{Hold, labels, node, request};
 use crate::objects::{Labels, Pod, PodAffinityTerm, PodSpec, Spread, Toleration};
 use crate::proto::si::label_requirement::Operator;
 use crate::proto::si::{self, AffinityTerm, Constraints, Selector};
 
+/// Annotations with which pods ask other schedulers for a part of a GPU.
+const GPU_SHARES: [&str; 3] = ["gpu-fraction", "gpu-memory", "gpu-fraction-num-devices"];
+
 /// Holds a pod that has a hard requirement which nothing here evaluates.
-pub fn check_supported(spec: &PodSpec) -> Result<(), Hold> {
+pub fn check_supported(pod: &Pod) -> Result<(), Hold> {
+    let spec = &pod.spec;
+    let share = GPU_SHARES.into_iter().find(|key| pod.metadata.annotation(key).is_some());
+    if let Some(key) = share
+        && !request::of(pod).iter().any(|(resource, _)| resource.contains("gpu"))
+    {
+        return Err(Hold::unsupported(format_args!("the annotation {key} (a share of a GPU)")));
+    }
     if !spec.resource_claims.is_empty() {
         return Err(Hold::unsupported("spec.resourceClaims (dynamic resource allocation)"));
     }
@@ -72,6 +82,16 @@ pub fn node_selector(spec: &PodSpec) -> Result<Option<Selector>, Hold> {
     Ok(nodes)
 }
 
+/// Narrows where a pod may go, but not which nodes its spread counts.
+pub fn restrict(constraints: &mut Constraints, to: Option<Selector>) {
+    let own = std::mem::replace(&mut constraints.node_selector, to);
+    if own != constraints.node_selector {
+        for spread in constraints.spread.iter_mut().filter(|it| !it.ignore_node_selector) {
+            spread.counted_nodes = Some(own.clone().unwrap_or_else(|| all_of([])));
+        }
+    }
+}
+
 /// The node that a DaemonSet made this pod for.
 pub fn daemon_node(pod: &Pod) -> Option<&str> {
     pod.metadata.controller().filter(|owner| owner.kind == "DaemonSet")?;
@@ -129,6 +149,7 @@ fn spread(from: &Spread, namespace: &str, own: &Labels) -> Result<si::SpreadCons
         min_domains: from.min_domains,
         ignore_node_selector: from.node_affinity_policy == "Ignore",
         honor_taints: from.node_taints_policy == "Honor",
+        counted_nodes: None,
     })
 }
 
@@ -239,7 +260,22 @@ mod tests {
             (json!({"schedulingGroup": {"podGroupName": "g"}}), "schedulingGroup"),
             (json!({"volumes": [{"name": "d", "iscsi": {}}]}), "iscsi volume \"d\""),
         ] {
-            assert!(check_supported(&parse(spec)).unwrap_err().message.contains(feature));
+            let pod = parse(json!({"spec": spec}));
+            assert!(check_supported(&pod).unwrap_err().message.contains(feature));
+        }
+    }
+
+    #[test]
+    fn a_share_of_a_gpu_holds_a_pod_that_asks_for_no_whole_one() {
+        for key in GPU_SHARES {
+            let check = |requests: Value| {
+                let spec = json!({"containers": [{"resources": {"requests": requests}}]});
+                check_supported(&parse(
+                    json!({"metadata": {"annotations": {key: "1"}}, "spec": spec}),
+                ))
+            };
+            assert!(check(json!({"cpu": "1"})).unwrap_err().message.contains(key));
+            assert_eq!(check(json!({"nvidia.com/gpu": "1"})), Ok(()));
         }
     }
 }

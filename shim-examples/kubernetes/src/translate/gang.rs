@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Hold;
 use super::request::Resources;
+use super::{Hold, go_json};
 use crate::objects::{Amounts, Labels, Pod, PodSpec};
 use crate::proto::si;
 
@@ -41,16 +41,19 @@ pub struct TaskGroup {
 const PLACEMENT: [&str; 4] =
     ["nodeSelector", "tolerations", "affinity", "topologySpreadConstraints"];
 
-/// `None` if the pod declares no task group.
-pub fn declared(pod: &Pod) -> Result<Option<GangSpec>, Hold> {
-    let bad = |key: &str, cause: String| Hold::rejected(format!("annotation {key}: {cause}"));
+/// `None` if the pod declares no task group. What has no effect is added to `ignored`.
+pub fn declared(pod: &Pod, ignored: &mut Vec<String>) -> Result<Option<GangSpec>, Hold> {
     let Some(text) = pod.metadata.annotation(TASK_GROUPS) else { return Ok(None) };
-    let groups = task_groups(text).map_err(|cause| bad(TASK_GROUPS, cause))?;
+    let about = |cause: String| format!("annotation {TASK_GROUPS}: {cause}");
+    let groups = task_groups(text, &mut |cause| ignored.push(about(cause)));
+    let groups = groups.map_err(|cause| Hold::rejected(about(cause)))?;
     let mut gang = GangSpec { groups, style: "Soft", ..GangSpec::default() };
     let parameters = pod.metadata.annotation(PARAMETERS).unwrap_or_default();
     for parameter in parameters.split([' ', ',', ';', '\t', '\r', '\n']).filter(|it| !it.is_empty())
     {
-        gang.set(parameter).map_err(|cause| bad(PARAMETERS, format!("{parameter:?} {cause}")))?;
+        if let Err(cause) = gang.set(parameter) {
+            ignored.push(format!("annotation {PARAMETERS}: {parameter:?} {cause}, and is ignored"));
+        }
     }
     Ok(Some(gang).filter(|gang| !gang.groups.is_empty()))
 }
@@ -73,23 +76,32 @@ impl GangSpec {
             }
             "requiredtopology" => self.topology = topology(true),
             "preferredtopology" => self.topology = topology(false),
-            _ => {}
+            _ => return Err("is not known"),
         }
         Ok(())
     }
 }
 
-fn task_groups(text: &str) -> Result<Vec<TaskGroup>, String> {
-    let text = text.trim_start_matches('\u{feff}');
-    let written: Vec<Value> = serde_json::from_str(text).map_err(|error| error.to_string())?;
+fn task_groups(text: &str, ignore: &mut impl FnMut(String)) -> Result<Vec<TaskGroup>, String> {
+    let written = go_json::parse(text).and_then(Option::<Vec<Value>>::deserialize);
+    let written = written.map_err(|error| error.to_string())?.unwrap_or_default();
     let (mut groups, mut names, mut members) = (Vec::new(), HashSet::new(), 0_usize);
     for (written, place) in written.into_iter().zip(1..) {
         let group = task_group(written).map_err(|cause| format!("group {place}: {cause}"))?;
-        if !names.insert(group.name.clone()) {
-            return Err(format!("two groups are named {:?}", group.name));
+        let name = &group.name;
+        if group.members == 0 {
+            ignore(format!("group {name:?} has a minMember of 0, so no room is kept for it"));
+        } else if !names.insert(name.clone()) {
+            ignore(format!("group {place} is ignored, since an earlier one is named {name:?}"));
+        } else {
+            if group.written.get("minResource").is_none() {
+                ignore(format!(
+                    "group {name:?} has no minResource, so only pod slots are kept for it"
+                ));
+            }
+            members = members.saturating_add(group.members);
+            groups.push(group);
         }
-        members = members.saturating_add(group.members);
-        groups.push(group);
     }
     if members > MEMBERS_MAX {
         return Err(format!("{members} members are more than the limit of {MEMBERS_MAX}"));
@@ -97,20 +109,20 @@ fn task_groups(text: &str) -> Result<Vec<TaskGroup>, String> {
     Ok(groups)
 }
 
-fn task_group(mut written: Value) -> Result<TaskGroup, String> {
+fn task_group(written: Value) -> Result<TaskGroup, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Fields {
         name: String,
         min_member: Value,
+        #[serde(default)]
         min_resource: Amounts,
         #[serde(default)]
         labels: Labels,
     }
-    drop_nulls(&mut written);
     let fields = Fields::deserialize(&written).map_err(|error| error.to_string())?;
     let members = fields.min_member.to_string().trim_matches('"').parse().ok();
-    let members = members.filter(|members| *members > 0).ok_or("minMember must be 1 or more")?;
+    let members = members.ok_or("minMember must be a whole number, and not negative")?;
     if fields.name.is_empty() {
         return Err("name is empty".to_owned());
     }
@@ -124,18 +136,6 @@ fn task_group(mut written: Value) -> Result<TaskGroup, String> {
 
 fn placement(group: &Value) -> Value {
     PLACEMENT.iter().filter_map(|key| Some((*key, group.get(key)?.clone()))).collect()
-}
-
-/// Programs that write the annotation often put `null` for a field that is not set.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 impl TaskGroup {
@@ -181,9 +181,18 @@ mod tests {
     use super::*;
     use crate::objects::parse;
 
-    fn gang(groups: &str, parameters: &str) -> Result<Option<GangSpec>, Hold> {
+    fn read(groups: &str, parameters: &str) -> (Result<Option<GangSpec>, Hold>, String) {
         let annotations = json!({TASK_GROUPS: groups, PARAMETERS: parameters});
-        declared(&parse(json!({"metadata": {"annotations": annotations}})))
+        let mut ignored = Vec::new();
+        let gang =
+            declared(&parse(json!({"metadata": {"annotations": annotations}})), &mut ignored);
+        (gang, ignored.join("\n"))
+    }
+
+    fn gang(groups: &str, parameters: &str) -> Result<Option<GangSpec>, Hold> {
+        let (gang, ignored) = read(groups, parameters);
+        assert_eq!(ignored, "");
+        gang
     }
 
     const GROUP: &str = r#"[{"name": "w", "minMember": 2, "minResource": {"cpu": "1"}}]"#;
@@ -192,7 +201,8 @@ mod tests {
     fn groups_are_read_as_people_and_programs_write_them() {
         let loose = "\u{feff}[{\"name\": \"w\", \"minMember\": \"2\",\r\n\
             \"minResource\": {\"cpu\": 1}, \"affinity\": null, \"labels\": null}]\n";
-        for text in [GROUP, loose] {
+        let capitals = r#"[{"Name": "w", "MinMember": 2, "MINRESOURCE": {"cpu": "1"}}, null]"#;
+        for text in [GROUP, loose, capitals] {
             let parameters =
                 "placeholderTimeoutInSeconds=30, gangSchedulingStyle=hard requiredTopology=rack";
             let gang = gang(text, parameters).unwrap().unwrap();
@@ -202,17 +212,53 @@ mod tests {
             assert!(gang.topology.unwrap().required);
         }
         assert!(gang("[]", "").unwrap().is_none());
+        assert!(gang("null", "").unwrap().is_none());
+    }
+
+    #[test]
+    fn nested_fields_take_any_case_and_labels_keep_theirs() {
+        let text = json!([{
+            "name": "w", "minMember": 1, "minResource": {},
+            "NodeSelector": {"Key": "a"}, "Tolerations": [{"Key": "gpu", "Operator": "Exists"}],
+        }]);
+        let spec = gang(&text.to_string(), "").unwrap().unwrap().groups.remove(0).spec;
+        assert_eq!((&*spec.tolerations[0].key, &*spec.tolerations[0].operator), ("gpu", "Exists"));
+        assert_eq!(spec.node_selector["Key"], "a");
+    }
+
+    #[test]
+    fn what_has_no_effect_is_named_and_the_rest_is_a_gang() {
+        let after = |group: &str| GROUP.replace("}]", &format!("}}, {group}]"));
+        for (groups, parameters, members, note) in [
+            (after(r#"{"minResource": {}, "name": "z", "minMember": 0}"#), "", 2, "minMember of 0"),
+            (
+                after(r#"{"name": "w", "minMember": 5, "minResource": {}}"#),
+                "",
+                2,
+                "group 2 is ignored",
+            ),
+            (after(r#"{"name": "bare", "minMember": 1}"#), "", 3, "no minResource"),
+            (GROUP.to_owned(), "placeholderTimeoutInSeconds=60s", 2, "needs a whole number"),
+            (GROUP.to_owned(), "gangSchedulingStyle=Strict", 2, "needs Soft or Hard"),
+            (GROUP.to_owned(), "Hard", 2, "is not key=value"),
+            (GROUP.to_owned(), "timeout=5", 2, "is not known"),
+        ] {
+            let (gang, ignored) = read(&groups, parameters);
+            let gang = gang.unwrap().unwrap();
+            assert!(ignored.contains(note), "{ignored}");
+            assert_eq!(gang.groups.iter().map(|it| it.members).sum::<usize>(), members);
+            assert_eq!((gang.timeout_ms, gang.style), (0, "Soft"));
+        }
     }
 
     #[test]
     fn a_fault_is_named() {
         for (groups, parameters, cause) in [
             (&*GROUP.replace("minMember", "members"), "", "group 1: missing field `minMember`"),
-            (&GROUP.replace('2', "0"), "", "minMember must be 1 or more"),
+            (&GROUP.replace('2', "-2"), "", "minMember must be a whole number"),
             (&GROUP.replace('2', "20001"), "", "limit of 20000"),
             (&GROUP.replace("\"1\"", "\"-1\""), "", "cpu is negative"),
             ("[{", "", "line 1 column 2"),
-            (GROUP, "placeholderTimeoutInSeconds=1m", "needs a whole number"),
         ] {
             let message = gang(groups, parameters).unwrap_err().message;
             assert!(message.contains(cause), "{message}");

@@ -7,6 +7,9 @@ use crate::objects::{Cluster, Labels};
 pub const NODE: &str = "k8s:node";
 /// On every node, with one value: a topology that spans the cluster.
 pub const CLUSTER: &str = "k8s:cluster";
+/// On a node, its zone and its region, under whichever label it has them.
+pub const ZONE: &str = "k8s:zone";
+pub const REGION: &str = "k8s:region";
 pub const NAMESPACE: &str = "k8s:namespace";
 pub const TERMINATING: &str = "k8s:terminating";
 

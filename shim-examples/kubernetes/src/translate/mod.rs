@@ -2,8 +2,10 @@
 
 pub mod application;
 pub mod attachments;
+pub mod budget;
 pub mod constraints;
 pub mod gang;
+mod go_json;
 pub mod labels;
 pub mod node;
 pub mod request;
@@ -11,6 +13,7 @@ pub mod rollout;
 pub mod selector;
 pub mod settings;
 pub mod volumes;
+mod zones;
 
 /// The reason of `PodScheduled=False`. Autoscalers act on the first alone.
 #[derive(Clone, Copy, Debug, PartialEq)]

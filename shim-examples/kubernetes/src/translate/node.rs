@@ -1,6 +1,6 @@
 //! A node's labels and taints.
 
-use super::{labels, selector};
+use super::{labels, selector, zones};
 use crate::objects::Node;
 use crate::proto::si::{self, TaintEffect};
 
@@ -9,8 +9,9 @@ const CORDON: &str = "node.kubernetes.io/unschedulable";
 
 pub fn traits(node: &Node) -> si::NodeTraits {
     let mut labels = node.metadata.labels.clone();
-    labels.insert(labels::NODE.to_owned(), node.metadata.name.clone());
-    labels.insert(labels::CLUSTER.to_owned(), String::new());
+    for key in [labels::NODE, labels::CLUSTER, labels::ZONE, labels::REGION] {
+        labels.extend(label(node, key).map(|value| (key.to_owned(), value.to_owned())));
+    }
     si::NodeTraits { labels, taints: taints(node) }
 }
 
@@ -43,11 +44,18 @@ pub fn effect(name: &str) -> Option<TaintEffect> {
     }
 }
 
-pub fn is_selected(node: &Node, by: &si::Selector) -> bool {
-    selector::matches(by, |key| match key {
-        labels::NODE => Some(node.metadata.name.as_str()),
+/// One of the node's own labels, or of those that we add.
+pub fn label<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
+    match key {
+        labels::NODE => Some(&node.metadata.name),
+        labels::CLUSTER => Some(""),
+        labels::ZONE | labels::REGION => zones::of_node(&node.metadata.labels, key),
         _ => node.metadata.labels.get(key).map(String::as_str),
-    })
+    }
+}
+
+pub fn is_selected(node: &Node, by: &si::Selector) -> bool {
+    selector::matches(by, |key| label(node, key))
 }
 
 pub fn is_tolerated(node: &Node, tolerations: &[si::Toleration]) -> bool {

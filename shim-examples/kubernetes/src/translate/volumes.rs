@@ -3,17 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::selector::{self, all_of, equals, missing, requirement};
-use super::{Hold, labels, node};
+use super::selector::{self, all_of, equals, requirement};
+use super::{Hold, labels, node, zones};
 use crate::objects::{Claim, Cluster, Key, Node, Object, Pod, StorageClass, Volume, qualified};
 use crate::proto::si::Selector;
 use crate::proto::si::label_requirement::Operator;
-
-/// Each old label of a volume's place, and the one that replaced it.
-const ZONE_LABELS: [[&str; 2]; 2] = [
-    ["failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"],
-    ["failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"],
-];
 
 /// Volumes that were picked for a claim, until the watch shows it.
 pub type Promises = HashMap<Key, Key>;
@@ -36,34 +30,101 @@ pub struct Storage<'a> {
 /// The ways in which a claim can be served, the best first, and from where.
 type Choices = Vec<(Option<Step>, Selector)>;
 
-impl Storage<'_> {
-    /// The nodes from which each claim, taken alone, can be served. `None` is all.
-    pub fn reach(self, pod: &Pod) -> Result<Option<Selector>, Hold> {
-        let mut reach = None;
-        for claim in self.claims(pod)? {
-            let terms = self.choices(&claim)?.into_iter().flat_map(|(_, nodes)| nodes.any_of);
-            selector::narrow(&mut reach, selector::any_of(terms))?;
+/// A claim's choices, indexed so that a node looks only at those near it.
+struct Menu<'a> {
+    claim: &'a Claim,
+    choices: &'a Choices,
+    /// Places in `choices`, by a label and a value that they select.
+    by_label: HashMap<&'a str, HashMap<&'a str, Vec<usize>>>,
+    others: Vec<usize>,
+}
+
+impl<'a> Menu<'a> {
+    fn new((claim, choices): &'a (Arc<Claim>, Choices)) -> Self {
+        let mut menu = Self { claim, choices, by_label: HashMap::new(), others: Vec::new() };
+        for (place, (_, nodes)) in choices.iter().enumerate() {
+            for term in &nodes.any_of {
+                let Some(listed) = term.all_of.iter().find(|it| it.operator() == Operator::In)
+                else {
+                    menu.others.push(place);
+                    continue;
+                };
+                let by_value = menu.by_label.entry(&listed.key).or_default();
+                listed.values.iter().for_each(|it| by_value.entry(it).or_default().push(place));
+            }
         }
-        Ok(reach)
+        menu
+    }
+
+    /// The best choice on a node that needs none of the volumes that `taken` reserves.
+    fn best(&self, node: &Node, taken: &[&Step]) -> Option<&'a Option<Step>> {
+        let serves = |place: &&usize| {
+            let (step, nodes) = &self.choices[**place];
+            let volume = step.as_ref().and_then(Step::volume);
+            node::is_selected(node, nodes)
+                && (volume.is_none() || taken.iter().all(|it| it.volume() != volume))
+        };
+        let near = self.by_label.iter().filter_map(|(key, it)| it.get(node::label(node, key)?));
+        let best = near.chain([&self.others]).filter_map(|it| it.iter().find(serves)).min()?;
+        Some(&self.choices[*best].0)
+    }
+}
+
+/// The steps that serve every claim on a node, or the claim that is left without a volume.
+fn serve<'a>(menus: &[Menu<'a>], node: &Node) -> Result<Vec<&'a Step>, &'a Claim> {
+    let mut steps = Vec::new();
+    for menu in menus {
+        steps.extend(menu.best(node, &steps).ok_or(menu.claim)?);
+    }
+    Ok(steps)
+}
+
+impl Step {
+    /// The name of the volume that it reserves.
+    fn volume(&self) -> Option<&str> {
+        if let Self::Reserve(volume, _) = self { Some(&volume.metadata.name) } else { None }
+    }
+}
+
+impl Storage<'_> {
+    /// The nodes of `own` on which all of the pod's claims can be served. `None` is all.
+    pub fn narrow(self, pod: &Pod, own: Option<Selector>) -> Result<Option<Selector>, Hold> {
+        let claims = self.claims_with_choices(pod)?;
+        let reserves =
+            |choices: &Choices| matches!(choices[..], [(Some(Step::Reserve(..)), _), ..]);
+        // A selector can say where each claim has a volume, but not that they are different ones.
+        if claims.iter().filter(|(_, choices)| reserves(choices)).count() < 2 {
+            let mut reach = own.clone();
+            let narrowed = claims.iter().try_for_each(|(_, choices)| {
+                let terms = choices.iter().flat_map(|(_, nodes)| nodes.any_of.iter().cloned());
+                selector::narrow(&mut reach, selector::any_of(terms))
+            });
+            if narrowed.is_ok() {
+                return Ok(reach);
+            }
+        }
+        let menus: Vec<_> = claims.iter().map(Menu::new).collect();
+        let nodes = self.cluster.nodes.values().filter(|node| {
+            own.iter().all(|it| node::is_selected(node, it)) && serve(&menus, node).is_ok()
+        });
+        let listed = requirement(labels::NODE, Operator::In, nodes.map(|it| &it.metadata.name));
+        Ok(Some(if listed.values.is_empty() { Selector::default() } else { all_of([listed]) }))
     }
 
     /// What is left to do for the pod to run on the node.
     pub fn plan(self, pod: &Pod, node: &Node) -> Result<Vec<Step>, Hold> {
-        let mut steps = Vec::new();
-        for claim in self.claims(pod)? {
-            let taken = |volume: &Arc<Volume>| {
-                steps.iter().any(|step| matches!(step, Step::Reserve(other, _) if other == volume))
-            };
-            let mut choices = self.choices(&claim)?.into_iter();
-            let choice = choices.find(|(step, nodes)| {
-                node::is_selected(node, nodes)
-                    && !matches!(step, Some(Step::Reserve(volume, _)) if taken(volume))
-            });
+        let claims = self.claims_with_choices(pod)?;
+        let menus: Vec<_> = claims.iter().map(Menu::new).collect();
+        let steps = serve(&menus, node).map_err(|claim| {
             let (name, node) = (&claim.metadata.name, &node.metadata.name);
-            let none = || Hold::waiting(format!("node {node} has no volume for claim {name:?}"));
-            steps.extend(choice.ok_or_else(none)?.0);
-        }
-        Ok(steps)
+            Hold::waiting(format!("node {node} has no volume for claim {name:?}"))
+        })?;
+        Ok(steps.into_iter().cloned().collect())
+    }
+
+    fn claims_with_choices(self, pod: &Pod) -> Result<Vec<(Arc<Claim>, Choices)>, Hold> {
+        let claims = self.claims(pod)?.into_iter();
+        claims.map(|claim| self.choices(&claim).map(|choices| (claim, choices))).collect()
     }
 
     /// Each once, the smallest first, so that a small claim leaves the large volumes.
@@ -110,10 +171,8 @@ impl Storage<'_> {
             choices.push((Some(Step::Reserve(volume.clone(), claim.clone())), nodes_of(volume)?));
         }
         if class.provisions() {
-            choices.push((Some(Step::Provision(claim.clone())), self.provisionable(class, claim)?));
-        }
-        if choices.iter().all(|(_, nodes)| nodes.any_of.is_empty()) {
-            return Err(held("matches no free volume, and its class cannot provision one"));
+            let places = self.provisionable(class, claim)?.into_iter();
+            choices.extend(places.map(|nodes| (Some(Step::Provision(claim.clone())), nodes)));
         }
         Ok(choices)
     }
@@ -157,7 +216,8 @@ impl Storage<'_> {
         Ok(volumes)
     }
 
-    fn provisionable(self, class: &StorageClass, claim: &Claim) -> Result<Selector, Hold> {
+    /// The nodes of each pool that has room for the claim.
+    fn provisionable(self, class: &StorageClass, claim: &Claim) -> Result<Vec<Selector>, Hold> {
         let allowed = class.allowed_topologies.iter().flat_map(|term| {
             let values = term.match_label_expressions.iter();
             all_of(values.map(|it| requirement(&it.key, Operator::In, &it.values))).any_of
@@ -166,45 +226,35 @@ impl Storage<'_> {
         if class.allowed_topologies.is_empty() {
             allowed = all_of([]);
         }
+        if class.driver() != class.provisioner {
+            zones::migrate(&mut allowed);
+        }
         let driver = self.cluster.csi_drivers.get(&class.provisioner);
         if driver.is_none_or(|driver| !driver.spec.storage_capacity) {
-            return Ok(allowed);
+            return Ok(vec![allowed]);
         }
         let mut roomy = Vec::new();
         for pool in self.cluster.capacities.values() {
             let largest = pool.maximum_volume_size.or(pool.capacity);
             if pool.storage_class_name == class.metadata.name && largest >= Some(claim.size()) {
-                roomy.extend(selector::of_labels(pool.node_topology.as_ref())?.any_of);
+                roomy.push(selector::and(
+                    &selector::of_labels(pool.node_topology.as_ref())?,
+                    &allowed,
+                )?);
             }
         }
-        selector::and(&allowed, &selector::any_of(roomy))
+        Ok(roomy)
     }
 }
 
 fn nodes_of(volume: &Volume) -> Result<Selector, Hold> {
     let required = volume.spec.node_affinity.required.as_ref();
     let mut nodes = required.map(selector::of_nodes).transpose()?;
-    selector::narrow(&mut nodes, zones_of(volume)?)?;
-    Ok(nodes.unwrap_or_else(|| all_of([])))
-}
-
-/// Zone labels on a volume bind only the nodes that have such labels.
-fn zones_of(volume: &Volume) -> Result<Selector, Hold> {
-    let mut zones = None;
-    for [old, new] in ZONE_LABELS {
-        let within = |key: &str, list: &str| requirement(key, Operator::In, list.split("__"));
-        if let Some(list) = volume.metadata.label(new) {
-            selector::narrow(&mut zones, all_of([within(new, list)]))?;
-        }
-        if let Some(list) = volume.metadata.label(old) {
-            let mut either = all_of([within(old, list)]);
-            either.any_of.extend(all_of([missing(old), within(new, list)]).any_of);
-            selector::narrow(&mut zones, either)?;
-        }
+    if volume.built_in().is_some() {
+        nodes.iter_mut().for_each(zones::migrate);
     }
-    let Some(mut zones) = zones else { return Ok(all_of([])) };
-    zones.any_of.extend(all_of(ZONE_LABELS.as_flattened().iter().map(|key| missing(key))).any_of);
-    Ok(zones)
+    selector::narrow(&mut nodes, zones::of_volume(volume)?)?;
+    Ok(nodes.unwrap_or_else(|| all_of([])))
 }
 
 /// The names of the pod's claims that only one pod may use.
@@ -214,4 +264,97 @@ pub fn exclusive_claims(cluster: &Cluster, pod: &Pod) -> Vec<String> {
         claim.is_some_and(|it| it.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"))
     };
     pod.claims().map(|(name, _)| name).filter(is_exclusive).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::objects::{Change, parse};
+
+    const OLD_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
+
+    fn put<T: Object>(object: Value) -> Change<T> {
+        Change::Put(Arc::new(parse(object)))
+    }
+
+    fn within(key: &str, value: &str) -> Value {
+        let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]});
+        json!({"required": {"nodeSelectorTerms": [term]}})
+    }
+
+    fn add_node(cluster: &mut Cluster, name: &str, labels: Value) {
+        cluster.nodes.apply(put(json!({"metadata": {"name": name, "labels": labels}})));
+    }
+
+    /// The volume and its claim have the same name.
+    fn add_bound(cluster: &mut Cluster, name: &str, labels: Value, spec: Value) {
+        cluster.apply_volumes(put(
+            json!({"metadata": {"name": name, "labels": labels}, "spec": spec}),
+        ));
+        let bound = json!({"pv.kubernetes.io/bind-completed": "yes"});
+        let meta = json!({"name": name, "annotations": bound});
+        cluster.claims.apply(put(json!({"metadata": meta, "spec": {"volumeName": name}})));
+    }
+
+    /// The nodes that a pod with all the claims may go to.
+    fn reach(cluster: &Cluster) -> Vec<&str> {
+        let claims = cluster.claims.values();
+        let volumes =
+            claims.map(|it| json!({"persistentVolumeClaim": {"claimName": it.metadata.name}}));
+        let pod = parse(json!({"spec": {"volumes": volumes.collect::<Value>()}}));
+        let storage = Storage { cluster, promises: &Promises::new() };
+        let reach = storage.narrow(&pod, None).unwrap().unwrap();
+        let nodes = cluster.nodes.values().filter(|node| node::is_selected(node, &reach));
+        nodes.map(|node| node.metadata.name.as_str()).collect()
+    }
+
+    #[test]
+    fn two_local_claims_reach_only_the_node_of_5000_that_has_two_volumes() {
+        let mut cluster = Cluster::default();
+        let class = json!({"metadata": {"name": ""}, "volumeBindingMode": "WaitForFirstConsumer"});
+        cluster.storage_classes.apply(put(class));
+        for name in ["one", "two"] {
+            cluster.claims.apply(put(json!({"metadata": {"name": name}})));
+        }
+        assert_eq!(reach(&cluster), [""; 0]);
+        for (number, host) in (0..5000).chain([77]).map(|n| format!("n{n}")).enumerate() {
+            add_node(&mut cluster, &host, json!({"host": host}));
+            cluster.apply_volumes(put(json!({
+                "metadata": {"name": format!("v{number}")},
+                "spec": {"nodeAffinity": within("host", &host)},
+                "status": {"phase": "Available"},
+            })));
+        }
+        assert_eq!(reach(&cluster), ["n77"]);
+    }
+
+    #[test]
+    fn only_a_built_in_volume_takes_any_label_of_its_zone() {
+        let mut cluster = Cluster::default();
+        add_node(&mut cluster, "old", json!({OLD_ZONE: "a"}));
+        add_node(&mut cluster, "new", json!({"topology.kubernetes.io/zone": "a"}));
+        add_node(&mut cluster, "driver", json!({"topology.gke.io/zone": "a"}));
+        add_node(&mut cluster, "elsewhere", json!({"topology.kubernetes.io/zone": "b"}));
+        for (source, expected) in
+            [("gcePersistentDisk", &["driver", "new", "old"][..]), ("csi", &["old"])]
+        {
+            let spec = json!({source: {}, "nodeAffinity": within(OLD_ZONE, "a")});
+            add_bound(&mut cluster, "disk", json!({}), spec);
+            assert_eq!(reach(&cluster), expected);
+        }
+    }
+
+    #[test]
+    fn volumes_whose_selectors_combine_past_the_limit_still_find_their_nodes() {
+        let mut cluster = Cluster::default();
+        for zone in ["a", "b"] {
+            add_node(&mut cluster, zone, json!({OLD_ZONE: zone}));
+        }
+        for number in 0..8 {
+            add_bound(&mut cluster, &format!("v{number}"), json!({OLD_ZONE: "b"}), json!({}));
+        }
+        assert_eq!(reach(&cluster), ["b"]);
+    }
 }

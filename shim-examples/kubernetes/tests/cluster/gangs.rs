@@ -85,3 +85,44 @@ async fn a_gang_that_requires_one_rack_gets_the_rack_that_fits_it() {
     assert_eq!(nodes, ["c", "d", "e"]);
     cluster.books_agree().await;
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn annotations_that_yunikorn_runs_run_with_a_warning_for_what_is_ignored() {
+    let cluster = Cluster::start([node("a", "16")]).await;
+    let quota = json!({"yunikorn.apache.org/namespace.quota": r#"{"cpu": "1", "memory": "8GB"}"#});
+    cluster
+        .create(object("v1", "Namespace", "ml").with(json!({"metadata": {"annotations": quota}})))
+        .await;
+    let group =
+        |name, members| json!({"minResource": {"cpu": "1"}, "name": name, "minMember": members});
+    let plain = json!([group("w", 1)]);
+    for (name, groups, parameters, ignored) in [
+        ("capitals", json!([{"Name": "w", "MinMember": 1, "MinResource": {"cpu": "1"}}]), "", None),
+        ("null", Value::Null, "", None),
+        ("ray", json!([group("w", 1), group("from-zero", 0)]), "", Some("from-zero")),
+        ("twice", json!([group("w", 1), group("w", 1)]), "", Some("group 2")),
+        ("timeout", plain.clone(), "placeholderTimeoutInSeconds=60s", Some("60s")),
+        ("style", plain, "gangSchedulingStyle=Strict", Some("Strict")),
+    ] {
+        let annotations = json!({
+            "yunikorn.apache.org/task-groups": groups.to_string(),
+            "yunikorn.apache.org/task-group-name": "w",
+            "yunikorn.apache.org/schedulingPolicyParameters": parameters,
+        });
+        cluster
+            .create(pod(name, "1").with(json!({"metadata": {"annotations": annotations}})))
+            .await;
+        cluster.bound(name).await;
+        if let Some(words) = ignored {
+            assert!(cluster.event(name, "IgnoredAnnotation").await.contains(words));
+        }
+    }
+
+    let in_ml = |name| pod(name, "1").with(json!({"metadata": {"namespace": "ml"}}));
+    cluster.create(in_ml("first")).await;
+    cluster.bound("ml/first").await;
+    assert!(cluster.event("first", "IgnoredAnnotation").await.contains("8GB"));
+    cluster.create(in_ml("second")).await;
+    cluster.pending("ml/second", "Waiting", "root.ml").await;
+}

@@ -1,5 +1,6 @@
 //! The shim and the core against a real control plane. `.ci/kubernetes` runs these.
 
+mod autoscaler;
 mod chart;
 mod differential;
 mod faults;

@@ -70,11 +70,14 @@ async fn what_must_not_be_bound_stays_pending() {
             pod("not-ours", "1").spec(json!({"schedulerName": "other"})),
             pod("claims", "1").spec(claims),
             pod("bad-gang", "1").with(json!({"metadata": {"annotations": bad_gang}})),
+            pod("half-gpu", "1")
+                .with(json!({"metadata": {"annotations": {"gpu-fraction": "0.5"}}})),
             on("cordoned", pod("pinned", "1")),
         ])
         .await;
     cluster.pending("claims", "Unsupported", "resourceClaims").await;
     assert!(cluster.event("claims", "FailedScheduling").await.contains("resourceClaims"));
+    cluster.pending("half-gpu", "Unsupported", "gpu-fraction").await;
     cluster.pending("bad-gang", "Rejected", "minMember").await;
     cluster.pending("pinned", "Unschedulable", "").await;
     cluster.pending("gated", "SchedulingGated", "").await;

@@ -6,6 +6,7 @@ mod process;
 #[expect(unused_imports, reason = "tests use only the admin API")]
 #[path = "../../../src/proto.rs"]
 pub mod proto;
+mod storage;
 
 use std::time::{Duration, Instant};
 
@@ -15,8 +16,9 @@ pub use self::allot::*;
 pub use self::objects::*;
 pub use self::plane::*;
 pub use self::process::*;
+pub use self::storage::*;
 
-const PATIENCE: Duration = Duration::from_secs(150);
+pub const PATIENCE: Duration = Duration::from_secs(150);
 
 /// Waits for `Ok`. The last `Err` says how far things got.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Result<T, String>) -> T {

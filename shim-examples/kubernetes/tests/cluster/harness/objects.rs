@@ -72,6 +72,11 @@ pub fn foreign(name: &str, cpu: &str, node: &str) -> Value {
     pod(name, cpu).spec(json!({"schedulerName": "other", "nodeName": node}))
 }
 
+pub fn of_daemon_set(pod: Value) -> Value {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1", "controller": true});
+    pod.with(json!({"metadata": {"ownerReferences": [owner]}}))
+}
+
 pub fn collection(object: &Value) -> String {
     let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]).to_lowercase());
     let root = if version == "v1" { "api" } else { "apis" };

@@ -52,7 +52,8 @@ impl Plane {
         let options = KubeConfigOptions::default();
         let mut config =
             kube::Config::from_custom_kubeconfig(file.unwrap(), &options).await.unwrap();
-        config.proxy_url = None;
+        // A refused eviction is a 429, which the client would wait out.
+        (config.proxy_url, config.default_retry) = (None, false);
         let admin = Admin(kube::Client::try_from(config).unwrap());
         admin.ready().await;
         Self { admin, port, api_server, etcd_url, others: vec![etcd], dir }
@@ -108,13 +109,14 @@ impl Plane {
     }
 
     /// The stock scheduler, with its rate limit out of the way.
-    pub fn start_kube_scheduler(&self) -> Process {
+    pub fn start_kube_scheduler(&self, settings: Value) -> Process {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "clientConnection": {"kubeconfig": "admin.kubeconfig", "qps": 5000, "burst": 5000},
             "leaderElection": {"leaderElect": false},
-        });
+        })
+        .with(settings);
         std::fs::write(self.dir.path().join("scheduler.json"), config.to_string()).unwrap();
         Process::spawn(
             self.tool("kube-scheduler").args(["--config=scheduler.json", "--secure-port=0"]),
@@ -136,7 +138,7 @@ fn api_server(dir: &Path, etcd: &str, port: u16) -> Process {
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
         "--endpoint-reconciler-type=none",
-        "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition",
     ]))
 }
 
@@ -186,6 +188,21 @@ impl Admin {
     pub async fn create(&self, object: Value) -> Value {
         serde_json::from_str(&self.call("POST", &collection(&object), &object).await.unwrap())
             .unwrap()
+    }
+
+    /// The API server keeps only a node's status on creation.
+    pub async fn create_with_status(&self, object: &Value) {
+        self.call("POST", &collection(object), object).await.unwrap();
+        if !object["status"].is_null() && object["kind"] != "Node" {
+            self.patch(&format!("{}/status", path_of(object)), json!({"status": object["status"]}))
+                .await;
+        }
+    }
+
+    /// Asks the API server for a dry run.
+    pub async fn would_evict(&self, pod: &Value) -> bool {
+        let eviction = object("policy/v1", "Eviction", &name_of(pod));
+        self.call("POST", &format!("{}/eviction?dryRun=All", path_of(pod)), &eviction).await.is_ok()
     }
 
     pub async fn create_all(&self, objects: impl IntoIterator<Item = Value>) {
@@ -246,6 +263,21 @@ impl Admin {
             (shown["reason"] == reason && says).then_some(()).ok_or_else(|| shown.to_string())
         })
         .await;
+    }
+
+    /// Waits until this many of the selected pods are `Unschedulable`, and that many `Waiting`.
+    pub async fn count_pending(&self, selector: &str, expected: [usize; 2]) -> Vec<Value> {
+        eventually(&format!("{expected:?} pods with {selector} are pending"), async || {
+            let pods = self.pods(selector).await;
+            let with = |reason| {
+                pods.iter().filter(move |it| condition(it, "PodScheduled")["reason"] == reason)
+            };
+            let counts = ["Unschedulable", "Waiting"].map(|reason| with(reason).count());
+            (counts == expected)
+                .then(|| with("Unschedulable").cloned().collect())
+                .ok_or(format!("{counts:?}"))
+        })
+        .await
     }
 
     /// Waits for an event about the named object, and gives its message.
