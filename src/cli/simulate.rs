@@ -22,7 +22,7 @@ use crate::simulate::{
 
 #[derive(Debug, clap::Args)]
 pub struct SimulateArgs {
-    /// A YAML file of nodes and jobs
+    /// A YAML file of nodes and jobs, or a log in the Standard Workload Format (.swf, .swf.gz)
     workload: PathBuf,
     /// A queue file to use instead of the workload's own; give several to compare them
     #[arg(long, value_name = "FILE")]
@@ -164,7 +164,7 @@ fn load(path: &Path) -> Result<Arc<Config>> {
 /// A mistyped queue would otherwise show only as figures that look too good.
 fn warn_of_unfinished(label: &str, record: &Record) {
     let mut unfinished = record.jobs.iter().filter_map(|record| match &record.fate {
-        Fate::Completed => None,
+        Fate::Completed | Fate::Cut => None,
         Fate::Rejected(reason) | Fate::Waiting(reason) => Some((&record.job.name, reason)),
     });
     if let Some((name, reason)) = unfinished.next() {
@@ -200,6 +200,7 @@ fn write_report(out: &Path, title: &str, runs: &[Run]) -> Result<PathBuf> {
         }
     }
     fs::write(folder.join("summary.csv"), report::summary_csv(runs)?)?;
+    report::jobs_csv(runs, fs::File::create(folder.join("jobs.csv"))?)?;
     fs::write(folder.join("report.html"), report::html(title, runs))?;
     Ok(folder)
 }

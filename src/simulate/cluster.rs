@@ -91,7 +91,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// How many jobs were completed or rejected.
+    /// How many jobs have ended or were rejected.
     pub fn closed_jobs(&self) -> usize {
         self.shim.closed_jobs()
     }

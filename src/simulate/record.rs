@@ -32,10 +32,18 @@ impl JobRecord {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fate {
     Completed,
+    /// It ran until its declared run time was up.
+    Cut,
     /// With the scheduler's reason.
     Rejected(Name),
     /// It has not finished. At the end of a run this holds the scheduler's reason.
     Waiting(Name),
+}
+
+impl Fate {
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Completed | Self::Cut)
+    }
 }
 
 /// One stay of a pod on a node.
@@ -50,6 +58,7 @@ pub struct PodRun {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RunEnd {
+    /// At its own end, or at its job's declared one.
     Completion,
     Preemption,
     /// The scheduler took the node back for another reason.

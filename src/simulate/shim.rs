@@ -108,7 +108,8 @@ impl Shim {
             }));
             application.unfinished_pods -= 1;
             if application.unfinished_pods == 0 {
-                self.record.jobs[job].fate = Fate::Completed;
+                let JobRecord { job, fate, .. } = &mut self.record.jobs[job];
+                *fate = if job.length() < job.run_time { Fate::Cut } else { Fate::Completed };
                 self.applications.remove(&id);
                 self.requests.push(Request::Remove(id));
             }
@@ -129,7 +130,7 @@ impl Shim {
         self.applications.len()
     }
 
-    /// How many jobs were completed or rejected.
+    /// How many jobs have ended or were rejected.
     pub fn closed_jobs(&self) -> usize {
         self.record.jobs.len() - self.applications.len()
     }
@@ -166,6 +167,7 @@ impl Shim {
             queue: job.queue.clone(),
             user: User { name: job.user.clone(), groups: vec![job.user.clone()] },
             tags,
+            max_run_time: job.max_run_time,
             ..ApplicationSpec::default()
         };
         if job.gang {
@@ -237,7 +239,7 @@ impl Shim {
         } else if let Some(pod @ None) = application.pods.get_mut(&key) {
             record.admitted.get_or_insert(now);
             self.serial += 1;
-            let end = (now.saturating_add(record.job.run_time), self.serial);
+            let end = (now.saturating_add(record.job.length()), self.serial);
             *pod = Some(Running { start: now, end });
             self.ends.insert(end, (id, key));
         }
@@ -245,7 +247,7 @@ impl Shim {
 
     /// Confirms the scheduler's release at once, and submits what was lost again.
     fn give_up(&mut self, now: Duration, release: Release) {
-        let Release { application: id, key, termination, .. } = release.clone();
+        let Release { application: id, key, termination, message, .. } = release.clone();
         if termination != Termination::Stopped {
             self.requests.push(Request::Release(release));
         }
@@ -256,7 +258,11 @@ impl Shim {
         };
         let Some(application) = self.applications.get_mut(&id) else { return };
         let job = application.job;
-        let Job { gang, submit, .. } = self.record.jobs[job].job;
+        let Job { gang, submit, max_run_time, .. } = self.record.jobs[job].job;
+        // Placeholders are asked for whole and used at once, so nothing else times out.
+        if termination == Termination::Timeout && max_run_time.is_some() {
+            return self.run_out_of_time(now, &id, message);
+        }
         let is_echo = termination == Termination::Stopped && !application.pods.contains_key(&key);
         if gang && !is_echo {
             self.abandon(now, &id, ended_by);
@@ -267,6 +273,19 @@ impl Shim {
             self.cut_short(now, job, pod, ended_by);
             self.ask(&id, 1, false);
         }
+    }
+
+    /// Ends a job for good. If it lost all that it ran to preemption, it did not finish.
+    fn run_out_of_time(&mut self, now: Duration, id: &Name, reason: Name) {
+        let Some(Application { job, pods, unfinished_pods, .. }) = self.applications.remove(id)
+        else {
+            return;
+        };
+        let record = &mut self.record.jobs[job];
+        let has_run = unfinished_pods < record.job.pods || pods.values().any(Option::is_some);
+        record.fate = if has_run { Fate::Cut } else { Fate::Rejected(reason) };
+        pods.into_values().for_each(|pod| self.cut_short(now, job, pod, RunEnd::Completion));
+        self.requests.push(Request::Remove(id.clone()));
     }
 
     /// Stops all of an application, and returns its job.

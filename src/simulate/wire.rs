@@ -106,6 +106,10 @@ fn application(spec: &ApplicationSpec) -> si::AddApplicationRequest {
         tags: spec.tags.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
         placeholder_ask: resource(&spec.placeholder_ask),
         min_resources: resource(&spec.min_resources),
+        // Rounded up, since 0 would declare nothing.
+        max_run_time_milli_seconds: spec.max_run_time.map_or(0, |time| {
+            i64::try_from(time.as_nanos().div_ceil(1_000_000)).unwrap_or(i64::MAX)
+        }),
         ..Default::default()
     }
 }

@@ -23,6 +23,8 @@ fn each_policy_gets_a_row_and_each_member_its_figures() {
         assert_eq!(figures.map(|heading| &row[heading]), ["0", "30.000", "1"], "{}", row["Config"]);
     }
     assert!(report.html.contains("<td>&lt;east&gt;</td><td>3</td><td>6</td><td>66.7%</td>"));
+    let members = report.job_rows(&["member", "config"]);
+    assert_eq!(members.iter().filter(|row| *row == "<east> baseline, headroom").count(), 6);
     assert!(report.html.contains("west: it has no queue root.c"));
 }
 

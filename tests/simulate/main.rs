@@ -1,3 +1,4 @@
+mod declared;
 mod federation;
 mod input;
 mod prometheus;
@@ -5,3 +6,4 @@ mod report;
 mod runs;
 mod server;
 mod support;
+mod swf;

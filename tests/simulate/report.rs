@@ -34,6 +34,41 @@ jobs:
 }
 
 #[test]
+fn each_job_of_each_run_gets_a_row() {
+    let workload = "
+config: q.yaml
+nodes: [{resources: {vcore: 1}}]
+jobs:
+- {name: fine, queue: a, user: ann, resources: {vcore: 1}, runtime: 0.2, arrivals: {start: 100.1}}
+- {name: huge, queue: a, resources: {vcore: 5}, runtime: 1s}
+- {name: lost, queue: nowhere, resources: {vcore: 1}, runtime: 10s}";
+    let files = [("w.yaml", workload), ("q.yaml", TWO_TEAMS)];
+    let expected = "\
+name,submit,start,end,outcome,class,queue,user,member,config
+huge-1,0,,,waiting,huge,root.a,simulator,,q.yaml
+lost-1,0,,,rejected,lost,root.nowhere,simulator,,q.yaml
+fine-1,100.1,100.1,100.3,completed,fine,root.a,ann,,q.yaml
+huge-1,0,,,waiting,huge,root.a,simulator,,baseline
+lost-1,0,0,10,completed,lost,root.nowhere,simulator,,baseline
+fine-1,100.1,100.1,100.3,completed,fine,root.a,ann,,baseline
+";
+    assert_eq!(simulate(&files, &["w.yaml", "--baseline"]).unwrap().jobs, expected);
+}
+
+#[test]
+fn a_spreadsheet_finds_no_formula_among_the_jobs() {
+    let workload = "{nodes: [{resources: {vcore: 1}}], trace: t.csv}";
+    let trace = "name,class,user,runtime,vcore\n\"=SUM(1,2)\",+a,@b,1,1\n-c,d,e,1,1";
+    let files =
+        [("w.yaml", workload), ("t.csv", trace), ("=q.yaml", allot::simulate::BASELINE_CONFIG)];
+    let report = simulate(&files, &["w.yaml", "--config", "=q.yaml"]).unwrap();
+    assert_eq!(
+        report.job_rows(&["name", "class", "user", "config"]),
+        ["'=SUM(1,2) '+a '@b '=q.yaml", "'-c d e '=q.yaml"]
+    );
+}
+
+#[test]
 fn the_page_needs_nothing_else_even_when_nothing_ran() {
     let workload = "
 nodes: [{resources: {vcore: 1}}]

@@ -31,6 +31,8 @@ jobs: [{count: 10, resources: {vcore: 1}, runtime: 10s}]";
         ("Use while work waits (%)", 100.0),
         ("Preempted pods", 0.0),
         ("Unfinished jobs", 0.0),
+        ("Mean bounded slowdown", 5.5),
+        ("Longest wait (s)", 90.0),
     ] {
         assert_eq!(report.figure(heading), expected, "{heading}");
     }

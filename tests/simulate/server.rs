@@ -22,6 +22,17 @@ jobs:
 }
 
 #[test]
+fn the_server_is_told_the_declared_run_time() {
+    // Each pod is shorter than the declared time, so only the server can cut the job.
+    let workload = "
+nodes: [{resources: {vcore: 1}}]
+jobs: [{pods: 9, resources: {vcore: 1}, runtime: 200ms, maxruntime: 500ms}]";
+    let server = Server::start();
+    let report = simulate(&[("w.yaml", workload)], &["w.yaml", "--server", &server.grpc]).unwrap();
+    assert_eq!(report.job_rows(&["outcome"]), ["cut"]);
+}
+
+#[test]
 fn the_server_explains_a_job_that_never_ran() {
     let workload = "
 nodes: [{count: 2, resources: {vcore: 2}}]

@@ -21,6 +21,7 @@ pub fn folder(files: &[(&str, &str)]) -> TempDir {
 #[derive(Default)]
 pub struct Report {
     pub csv: String,
+    pub jobs: String,
     pub html: String,
     pub warnings: String,
 }
@@ -28,6 +29,15 @@ pub struct Report {
 impl Report {
     pub fn rows(&self) -> Vec<HashMap<String, String>> {
         csv::Reader::from_reader(self.csv.as_bytes()).deserialize().map(Result::unwrap).collect()
+    }
+
+    /// These columns of each row of `jobs.csv`, with spaces between them.
+    pub fn job_rows(&self, columns: &[&str]) -> Vec<String> {
+        let rows = csv::Reader::from_reader(self.jobs.as_bytes()).into_deserialize();
+        let pick = |row: HashMap<String, String>| {
+            Vec::from_iter(columns.iter().map(|column| row[*column].as_str())).join(" ")
+        };
+        rows.map(Result::unwrap).map(pick).collect()
     }
 
     /// Of the first run.
@@ -51,6 +61,7 @@ pub fn simulate(files: &[(&str, &str)], args: &[&str]) -> Result<Report, String>
     let read = |name| fs::read_to_string(report.path().join(name)).unwrap();
     Ok(Report {
         csv: read("summary.csv"),
+        jobs: read("jobs.csv"),
         html: read("report.html"),
         warnings: String::from_utf8(output.stderr).unwrap(),
     })

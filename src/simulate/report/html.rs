@@ -181,7 +181,7 @@ fn unfinished(run: &Run) -> String {
     let mut groups = BTreeMap::<(&Name, &Name, &str, &Name), Vec<&Name>>::new();
     for record in &run.record.jobs {
         let (state, reason) = match &record.fate {
-            Fate::Completed => continue,
+            Fate::Completed | Fate::Cut => continue,
             Fate::Rejected(reason) => ("Rejected", reason),
             Fate::Waiting(reason) => ("Still waiting", reason),
         };
@@ -189,7 +189,7 @@ fn unfinished(run: &Run) -> String {
         groups.entry((&job.queue, &job.class, state, reason)).or_default().push(&job.name);
     }
     if groups.is_empty() {
-        return note("None: every job completed.");
+        return note("None: every job ran to its end.");
     }
     let rows = groups.into_iter().map(|((queue, class, state, reason), names)| {
         let mut jobs = names.iter().take(3).map(|name| escape(name)).collect::<Vec<_>>().join(", ");

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::resource::Name;
-use crate::simulate::{Fate, PodRun, Record, RunEnd};
+use crate::simulate::{PodRun, Record, RunEnd};
 
 const WINDOW_SECONDS: u64 = 60;
 const SAMPLE_SECONDS: u64 = 5;
+/// Keeps the shortest jobs from ruling the mean slowdown. Published figures use the same.
+const SLOWDOWN_FLOOR: Duration = Duration::from_secs(10);
 
 /// Lengths of time in seconds, sorted.
 pub struct Sample(Vec<f64>);
@@ -36,12 +38,13 @@ impl Sample {
 }
 
 pub struct Measures {
-    /// By job, for a completed one: when the first and the last of its pods began and ended.
+    /// By job, for one that has ended: when the first and the last of its pods began and ended.
     pub spans: Vec<Option<(Duration, Duration)>>,
     pub create_to_start: Sample,
     pub start_to_complete: Sample,
     pub pod_waiting: Sample,
     pub pod_completion: Sample,
+    pub mean_bounded_slowdown: Option<f64>,
     pub max_throughput: f64,
     pub jobs: usize,
     pub pods: u64,
@@ -58,13 +61,18 @@ impl Measures {
         let Record { jobs, runs } = record;
         let submit = |job: usize| jobs[job].job.submit;
         let mut spans = vec![None; jobs.len()];
-        for run in completed(record).filter(|run| jobs[run.job].fate == Fate::Completed) {
+        for run in completed(record).filter(|run| jobs[run.job].fate.has_ended()) {
             let (start, end) = spans[run.job].unwrap_or((run.start, run.end));
             spans[run.job] = Some((start.min(run.start), end.max(run.end)));
         }
         let finished = || spans.iter().enumerate().filter_map(|(job, span)| Some((job, (*span)?)));
         let submits = || jobs.iter().map(|record| record.job.submit);
         let last = submits().chain(runs.iter().map(|run| run.end)).max();
+        let slowdowns = finished().map(|(job, (start, end))| {
+            let stay = end.saturating_sub(submit(job));
+            stay.div_duration_f64((end - start).max(SLOWDOWN_FLOOR)).max(1.0)
+        });
+        let ended = finished().count();
         Self {
             create_to_start: finished()
                 .map(|(job, (at, _))| at.saturating_sub(submit(job)))
@@ -72,13 +80,14 @@ impl Measures {
             start_to_complete: finished().map(|(_, (start, end))| end - start).collect(),
             pod_waiting: completed(record).map(|r| r.start.saturating_sub(submit(r.job))).collect(),
             pod_completion: completed(record).map(|run| run.end - run.start).collect(),
+            mean_bounded_slowdown: (ended > 0).then(|| slowdowns.sum::<f64>() / ended as f64),
             max_throughput: max_throughput(jobs.iter().filter_map(|job| job.admitted)),
             jobs: jobs.len(),
             pods: jobs.iter().map(|record| u64::from(record.job.pods)).sum(),
             period: (submits().min().unwrap_or_default(), last.unwrap_or_default()),
             use_while_waiting: use_while_waiting(record, capacity),
             preempted_pods: runs.iter().filter(|run| run.ended_by == RunEnd::Preemption).count(),
-            unfinished_jobs: jobs.len() - finished().count(),
+            unfinished_jobs: jobs.len() - ended,
             spans,
         }
     }

@@ -1,7 +1,9 @@
-//! `summary.csv` and `report.html`. Neither holds the time of day, so equal runs give equal bytes.
+//! `summary.csv`, `jobs.csv` and `report.html`. None holds the time of day, so equal runs give
+//! equal bytes.
 
 mod chart;
 mod html;
+mod jobs;
 mod measures;
 mod members;
 mod summary;
@@ -11,6 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use html::html;
+pub use jobs::jobs_csv;
 pub use summary::{summary_csv, summary_text};
 
 use super::Record;

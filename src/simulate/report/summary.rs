@@ -6,7 +6,7 @@ use super::measures::Measures;
 type Figure = fn(&Measures) -> Option<f64>;
 
 /// A heading, how many decimals to show, and the figure.
-const COLUMNS: [(&str, usize, Figure); 15] = [
+const COLUMNS: [(&str, usize, Figure); 17] = [
     ("P50 job create-to-start latency (ms)", 0, |m| Some(m.create_to_start.percentile(50)? * 1e3)),
     ("P90 job create-to-start latency (ms)", 0, |m| Some(m.create_to_start.percentile(90)? * 1e3)),
     ("P50 job start-to-complete latency (ms)", 0, |m| {
@@ -26,6 +26,8 @@ const COLUMNS: [(&str, usize, Figure); 15] = [
     ("Use while work waits (%)", 1, |m| Some(m.use_while_waiting? * 100.0)),
     ("Preempted pods", 0, |m| Some(m.preempted_pods as f64)),
     ("Unfinished jobs", 0, |m| Some(m.unfinished_jobs as f64)),
+    ("Mean bounded slowdown", 2, |m| m.mean_bounded_slowdown),
+    ("Longest wait (s)", 3, |m| m.create_to_start.percentile(100)),
 ];
 
 /// Each heading with its figure in each run. A figure that does not exist is empty.
@@ -64,7 +66,7 @@ pub fn summary_text(runs: &[Run]) -> String {
 }
 
 /// Keeps a spreadsheet from running a name as a formula.
-fn inert(text: &str) -> String {
+pub(super) fn inert(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
     if is_formula { format!("'{text}") } else { text.to_owned() }
 }

@@ -56,6 +56,7 @@ struct JobClass {
     priority: Option<Text<i32>>,
     gang: Option<Text<bool>>,
     runtime: Text<RunTime>,
+    maxruntime: Option<Text<MaxRunTime>>,
     arrivals: Option<Arrivals>,
 }
 
@@ -159,6 +160,7 @@ impl JobClass {
         let template = Job {
             class: name.trim().into(),
             user: self.user.as_deref().map_or(default.user.clone(), |user| user.trim().into()),
+            max_run_time: or(self.maxruntime, MaxRunTime(None)).0,
             pods: or(self.pods, Pods(1)).0,
             resources: self.resources.0.clone(),
             priority: or(self.priority, 0),
@@ -208,6 +210,9 @@ fn or<T>(value: Option<Text<T>>, default: T) -> T {
 #[derive(Clone, Copy)]
 struct Pods(u32);
 
+#[derive(Clone, Copy)]
+struct MaxRunTime(Option<Duration>);
+
 /// The shortest and the longest.
 #[derive(Clone, Copy)]
 struct RunTime(Duration, Duration);
@@ -236,6 +241,7 @@ read_from_text! {
     bool => value::flag,
     Duration => value::duration,
     RunTime => run_time,
+    MaxRunTime => |text| value::max_run_time(text).map(MaxRunTime),
     Pods => |text| value::pod_count(text).map(Pods),
 }
 

@@ -1,17 +1,24 @@
 //! A workload: nodes, and the jobs that come to them.
 
+mod faults;
 mod file;
 mod number;
+mod swf;
 mod trace;
 mod value;
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use flate2::bufread::MultiGzDecoder;
 
 use crate::resource::{Name, Quantities};
+use crate::text::{self, TextError};
+use faults::Faults;
 
 pub const NODES_MAX: usize = 1_000_000;
 pub const PODS_MAX: u64 = 10_000_000;
@@ -19,8 +26,9 @@ pub const PODS_MAX: u64 = 10_000_000;
 pub const LONGEST: Duration = Duration::from_secs(3653 * 24 * 3600);
 const WORKLOAD_MIB_MAX: usize = 16;
 const TRACE_MIB_MAX: usize = 512;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Workload {
     /// The queue file that it names, if any.
     pub config: Option<PathBuf>,
@@ -62,6 +70,8 @@ pub struct Job {
     /// From the start of the run.
     pub submit: Duration,
     pub run_time: Duration,
+    /// What it declares to the scheduler. It is cut there.
+    pub max_run_time: Option<Duration>,
     pub pods: u32,
     /// Of each pod.
     pub resources: Quantities,
@@ -78,6 +88,7 @@ impl Default for Job {
             user: "simulator".into(),
             submit: Duration::ZERO,
             run_time: Duration::ZERO,
+            max_run_time: None,
             pods: 1,
             resources: Quantities::default(),
             priority: 0,
@@ -86,13 +97,32 @@ impl Default for Job {
     }
 }
 
+impl Job {
+    /// How long a pod of it runs if it is left alone.
+    pub fn length(&self) -> Duration {
+        self.max_run_time.map_or(self.run_time, |max| max.min(self.run_time))
+    }
+}
+
 impl Workload {
+    /// Reads a YAML file or, going by its name, an SWF log.
     /// `seed` overrides the file's. The paths in the file count from its folder.
     pub fn load(path: &Path, seed: Option<u64>) -> Result<Self> {
-        Self::read(path, seed).with_context(|| path.display().to_string())
+        let name = path.to_string_lossy().to_lowercase();
+        let is_log = name.trim_end_matches(".gz").ends_with(".swf");
+        let read = if is_log { Self::read_log(path) } else { Self::read_yaml(path, seed) };
+        let mut workload = read.with_context(|| path.display().to_string())?;
+        workload.jobs.sort_by_key(|job| job.submit);
+        Ok(workload)
     }
 
-    fn read(path: &Path, seed: Option<u64>) -> Result<Self> {
+    fn read_log(path: &Path) -> Result<Self> {
+        let mut warnings = Vec::new();
+        let (node, jobs) = swf::parse(&read_text(path, TRACE_MIB_MAX)?, &mut warnings)?;
+        Ok(Self { nodes: vec![node], jobs, warnings, ..Self::default() })
+    }
+
+    fn read_yaml(path: &Path, seed: Option<u64>) -> Result<Self> {
         let folder = path.parent().unwrap_or(Path::new(""));
         let mut warnings = Vec::new();
         let file = file::WorkloadFile::parse(&read_text(path, WORKLOAD_MIB_MAX)?)?;
@@ -106,7 +136,6 @@ impl Workload {
         }
         ensure!(!jobs.is_empty(), "there are no jobs: give `jobs` or a `trace`");
         check_pod_count(jobs.iter().map(|job| u64::from(job.pods)).sum())?;
-        jobs.sort_by_key(|job| job.submit);
         let [config, federation] = [file.config, file.federation].map(|p| Some(folder.join(p?)));
         Ok(Self { config, nodes, members, federation, seed, jobs, warnings })
     }
@@ -117,7 +146,19 @@ fn check_pod_count(pods: u64) -> Result<()> {
     Ok(())
 }
 
+/// A browser may unpack a download and keep its name, so the content says if it is gzipped.
 fn read_text(path: &Path, mebibytes_max: usize) -> Result<String> {
-    let text = crate::text::read(path, mebibytes_max << 20)?;
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    let mut file = BufReader::new(File::open(path)?);
+    let (bytes_max, mut bytes) = (mebibytes_max << 20, Vec::new());
+    let limit = bytes_max as u64 + 1;
+    if file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        MultiGzDecoder::new(file)
+            .take(limit)
+            .read_to_end(&mut bytes)
+            .context("cannot unpack it")?;
+    } else {
+        file.take(limit).read_to_end(&mut bytes)?;
+    }
+    ensure!(bytes.len() <= bytes_max, TextError::TooLarge(bytes_max));
+    Ok(text::decode(&bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -8,12 +8,11 @@ use csv::StringRecord;
 use smol_str::format_smolstr;
 
 use super::number::DecimalMark;
-use super::{Job, LONGEST, check_pod_count, value};
+use super::{Faults, Job, LONGEST, check_pod_count, value};
 use crate::resource::{MEMORY, Name, Quantities, VCORE};
 
 /// How far down the header may be, below titles and notes.
 const TITLE_LINES_MAX: usize = 100;
-const NAMED_ROWS_MAX: usize = 20;
 const TOTAL_LABELS: [&str; 5] = ["total", "totals", "subtotal", "grand total", "sum"];
 
 #[derive(Clone, PartialEq)]
@@ -24,6 +23,7 @@ enum Column {
     User,
     Submit,
     RunTime,
+    MaxRunTime,
     Pods,
     Priority,
     Gang,
@@ -55,7 +55,7 @@ pub fn parse(
         cells.for_each(|(_, cell)| mark.observe(cell));
     }
 
-    let (mut jobs, mut faults, mut pods) = (Vec::new(), Vec::new(), 0);
+    let (mut jobs, mut faults, mut pods) = (Vec::new(), Faults::default(), 0);
     let (mut has_dates, mut classes) = (None, BTreeMap::new());
     for (line, row) in table.rows() {
         if table.is_total(&row) {
@@ -67,23 +67,15 @@ pub fn parse(
             ensure!(*has_dates.get_or_insert(is_date) == is_date, "submit mixes dates and offsets");
             Ok(job)
         });
-        match job {
-            Ok(mut job) => {
-                // A class keeps its first spelling.
-                job.class = classes.entry(job.class.to_lowercase()).or_insert(job.class).clone();
-                pods += u64::from(job.pods);
-                check_pod_count(pods).with_context(|| format!("line {line}"))?;
-                jobs.push(job);
-            }
-            Err(_) if faults.len() == NAMED_ROWS_MAX => {
-                faults.push("and more".to_owned());
-                break;
-            }
-            Err(fault) => faults.push(format!("line {line}: {fault:#}")),
+        if let Some(mut job) = faults.note(line, job)? {
+            // A class keeps its first spelling.
+            job.class = classes.entry(job.class.to_lowercase()).or_insert(job.class).clone();
+            pods += u64::from(job.pods);
+            check_pod_count(pods).with_context(|| format!("line {line}"))?;
+            jobs.push(job);
         }
     }
-    // A trace with rows left out would give figures that look right and are not.
-    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    faults.check()?;
     if has_dates == Some(true) {
         let first = jobs.iter().map(|job| job.submit).min().unwrap_or_default();
         jobs.iter_mut().for_each(|job| job.submit -= first);
@@ -200,6 +192,7 @@ impl Column {
             "user" => Self::User,
             "submit" | "submitted" | "submittime" | "arrival" => Self::Submit,
             "runtime" | "duration" => Self::RunTime,
+            "maxruntime" | "timelimit" | "requestedtime" => Self::MaxRunTime,
             "pods" => Self::Pods,
             "priority" => Self::Priority,
             "gang" => Self::Gang,
@@ -215,7 +208,12 @@ impl Column {
     fn is_numeric(&self) -> bool {
         matches!(
             self,
-            Self::Submit | Self::RunTime | Self::Pods | Self::Priority | Self::Resource(_)
+            Self::Submit
+                | Self::RunTime
+                | Self::MaxRunTime
+                | Self::Pods
+                | Self::Priority
+                | Self::Resource(_)
         )
     }
 
@@ -233,6 +231,9 @@ impl Column {
             Self::User => job.user = cell.into(),
             Self::Submit => job.submit = submit_time(cell, mark)?,
             Self::RunTime => job.run_time = value::duration(&mark.normalise(cell, false)?)?,
+            Self::MaxRunTime => {
+                job.max_run_time = value::max_run_time(&mark.normalise(cell, false)?)?
+            }
             Self::Pods => job.pods = value::pod_count(&mark.normalise(cell, true)?)?,
             Self::Priority => job.priority = value::whole(&mark.normalise(cell, true)?)?,
             Self::Gang => job.gang = value::flag(cell)?,

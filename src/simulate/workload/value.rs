@@ -27,6 +27,11 @@ pub fn duration(text: &str) -> Result<Duration> {
     Ok(duration)
 }
 
+/// As in the protocol, 0 declares nothing.
+pub fn max_run_time(text: &str) -> Result<Option<Duration>> {
+    Ok(Some(duration(text)?).filter(|time| !time.is_zero()))
+}
+
 fn clock_seconds(hours: &str, minutes: &str, seconds: &str) -> Option<f64> {
     let (hours, minutes): (u32, u8) = (hours.parse().ok()?, minutes.parse().ok()?);
     let seconds: f64 = seconds.parse().ok()?;
