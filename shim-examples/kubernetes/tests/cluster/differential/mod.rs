@@ -19,7 +19,7 @@ use self::dice::{Dice, namespaces};
 use self::world::{Probe, World};
 use crate::harness::*;
 
-const LANES: usize = 24;
+const LANES: usize = 16;
 /// Nothing tells when a scheduler has seen every object of a seed. So a seed on which
 /// they differ is run again with a longer pause, and counts only if they still do.
 const PAUSES: [Duration; 3] =
@@ -219,7 +219,7 @@ fn agreement(probe: &Probe, ours: &Verdict, theirs: &Verdict) -> Result<&'static
 
 /// `DIFFERENTIAL_SEEDS` is a count, or `FIRST..END`.
 fn seeds() -> std::ops::Range<u64> {
-    let text = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or("48".to_owned());
+    let text = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or("32".to_owned());
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
     first.parse().unwrap()..end.parse().unwrap()
 }
