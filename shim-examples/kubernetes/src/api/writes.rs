@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Api, Failure, collection, parse, path};
 use crate::objects::{Meta, POD_SCHEDULED, Pod, SELECTED_NODE, StatefulSet};
-use crate::shim::{Event, Outcome, RECORD, Write};
-use crate::translate::Hold;
+use crate::shim::{Event, Outcome, Write};
+use crate::translate::Obstacle;
+use crate::translate::gang::RECORD;
 use crate::translate::rollout::ROLLED_BACK_TO;
 use crate::translate::volumes::Step;
 
@@ -47,8 +48,8 @@ pub async fn perform(api: Api, write: Write) -> Option<Outcome> {
             let written = warn(result, &pod.metadata, "cannot record a gang's nodes");
             Some(Outcome::Recorded(application, pod.metadata.uid.clone(), written.map(|()| text)))
         }
-        Write::Condition { pod, hold } => {
-            let result = api.patch(&status(&pod), &condition(&pod, &hold)).await;
+        Write::Condition { pod, obstacle } => {
+            let result = api.patch(&status(&pod), &condition(&pod, &obstacle)).await;
             warn(result, &pod.metadata, "cannot set a pod's condition").and(None)
         }
         Write::CreateStandIn { owner, manifest } => {
@@ -194,15 +195,15 @@ async fn record(api: &Api, pod: &Pod, text: &str) -> Result<(), Failure> {
 }
 
 /// The version keeps it from overwriting the condition of a pod that was bound meanwhile.
-fn condition(pod: &Pod, hold: &Hold) -> Value {
+fn condition(pod: &Pod, obstacle: &Obstacle) -> Value {
     let since = pod.condition(POD_SCHEDULED).and_then(|it| it.last_transition_time.as_ref());
     json!({
         "metadata": {"resourceVersion": pod.metadata.resource_version.0},
         "status": {"conditions": [{
             "type": POD_SCHEDULED,
             "status": "False",
-            "reason": hold.reason.name(),
-            "message": hold.message,
+            "reason": obstacle.reason.name(),
+            "message": obstacle.message,
             "lastTransitionTime": since.map_or_else(|| timestamp(SystemTime::now()), |it| json!(it)),
         }]},
     })

@@ -161,7 +161,7 @@ fields! {
 }
 
 pub const POD_SCHEDULED: &str = "PodScheduled";
-pub const POD_READY: &str = "Ready";
+const POD_READY: &str = "Ready";
 pub const POD_RESIZE_PENDING: &str = "PodResizePending";
 
 impl Pod {

@@ -3,12 +3,26 @@
 use std::sync::Arc;
 
 use crate::objects::{Key, Meta, Pod, StatefulSet};
-use crate::proto::admin;
-use crate::translate::Hold;
+use crate::proto::{admin, si};
+use crate::translate::Obstacle;
 use crate::translate::volumes::Step;
 
-/// The annotation that says where a gang stands.
-pub const RECORD: &str = "allot/placeholders";
+/// A message on one of the streams to the core.
+#[derive(Debug)]
+pub enum Request {
+    Nodes(si::NodeRequest),
+    Applications(si::ApplicationRequest),
+    Allocations(si::AllocationRequest),
+    Instances(admin::OperateRequest),
+}
+
+#[derive(Debug)]
+pub enum Response {
+    Nodes(si::NodeResponse),
+    Applications(si::ApplicationResponse),
+    Allocations(si::AllocationResponse),
+    Rollouts(admin::OperateResponse),
+}
 
 #[derive(Debug)]
 pub enum Effect {
@@ -54,9 +68,9 @@ pub enum Write {
     /// Sets `PodScheduled=False`, unless the pod has changed meanwhile.
     Condition {
         pod: Arc<Pod>,
-        hold: Hold,
+        obstacle: Obstacle,
     },
-    /// Writes where a gang stands on one of its pods.
+    /// Writes the nodes of a gang's placeholders into an annotation of one of its pods.
     Record {
         application: Key,
         pod: Arc<Pod>,
@@ -82,12 +96,12 @@ pub enum Outcome {
     /// With the core's reason.
     Evicted(Arc<Pod>, String),
     EvictionRefused(Key, String),
-    /// For an application and on a pod, the text that was written, if any was.
+    /// The application, the pod that was to get the record, and the text if it did.
     Recorded(Key, Key, Option<String>),
     Explained(Key, Box<admin::ExplainResponse>),
     /// The core's verdict on a queue file, if it gave one.
     Configured(String, Option<Result<(), String>>),
-    /// `answered` is the key of a start that need not be tried again.
+    /// `answered` is the key of a rollout that the core has started or refused for good.
     RolloutCalled {
         application: Key,
         answered: Option<String>,

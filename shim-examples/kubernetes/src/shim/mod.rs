@@ -1,77 +1,42 @@
 //! The shim's decisions, as a state machine without I/O.
 //!
-//! Watch events, the core's responses and the outcomes of writes go in. Requests
-//! for the core and effects on the API server come out. A change only marks what
-//! it touches as dirty. What to send is then worked out by comparing how things
-//! are with what the core was last told, so a replay is just "all is dirty".
+//! Watch events, the core's responses and the outcomes of writes go in. Requests for
+//! the core and effects on the API server come out. The state has three owners, and
+//! each may use only those before it:
+//!
+//! - `known`: what is in the cluster, and which node each pod is on or going to.
+//! - `told`: what the core has been told. It sends the difference from `known`, so a
+//!   replay only has to mark everything as out of date.
+//! - `writing`: the binds, reports and stand-ins that are under way.
+//!
+//! An owner that has news for a later one notes a `Change`, which `absorb` passes on.
 
-mod applications;
-mod asks;
-mod binding;
-mod changes;
-mod config;
+mod context;
 mod effects;
-mod gangs;
-mod nodes;
-mod pods;
-mod releases;
-mod reports;
-mod rollouts;
-mod session;
-mod stand_ins;
+mod known;
 #[cfg(test)]
 mod tests;
+mod told;
+mod writing;
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-pub use self::effects::*;
-pub use self::session::{Request, Response};
-use crate::objects::{Cluster, Index, Key};
-use crate::translate::attachments::Sharing;
-use crate::translate::budget::Budgets;
-use crate::translate::volumes::{Promises, Storage};
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub scheduler_name: String,
-    pub trust_user_info: bool,
-    pub stand_in_pods: bool,
-    pub rollouts: bool,
-    pub concurrent_binds: usize,
-}
+use self::context::{Change, Context, Timer};
+pub use self::effects::{Call, Effect, Event, Outcome, Request, Response, Write};
+pub use self::known::Options;
+use self::known::{Known, Stage};
+use self::told::Told;
+use self::writing::{Binds, Reports, StandIns};
+use crate::objects::Update;
+use crate::proto::si;
 
 pub struct Shim {
-    options: Options,
-    now: Instant,
-    cluster: Cluster,
-    config: config::Config,
-    session: session::Session,
-
-    pods: HashMap<Key, pods::Entry>,
-    nodes: HashMap<String, nodes::Entry>,
-    applications: HashMap<Key, applications::Application>,
-    budgets: Budgets,
-    sharing: Sharing,
-    promises: Promises,
-
-    pods_by_namespace: Index,
-    pods_by_claim: Index,
-    /// Our pods that have claims and are not bound yet.
-    claimants: HashSet<Key>,
-    /// By the uid of their owner.
-    stand_ins: Index,
-    /// Gangs that may lack stand-ins.
-    short_gangs: BTreeSet<Key>,
-
-    /// Pods that have a node, and are next to be bound.
-    to_bind: VecDeque<Key>,
-    binds_in_flight: usize,
-    to_report: VecDeque<Key>,
-    /// Pods that show a reason which came from the core.
-    explained: BTreeSet<Key>,
-    timers: Timers,
-    effects: Vec<Effect>,
+    cx: Context,
+    known: Known,
+    told: Told,
+    binds: Binds,
+    reports: Reports,
+    stand_ins: StandIns,
 }
 
 /// Counts for the metrics.
@@ -88,157 +53,188 @@ pub struct Census {
 
 impl Shim {
     pub fn new(options: Options, now: Instant) -> Self {
-        Self {
-            options,
-            now,
-            cluster: Cluster::default(),
-            config: config::Config::default(),
-            session: session::Session::default(),
-            pods: HashMap::new(),
-            nodes: HashMap::new(),
-            applications: HashMap::new(),
-            budgets: Budgets::default(),
-            sharing: Sharing::default(),
-            promises: Promises::new(),
-            pods_by_namespace: Index::default(),
-            pods_by_claim: Index::default(),
-            claimants: HashSet::new(),
-            stand_ins: Index::default(),
-            short_gangs: BTreeSet::new(),
-            to_bind: VecDeque::new(),
-            binds_in_flight: 0,
-            to_report: VecDeque::new(),
-            explained: BTreeSet::new(),
-            timers: Timers::default(),
-            effects: Vec::new(),
-        }
+        let (told, binds, reports, stand_ins) = Default::default();
+        Self { cx: Context::new(now), known: Known::new(options), told, binds, reports, stand_ins }
     }
 
     /// Moves the clock on, and does what has come due.
     pub fn tick(&mut self, now: Instant) {
-        self.now = now;
-        while let Some(timer) = self.timers.pop(now) {
+        self.cx.set_time(now);
+        while let Some(timer) = self.cx.pop_due() {
+            let Self { cx, known, told, reports, stand_ins, .. } = self;
             match timer {
-                Timer::RetryPod(uid) => self.retry_pod(&uid),
-                Timer::RetryApplication(id) => self.retry_application(&id),
-                Timer::Volumes(uid) => self.volumes_timed_out(&uid),
-                Timer::Storage => self.reconsider_claimants(),
-                Timer::Sharing => self.reconsider_sharers(),
-                Timer::Review => self.review(),
-                Timer::Report(uid) => self.report_due(uid),
-                Timer::Reports => self.send_reports(),
-                Timer::Gang(id) => self.record_gang(&id),
-                Timer::StandIns => self.sweep_stand_ins(),
-                Timer::Rollout(id) => drop(self.roll(&id)),
-                Timer::Config => self.push_config(),
+                Timer::RetryPod(uid) => told.retry_pod(&uid),
+                Timer::RetryApplication(id) => told.retry_application(&id),
+                Timer::Volumes(uid) => writing::volumes_timed_out(cx, known, told, &uid),
+                Timer::Storage => known.pods().claimants().for_each(|uid| told.touch_pod(uid)),
+                Timer::Sharing => told.touch_sharers(known),
+                Timer::Review => reports.review(cx),
+                Timer::Report(uid) => reports.enqueue(cx, uid),
+                Timer::Reports => reports.send_batch(cx, known, told),
+                Timer::Gang(id) => told.record_gang(cx, known, &id),
+                Timer::StandIns => stand_ins.sweep(cx, known, told),
+                Timer::Rollout(id) => told.roll(cx, known, &id),
+                Timer::Config => told.push_config(cx, known),
             }
+            self.absorb();
         }
     }
 
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.timers.order.first().map(|(at, _)| *at)
+    pub fn update(&mut self, update: Update) {
+        self.known.update(&mut self.cx, update);
+        self.absorb();
     }
 
-    pub fn take_effects(&mut self) -> Vec<Effect> {
-        std::mem::take(&mut self.effects)
+    pub fn receive(&mut self, response: Response) {
+        self.reports.plan_review(&mut self.cx);
+        match response {
+            Response::Nodes(it) => self.told.node_news(&mut self.cx, &self.known, it),
+            Response::Rollouts(it) => self.told.rollout_news(&mut self.cx, &self.known, it),
+            Response::Applications(it) => self.told.application_news(&mut self.cx, it),
+            // Each may move a pod that a later one is about.
+            Response::Allocations(response) => {
+                for allocation in response.new {
+                    self.told.allocated(&mut self.cx, &self.known, allocation);
+                    self.absorb();
+                }
+                for release in response.released {
+                    self.told.released(&mut self.cx, &self.known, release);
+                    self.absorb();
+                }
+                for rejection in response.rejected_allocations {
+                    self.told.rejected(&mut self.cx, &self.known, rejection);
+                }
+            }
+        }
+        self.absorb();
     }
 
     pub fn finish(&mut self, outcome: Outcome) {
+        let Self { cx, known, told, binds, reports, stand_ins } = self;
         match outcome {
-            Outcome::Bound(uid, result) => self.bind_ended(&uid, result),
-            Outcome::VolumesFailed(uid, cause) => self.volumes_failed(&uid, &cause),
-            Outcome::Evicted(pod, why) => self.evicted(&pod, why),
-            Outcome::EvictionRefused(uid, cause) => self.eviction_refused(&uid, cause),
-            Outcome::Recorded(id, pod, text) => self.gang_recorded(&id, &pod, text),
-            Outcome::Explained(uid, explanation) => self.explained(&uid, &explanation),
-            Outcome::RolloutCalled { application, answered, refusal } => {
-                self.rollout_called(&application, answered, refusal)
+            Outcome::Bound(uid, result) => binds.ended(cx, known, told, &uid, result),
+            Outcome::VolumesFailed(uid, cause) => {
+                writing::volumes_failed(cx, known, told, &uid, cause)
             }
-            Outcome::Configured(queues, verdict) => self.configured(queues, verdict),
+            Outcome::Evicted(pod, why) => {
+                cx.event(Event::normal("Pod", &pod.metadata, "Preempted", why))
+            }
+            Outcome::EvictionRefused(uid, cause) => told.eviction_refused(known, &uid, cause),
+            Outcome::Recorded(id, keeper, text) => told.gang_recorded(cx, &id, &keeper, text),
+            Outcome::Explained(uid, explanation) => {
+                if reports.explained(cx, known, &uid, &explanation) {
+                    stand_ins.explained(cx, known, told, &uid, explanation.more_nodes_would_help);
+                }
+            }
+            Outcome::RolloutCalled { application, answered, refusal } => {
+                told.rollout_called(cx, known, &application, answered, refusal);
+            }
+            Outcome::Configured(queues, verdict) => {
+                reports.plan_review(cx);
+                told.configured(cx, known, queues, verdict);
+            }
         }
+        self.absorb();
+    }
+
+    /// `None` while there is no usable configuration.
+    pub fn registration(&self) -> Option<si::RegisterResourceManagerRequest> {
+        self.told.registration(&self.known)
+    }
+
+    pub fn registered(&mut self, registration: si::RegisterResourceManagerRequest) {
+        self.told.registered(&mut self.cx, &self.known, registration);
+    }
+
+    /// The core has forgotten everything, or will when we next register.
+    pub fn disconnected(&mut self) {
+        self.told.disconnected();
+    }
+
+    /// Whether the core knows everything, so that its decisions may be carried out.
+    pub fn is_live(&self) -> bool {
+        self.told.is_live()
+    }
+
+    /// Call this only when the last request has been acknowledged.
+    pub fn next_request(&mut self) -> Option<Request> {
+        for stream in self.told.turns() {
+            let request = self.told.request(&mut self.cx, &self.known, stream);
+            self.absorb();
+            if request.is_some() {
+                self.reports.plan_review(&mut self.cx);
+                return request;
+            }
+        }
+        self.told.end_replay()
+    }
+
+    pub fn start_binds(&mut self) {
+        self.binds.start(&mut self.cx, &mut self.known, &mut self.told);
+        self.absorb();
     }
 
     pub fn binds_in_flight(&self) -> usize {
-        self.binds_in_flight
+        self.binds.in_flight()
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.cx.next_deadline()
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        self.cx.take_effects()
     }
 
     pub fn census(&self) -> Census {
         let mut census = Census {
-            nodes: self.cluster.nodes.iter().count(),
-            applications: self.applications.len(),
+            nodes: self.known.cluster().nodes.iter().count(),
+            applications: self.told.applications().count(),
             ..Census::default()
         };
-        for entry in self.pods.values() {
-            *match (entry.ours, entry.stage()) {
+        for (uid, pod) in self.known.pods().iter() {
+            *match (pod.is_ours(), pod.stage()) {
                 (false, None) => continue,
                 (false, _) => &mut census.foreign,
-                (_, Some(pods::Stage::Bound)) => &mut census.bound,
+                (_, Some(Stage::Bound)) => &mut census.bound,
                 (_, Some(_)) => &mut census.binding,
-                (_, None) if entry.sent.is_some() => &mut census.waiting,
+                (_, None) if self.told.has_pod(uid) => &mut census.waiting,
                 (_, None) => &mut census.held,
             } += 1;
         }
         census
     }
 
-    fn storage(&self) -> Storage<'_> {
-        Storage { cluster: &self.cluster, promises: &self.promises }
-    }
-
-    /// Sets a timer, unless it is set for sooner.
-    fn after(&mut self, delay: Duration, timer: Timer) {
-        if let Some(at) = self.now.checked_add(delay) {
-            self.timers.set(at, timer);
+    /// Passes each change on to the owners that it concerns.
+    fn absorb(&mut self) {
+        let Self { cx, known, told, binds, reports, stand_ins } = self;
+        while let Some(change) = cx.pop_change() {
+            match change {
+                Change::Pod(uid) => told.touch_pod(&uid),
+                Change::PodGone(pod) => {
+                    told.pod_gone(cx, known, &pod);
+                    reports.forget(cx, &pod.metadata.uid);
+                }
+                Change::Stage(uid) => {
+                    told.stage_changed(cx, &uid);
+                    if known.pods().stage(&uid) == Some(Stage::Bound) {
+                        reports.forget(cx, &uid);
+                    }
+                }
+                Change::Node(name) => told.touch_node(name),
+                Change::Budget(name) => told.touch_budget(name),
+                Change::Settings(read) => told.settings_changed(cx, known, read),
+                Change::StatefulSet(set) => told.stateful_set_changed(cx, known, &set),
+                Change::StandIn => stand_ins.plan_sweep(cx, known),
+                Change::ProvisioningFailed(uid, cause) => {
+                    writing::volumes_failed(cx, known, told, &uid, cause)
+                }
+                Change::Decided(pod, node) => binds.decided(cx, known, &pod, &node),
+                Change::Revoked(pod) => writing::wait_again(cx, known, &pod, None),
+                Change::Recheck(uid) => binds.recheck(uid),
+                Change::Obstacle(uid, obstacle) => reports.set_obstacle(cx, &uid, obstacle),
+                Change::WaitsAgain(uid, setback) => reports.waits_again(cx, &uid, setback),
+            }
         }
-    }
-}
-
-/// 1 s after the first failure, doubling to a little over a minute.
-fn back_off(failures: u32) -> Duration {
-    Duration::from_secs(1 << failures.saturating_sub(1).min(6))
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Timer {
-    RetryPod(Key),
-    RetryApplication(Key),
-    Volumes(Key),
-    Storage,
-    Sharing,
-    Review,
-    Report(Key),
-    Reports,
-    Gang(Key),
-    StandIns,
-    Rollout(Key),
-    Config,
-}
-
-#[derive(Default)]
-struct Timers {
-    order: BTreeSet<(Instant, Timer)>,
-    due: HashMap<Timer, Instant>,
-}
-
-impl Timers {
-    fn set(&mut self, at: Instant, timer: Timer) {
-        if self.due.get(&timer).is_none_or(|sooner| at < *sooner) {
-            self.cancel(timer.clone());
-            self.due.insert(timer.clone(), at);
-            self.order.insert((at, timer));
-        }
-    }
-
-    fn cancel(&mut self, timer: Timer) {
-        if let Some(at) = self.due.remove(&timer) {
-            self.order.remove(&(at, timer));
-        }
-    }
-
-    fn pop(&mut self, now: Instant) -> Option<Timer> {
-        self.order.first().filter(|(at, _)| *at <= now)?;
-        let (_, timer) = self.order.pop_first()?;
-        self.due.remove(&timer);
-        Some(timer)
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::objects::{Change, Object, Update, parse};
-use crate::proto::si::{self, TerminationType};
+use crate::objects::{Change, Object, parse};
+use crate::proto::si::TerminationType;
 
 /// A shim, and a core that accepts everything and decides only when told to.
 struct Rig {
@@ -216,7 +216,7 @@ fn a_running_pod_that_changes_application_never_leaves_its_room_free() {
 
 #[test]
 fn nothing_is_scheduled_until_the_core_takes_the_operators_queues() {
-    let mut shim = Shim::new(Rig::new().shim.options, Instant::now());
+    let mut shim = Shim::new(Rig::new().shim.known.options().clone(), Instant::now());
     let map = |text: &str| Update::ConfigMap(0, put(json!({"data": {"queues.yaml": text}})));
     shim.update(map("bad"));
     shim.finish(Outcome::Configured("bad".to_owned(), Some(Err("no".to_owned()))));
@@ -245,9 +245,6 @@ fn nothing_is_kept_of_work_that_has_ended() {
         .receive(Response::Applications(si::ApplicationResponse { updated, ..Default::default() }));
 
     let shim = &rig.shim;
-    assert_eq!(
-        [shim.pods.len(), shim.nodes.len(), shim.applications.len(), shim.binds_in_flight],
-        [0; 4]
-    );
-    assert_eq!((shim.pods_by_namespace.names().count(), shim.next_deadline()), (0, None));
+    assert!(shim.known.pods().is_empty() && shim.told.is_empty() && shim.reports.is_empty());
+    assert_eq!((shim.binds_in_flight(), shim.next_deadline()), (0, None));
 }

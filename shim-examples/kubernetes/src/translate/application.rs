@@ -1,6 +1,7 @@
 //! A pod's application, from YuniKorn's labels and annotations.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -29,7 +30,7 @@ pub fn id(pod: &Pod, settings: &Settings, trust_user_info: bool) -> String {
             None => id.to_owned(),
         };
     }
-    if meta.annotation(gang::TASK_GROUPS).is_some() {
+    if gang::is_declared(pod) {
         let owner = meta.controller().map_or(&meta.uid, |owner| &owner.uid);
         return format!("{:.26}-{owner}", meta.namespace);
     }
@@ -71,6 +72,15 @@ pub fn definition(
         tags,
         ..si::AddApplicationRequest::default()
     }
+}
+
+/// The pod that defines an application: one that declares a gang, then the one with
+/// that gang's record, then the oldest.
+pub fn originator(pods: &[Arc<Pod>]) -> Option<&Arc<Pod>> {
+    pods.iter().min_by_key(|pod| {
+        let meta = &pod.metadata;
+        (!gang::is_declared(pod), gang::Record::on(pod).is_none(), meta.created(), &meta.name)
+    })
 }
 
 pub fn preemption_policy(pod: &Pod, cluster: &Cluster) -> si::PreemptionPolicy {
@@ -195,8 +205,6 @@ fn resource_tag(amounts: &Amounts) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::objects::{Change, parse};
 
@@ -224,7 +232,7 @@ mod tests {
             (json!({APP_ID: "x-uniqueautogen"}), json!({}), "x-u1"),
             (json!({}), json!({}), "yunikorn-ml-autogen"),
             (json!({"queue": "root.a"}), json!({}), "yunikorn-ml-autogen:root.a:default"),
-            (json!({}), json!({gang::TASK_GROUPS: "[]"}), "ml-u1"),
+            (json!({}), json!({"yunikorn.apache.org/task-groups": "[]"}), "ml-u1"),
         ] {
             assert_eq!(id(&pod(labels, annotations), &Settings::default(), false), expected);
         }

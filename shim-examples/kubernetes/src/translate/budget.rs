@@ -8,7 +8,7 @@ use crate::proto::si;
 
 /// Always spent. It covers the pods that have several budgets, which the API
 /// server never evicts. A real budget's name has a slash.
-pub const OVERLAP: &str = "overlapping-budgets";
+const OVERLAP: &str = "overlapping-budgets";
 
 /// What decides which pods a budget guards.
 #[derive(PartialEq)]

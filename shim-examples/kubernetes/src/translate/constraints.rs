@@ -1,7 +1,7 @@
 //! Where a pod may run, volumes aside.
 
 use super::selector::{self, all_of, equals, missing};
-use super::{Hold, labels, node, request};
+use super::{Obstacle, labels, node, request};
 use crate::objects::{Labels, Pod, PodAffinityTerm, PodSpec, Spread, Toleration};
 use crate::proto::si::label_requirement::Operator;
 use crate::proto::si::{self, AffinityTerm, Constraints, Selector};
@@ -10,37 +10,37 @@ use crate::proto::si::{self, AffinityTerm, Constraints, Selector};
 const GPU_SHARES: [&str; 3] = ["gpu-fraction", "gpu-memory", "gpu-fraction-num-devices"];
 
 /// Holds a pod that has a hard requirement which nothing here evaluates.
-pub fn check_supported(pod: &Pod) -> Result<(), Hold> {
+pub fn check_supported(pod: &Pod) -> Result<(), Obstacle> {
     let spec = &pod.spec;
     let share = GPU_SHARES.into_iter().find(|key| pod.metadata.annotation(key).is_some());
     if let Some(key) = share
         && !request::of(pod).iter().any(|(resource, _)| resource.contains("gpu"))
     {
-        return Err(Hold::unsupported(format_args!("the annotation {key} (a share of a GPU)")));
+        return Err(Obstacle::unsupported(format_args!("the annotation {key} (a share of a GPU)")));
     }
     if !spec.resource_claims.is_empty() {
-        return Err(Hold::unsupported("spec.resourceClaims (dynamic resource allocation)"));
+        return Err(Obstacle::unsupported("spec.resourceClaims (dynamic resource allocation)"));
     }
     if spec.workload_ref.is_some() {
-        return Err(Hold::unsupported("spec.workloadRef"));
+        return Err(Obstacle::unsupported("spec.workloadRef"));
     }
     if spec.scheduling_group.is_some() {
-        return Err(Hold::unsupported("spec.schedulingGroup"));
+        return Err(Obstacle::unsupported("spec.schedulingGroup"));
     }
     match spec.volumes.iter().find_map(|volume| Some((&volume.name, volume.inline_disk()?))) {
-        Some((name, kind)) => {
-            Err(Hold::unsupported(format_args!("the inline {kind} volume {name:?} (use a claim)")))
-        }
+        Some((name, kind)) => Err(Obstacle::unsupported(format_args!(
+            "the inline {kind} volume {name:?} (use a claim)"
+        ))),
         None => Ok(()),
     }
 }
 
 /// What keeps others away from a pod, once it has a node.
-pub fn exclusions(spec: &PodSpec, namespace: &str) -> Result<Constraints, Hold> {
+pub fn exclusions(spec: &PodSpec, namespace: &str) -> Result<Constraints, Obstacle> {
     let terms = spec.affinity.iter().flat_map(|it| &it.pod_anti_affinity.required);
     let anti_affinity = terms.map(|term| Ok(over(term, pods_of(term, namespace)?)));
     Ok(Constraints {
-        anti_affinity: anti_affinity.collect::<Result<_, Hold>>()?,
+        anti_affinity: anti_affinity.collect::<Result<_, Obstacle>>()?,
         host_ports: host_ports(spec),
         ..Constraints::default()
     })
@@ -52,7 +52,7 @@ pub fn add_needs(
     spec: &PodSpec,
     namespace: &str,
     labels: &Labels,
-) -> Result<(), Hold> {
+) -> Result<(), Obstacle> {
     constraints.node_selector = node_selector(spec)?;
     constraints.tolerations = spec.tolerations.iter().filter_map(toleration).collect();
     let spreads = spec.topology_spread_constraints.iter();
@@ -74,7 +74,7 @@ pub fn add_needs(
     Ok(())
 }
 
-pub fn node_selector(spec: &PodSpec) -> Result<Option<Selector>, Hold> {
+pub fn node_selector(spec: &PodSpec) -> Result<Option<Selector>, Obstacle> {
     let required = spec.affinity.as_ref().and_then(|it| it.node_affinity.required.as_ref());
     let mut nodes = required.map(selector::of_nodes).transpose()?;
     let exact = spec.node_selector.iter().map(|(key, value)| equals(key, value));
@@ -111,7 +111,7 @@ fn over(term: &PodAffinityTerm, selector: Selector) -> AffinityTerm {
     AffinityTerm { selector: Some(selector), topology_key: term.topology_key.clone() }
 }
 
-fn pods_of(term: &PodAffinityTerm, own_namespace: &str) -> Result<Selector, Hold> {
+fn pods_of(term: &PodAffinityTerm, own_namespace: &str) -> Result<Selector, Obstacle> {
     let mut namespaces = Selector::default();
     if !term.namespaces.is_empty() {
         let listed = selector::requirement(labels::NAMESPACE, Operator::In, &term.namespaces);
@@ -128,7 +128,7 @@ fn pods_of(term: &PodAffinityTerm, own_namespace: &str) -> Result<Selector, Hold
     selector::and(&selector::of_labels(term.label_selector.as_ref())?, &namespaces)
 }
 
-fn spread(from: &Spread, namespace: &str, own: &Labels) -> Result<si::SpreadConstraint, Hold> {
+fn spread(from: &Spread, namespace: &str, own: &Labels) -> Result<si::SpreadConstraint, Obstacle> {
     let mut peers = Vec::new();
     if let Some(by_label) = &from.label_selector {
         peers = selector::requirements(by_label, str::to_owned)?;

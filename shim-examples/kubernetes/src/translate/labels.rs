@@ -4,17 +4,17 @@
 use crate::objects::{Cluster, Labels};
 
 /// On a node, its name.
-pub const NODE: &str = "k8s:node";
+pub(super) const NODE: &str = "k8s:node";
 /// On every node, with one value: a topology that spans the cluster.
-pub const CLUSTER: &str = "k8s:cluster";
+pub(super) const CLUSTER: &str = "k8s:cluster";
 /// On a node, its zone and its region, under whichever label it has them.
 pub const ZONE: &str = "k8s:zone";
-pub const REGION: &str = "k8s:region";
-pub const NAMESPACE: &str = "k8s:namespace";
+pub(super) const REGION: &str = "k8s:region";
+pub(super) const NAMESPACE: &str = "k8s:namespace";
 pub const TERMINATING: &str = "k8s:terminating";
 
 /// On a pod, a label of its namespace.
-pub fn of_namespace(key: &str) -> String {
+pub(super) fn of_namespace(key: &str) -> String {
     format!("k8s:namespace/{key}")
 }
 

@@ -37,12 +37,12 @@ impl Reason {
 
 /// Why a pod is not bound.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Hold {
+pub struct Obstacle {
     pub reason: Reason,
     pub message: String,
 }
 
-impl Hold {
+impl Obstacle {
     pub fn waiting(message: impl Into<String>) -> Self {
         Self { reason: Reason::Waiting, message: message.into() }
     }
@@ -51,7 +51,7 @@ impl Hold {
         Self { reason: Reason::Rejected, message: message.into() }
     }
 
-    pub fn unsupported(feature: impl std::fmt::Display) -> Self {
+    pub(super) fn unsupported(feature: impl std::fmt::Display) -> Self {
         let message = format!("Allot does not evaluate {feature}, so it will not bind this pod");
         Self { reason: Reason::Unsupported, message }
     }

@@ -1,7 +1,7 @@
 //! A StatefulSet's rollout: its settings, its names and its instances' health.
 
 use super::settings::boolean;
-use crate::objects::{Meta, POD_READY, Pod, StatefulSet, qualified};
+use crate::objects::{Meta, Pod, StatefulSet, qualified};
 use crate::proto::admin::{InstanceReport, InstanceSpec, RolloutSettings, RolloutStrategy};
 
 const ROLLOUT: &str = "allot/rollout";
@@ -101,7 +101,7 @@ fn apply(settings: &mut RolloutSettings, key: &str, value: &str) -> Result<(), &
 }
 
 pub fn report(application: &str, instance: u32, pod: &Pod) -> InstanceReport {
-    let is_ready = pod.condition(POD_READY).is_some_and(|it| it.status == "True");
+    let is_ready = pod.is_ready();
     let containers =
         pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
     let waits = containers.map(|it| &it.state.waiting.reason).find(|reason| !reason.is_empty());

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Hold, labels};
+use super::{Obstacle, labels};
 use crate::objects::{LabelSelector, Labels, NodeSelector, NodeSelectorTerm, Requirement};
 use crate::proto::si::label_requirement::Operator;
 use crate::proto::si::{LabelRequirement, Selector, SelectorTerm};
 
 /// The most alternatives that the AND of two selectors may have.
-pub const TERMS_MAX: usize = 256;
+const TERMS_MAX: usize = 256;
 
-pub fn requirement(
+pub(super) fn requirement(
     key: impl Into<String>,
     operator: Operator,
     values: impl IntoIterator<Item = impl Into<String>>,
@@ -19,7 +19,7 @@ pub fn requirement(
     LabelRequirement { key: key.into(), operator: operator.into(), values }
 }
 
-pub fn equals(key: impl Into<String>, value: &str) -> LabelRequirement {
+pub(super) fn equals(key: impl Into<String>, value: &str) -> LabelRequirement {
     requirement(key, Operator::In, [value])
 }
 
@@ -27,14 +27,14 @@ pub fn missing(key: &str) -> LabelRequirement {
     requirement(key, Operator::DoesNotExist, None::<String>)
 }
 
-pub fn all_of(requirements: impl IntoIterator<Item = LabelRequirement>) -> Selector {
+pub(super) fn all_of(requirements: impl IntoIterator<Item = LabelRequirement>) -> Selector {
     Selector { any_of: vec![SelectorTerm { all_of: requirements.into_iter().collect() }] }
 }
 
-pub fn and(left: &Selector, right: &Selector) -> Result<Selector, Hold> {
+pub fn and(left: &Selector, right: &Selector) -> Result<Selector, Obstacle> {
     let count = left.any_of.len().saturating_mul(right.any_of.len());
     if count > TERMS_MAX {
-        return Err(Hold::unsupported(format_args!(
+        return Err(Obstacle::unsupported(format_args!(
             "selectors that combine to {count} alternatives (the limit is {TERMS_MAX})"
         )));
     }
@@ -46,7 +46,7 @@ pub fn and(left: &Selector, right: &Selector) -> Result<Selector, Hold> {
 }
 
 /// ANDs into a selector, where `None` allows everything.
-pub fn narrow(selector: &mut Option<Selector>, by: Selector) -> Result<(), Hold> {
+pub fn narrow(selector: &mut Option<Selector>, by: Selector) -> Result<(), Obstacle> {
     if !by.any_of.iter().any(|term| term.all_of.is_empty()) {
         *selector = Some(match selector {
             Some(selector) => and(selector, &by)?,
@@ -58,7 +58,7 @@ pub fn narrow(selector: &mut Option<Selector>, by: Selector) -> Result<(), Hold>
 
 /// The OR of terms. Those that differ only in the values of their first `In`
 /// become one, so that a thousand local volumes make a single term.
-pub fn any_of(terms: impl IntoIterator<Item = SelectorTerm>) -> Selector {
+pub(super) fn any_of(terms: impl IntoIterator<Item = SelectorTerm>) -> Selector {
     type Shape = Vec<(String, i32, Vec<String>)>;
     let mut merged: BTreeMap<Shape, (SelectorTerm, BTreeSet<String>)> = BTreeMap::new();
     let first_in = |term: &SelectorTerm| {
@@ -79,7 +79,7 @@ pub fn any_of(terms: impl IntoIterator<Item = SelectorTerm>) -> Selector {
     Selector { any_of: merged.into_values().map(restore).collect() }
 }
 
-fn expression(key: String, from: &Requirement) -> Result<LabelRequirement, Hold> {
+fn expression(key: String, from: &Requirement) -> Result<LabelRequirement, Obstacle> {
     let operator = match from.operator.as_str() {
         "In" => Operator::In,
         "NotIn" => Operator::NotIn,
@@ -87,33 +87,35 @@ fn expression(key: String, from: &Requirement) -> Result<LabelRequirement, Hold>
         "DoesNotExist" => Operator::DoesNotExist,
         "Gt" => Operator::GreaterThan,
         "Lt" => Operator::LessThan,
-        other => return Err(Hold::unsupported(format_args!("the selector operator {other:?}"))),
+        other => {
+            return Err(Obstacle::unsupported(format_args!("the selector operator {other:?}")));
+        }
     };
     Ok(requirement(key, operator, &from.values))
 }
 
 /// The requirements of a label selector, on the keys that `rename` gives.
-pub fn requirements(
+pub(super) fn requirements(
     selector: &LabelSelector,
     rename: fn(&str) -> String,
-) -> Result<Vec<LabelRequirement>, Hold> {
+) -> Result<Vec<LabelRequirement>, Obstacle> {
     let exact = selector.match_labels.iter().map(|(key, value)| Ok(equals(rename(key), value)));
     let expressions = selector.match_expressions.iter().map(|it| expression(rename(&it.key), it));
     exact.chain(expressions).collect()
 }
 
 /// A missing selector matches nothing, and an empty one everything.
-pub fn of_labels(selector: Option<&LabelSelector>) -> Result<Selector, Hold> {
+pub(super) fn of_labels(selector: Option<&LabelSelector>) -> Result<Selector, Obstacle> {
     selector.map_or(Ok(Selector::default()), |it| requirements(it, str::to_owned).map(all_of))
 }
 
 /// `None` for a term that matches no node: an empty one, or one that compares
 /// with something other than an integer.
-pub fn of_node_term(term: &NodeSelectorTerm) -> Result<Option<SelectorTerm>, Hold> {
+pub(super) fn of_node_term(term: &NodeSelectorTerm) -> Result<Option<SelectorTerm>, Obstacle> {
     let expressions = term.match_expressions.iter().map(|it| expression(it.key.clone(), it));
     let fields = term.match_fields.iter().map(|field| match field.key.as_str() {
         "metadata.name" => expression(labels::NODE.to_owned(), field),
-        other => Err(Hold::unsupported(format_args!("the node field {other:?}"))),
+        other => Err(Obstacle::unsupported(format_args!("the node field {other:?}"))),
     });
     let all_of: Vec<_> = expressions.chain(fields).collect::<Result<_, _>>()?;
     let sound = all_of.iter().all(|it| {
@@ -122,7 +124,7 @@ pub fn of_node_term(term: &NodeSelectorTerm) -> Result<Option<SelectorTerm>, Hol
     Ok((sound && !all_of.is_empty()).then_some(SelectorTerm { all_of }))
 }
 
-pub fn of_nodes(selector: &NodeSelector) -> Result<Selector, Hold> {
+pub(super) fn of_nodes(selector: &NodeSelector) -> Result<Selector, Obstacle> {
     let terms = selector.node_selector_terms.iter().filter_map(|it| of_node_term(it).transpose());
     Ok(any_of(terms.collect::<Result<Vec<_>, _>>()?))
 }
@@ -151,7 +153,7 @@ pub fn matches<'a>(selector: &Selector, label: impl Fn(&str) -> Option<&'a str>)
     selector.any_of.iter().any(|term| term.all_of.iter().all(holds))
 }
 
-pub fn matches_labels(selector: &Selector, labels: &Labels) -> bool {
+pub(super) fn matches_labels(selector: &Selector, labels: &Labels) -> bool {
     matches(selector, |key| labels.get(key).map(String::as_str))
 }
 

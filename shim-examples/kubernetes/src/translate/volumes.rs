@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::selector::{self, all_of, equals, requirement};
-use super::{Hold, labels, node, zones};
+use super::{Obstacle, labels, node, zones};
 use crate::objects::{Claim, Cluster, Key, Node, Object, Pod, StorageClass, Volume, qualified};
 use crate::proto::si::Selector;
 use crate::proto::si::label_requirement::Operator;
@@ -88,7 +88,7 @@ impl Step {
 
 impl Storage<'_> {
     /// The nodes of `own` on which all of the pod's claims can be served. `None` is all.
-    pub fn narrow(self, pod: &Pod, own: Option<Selector>) -> Result<Option<Selector>, Hold> {
+    pub fn narrow(self, pod: &Pod, own: Option<Selector>) -> Result<Option<Selector>, Obstacle> {
         let claims = self.claims_with_choices(pod)?;
         let reserves =
             |choices: &Choices| matches!(choices[..], [(Some(Step::Reserve(..)), _), ..]);
@@ -112,26 +112,26 @@ impl Storage<'_> {
     }
 
     /// What is left to do for the pod to run on the node.
-    pub fn plan(self, pod: &Pod, node: &Node) -> Result<Vec<Step>, Hold> {
+    pub fn plan(self, pod: &Pod, node: &Node) -> Result<Vec<Step>, Obstacle> {
         let claims = self.claims_with_choices(pod)?;
         let menus: Vec<_> = claims.iter().map(Menu::new).collect();
         let steps = serve(&menus, node).map_err(|claim| {
             let (name, node) = (&claim.metadata.name, &node.metadata.name);
-            Hold::waiting(format!("node {node} has no volume for claim {name:?}"))
+            Obstacle::waiting(format!("node {node} has no volume for claim {name:?}"))
         })?;
         Ok(steps.into_iter().cloned().collect())
     }
 
-    fn claims_with_choices(self, pod: &Pod) -> Result<Vec<(Arc<Claim>, Choices)>, Hold> {
+    fn claims_with_choices(self, pod: &Pod) -> Result<Vec<(Arc<Claim>, Choices)>, Obstacle> {
         let claims = self.claims(pod)?.into_iter();
         claims.map(|claim| self.choices(&claim).map(|choices| (claim, choices))).collect()
     }
 
     /// Each once, the smallest first, so that a small claim leaves the large volumes.
-    fn claims(self, pod: &Pod) -> Result<Vec<Arc<Claim>>, Hold> {
+    fn claims(self, pod: &Pod) -> Result<Vec<Arc<Claim>>, Obstacle> {
         let mut claims = Vec::new();
         for (name, owned) in pod.claims().collect::<BTreeMap<_, _>>() {
-            let held = |why: &str| Hold::waiting(format!("claim {name:?} {why}"));
+            let held = |why: &str| Obstacle::waiting(format!("claim {name:?} {why}"));
             let claim = self.cluster.claims.get(&qualified(&pod.metadata.namespace, &name));
             let claim = claim.ok_or_else(|| held("does not exist"))?;
             if claim.metadata.is_terminating() {
@@ -146,8 +146,8 @@ impl Storage<'_> {
         Ok(claims)
     }
 
-    fn choices(self, claim: &Arc<Claim>) -> Result<Choices, Hold> {
-        let held = |why: &str| Hold::waiting(format!("claim {:?} {why}", claim.metadata.name));
+    fn choices(self, claim: &Arc<Claim>) -> Result<Choices, Obstacle> {
+        let held = |why: &str| Obstacle::waiting(format!("claim {:?} {why}", claim.metadata.name));
         if claim.is_bound() {
             let volume = self.cluster.volumes.get(&claim.spec.volume_name);
             let volume = volume.ok_or_else(|| held("is bound to a volume that does not exist"))?;
@@ -193,7 +193,7 @@ impl Storage<'_> {
     }
 
     /// The free volumes that suit a claim, the smallest first.
-    fn matching(&self, claim: &Claim) -> Result<Vec<&Arc<Volume>>, Hold> {
+    fn matching(&self, claim: &Claim) -> Result<Vec<&Arc<Volume>>, Obstacle> {
         let wanted = &claim.spec;
         let by_label = wanted.selector.as_ref().map(|it| selector::of_labels(Some(it)));
         let by_label = by_label.transpose()?;
@@ -217,7 +217,7 @@ impl Storage<'_> {
     }
 
     /// The nodes of each pool that has room for the claim.
-    fn provisionable(self, class: &StorageClass, claim: &Claim) -> Result<Vec<Selector>, Hold> {
+    fn provisionable(self, class: &StorageClass, claim: &Claim) -> Result<Vec<Selector>, Obstacle> {
         let allowed = class.allowed_topologies.iter().flat_map(|term| {
             let values = term.match_label_expressions.iter();
             all_of(values.map(|it| requirement(&it.key, Operator::In, &it.values))).any_of
@@ -247,7 +247,7 @@ impl Storage<'_> {
     }
 }
 
-fn nodes_of(volume: &Volume) -> Result<Selector, Hold> {
+fn nodes_of(volume: &Volume) -> Result<Selector, Obstacle> {
     let required = volume.spec.node_affinity.required.as_ref();
     let mut nodes = required.map(selector::of_nodes).transpose()?;
     if volume.built_in().is_some() {

@@ -1,7 +1,7 @@
 //! Zones and regions, which nodes and volumes have had several labels for.
 
 use super::selector::{self, all_of, missing, requirement};
-use super::{Hold, labels};
+use super::{Obstacle, labels};
 use crate::objects::{Labels, Volume};
 use crate::proto::si::Selector;
 use crate::proto::si::label_requirement::Operator;
@@ -29,7 +29,7 @@ pub fn of_node<'a>(node: &'a Labels, ours: &str) -> Option<&'a str> {
 }
 
 /// For what was written for a built-in plugin: any label of the same place will do.
-pub fn migrate(nodes: &mut Selector) {
+pub(super) fn migrate(nodes: &mut Selector) {
     for requirement in nodes.any_of.iter_mut().flat_map(|term| &mut term.all_of) {
         if let Some([_, _, ours]) = PLACES.iter().find(|it| it.contains(&requirement.key.as_str()))
         {
@@ -39,7 +39,7 @@ pub fn migrate(nodes: &mut Selector) {
 }
 
 /// Zone labels on a volume bind only the nodes that have such labels.
-pub fn of_volume(volume: &Volume) -> Result<Selector, Hold> {
+pub(super) fn of_volume(volume: &Volume) -> Result<Selector, Obstacle> {
     let mut zones = None;
     for [old, new, _] in PLACES {
         let within = |key: &str, list: &str| requirement(key, Operator::In, list.split("__"));

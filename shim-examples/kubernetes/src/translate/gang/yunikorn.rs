@@ -1,85 +1,65 @@
-//! Task groups and their parameters.
+//! YuniKorn's annotations: task groups and their parameters.
 
 use std::collections::HashSet;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::request::Resources;
-use super::{Hold, go_json};
+use super::spec::{GangSpec, MEMBERS_MAX, TaskGroup, placement};
 use crate::objects::{Amounts, Labels, Pod, PodSpec};
 use crate::proto::si;
+use crate::translate::request::Resources;
+use crate::translate::{Obstacle, go_json};
 
-pub const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
-pub const TASK_GROUP_NAME: &str = "yunikorn.apache.org/task-group-name";
+const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
+const TASK_GROUP_NAME: &str = "yunikorn.apache.org/task-group-name";
 const PARAMETERS: &str = "yunikorn.apache.org/schedulingPolicyParameters";
-/// The label of a stand-in pod.
-pub const STAND_IN: &str = "allot/stand-in";
 
-pub const MEMBERS_MAX: usize = 20_000;
-
-#[derive(Clone, Debug, Default)]
-pub struct GangSpec {
-    pub groups: Vec<TaskGroup>,
-    pub timeout_ms: i64,
-    pub style: &'static str,
-    pub topology: Option<si::GangTopology>,
+pub fn is_declared(pod: &Pod) -> bool {
+    pod.metadata.annotation(TASK_GROUPS).is_some()
 }
 
-#[derive(Clone, Debug)]
-pub struct TaskGroup {
-    pub name: String,
-    pub members: usize,
-    pub resources: Resources,
-    pub labels: Labels,
-    /// Only the fields that choose a node are set.
-    pub spec: PodSpec,
-    written: Value,
+fn group_name(pod: &Pod) -> Option<&str> {
+    pod.metadata.annotation(TASK_GROUP_NAME)
 }
-
-/// The fields that a task group shares with a pod's spec.
-const PLACEMENT: [&str; 4] =
-    ["nodeSelector", "tolerations", "affinity", "topologySpreadConstraints"];
 
 /// `None` if the pod declares no task group. What has no effect is added to `ignored`.
-pub fn declared(pod: &Pod, ignored: &mut Vec<String>) -> Result<Option<GangSpec>, Hold> {
+pub fn declared(pod: &Pod, ignored: &mut Vec<String>) -> Result<Option<GangSpec>, Obstacle> {
     let Some(text) = pod.metadata.annotation(TASK_GROUPS) else { return Ok(None) };
     let about = |cause: String| format!("annotation {TASK_GROUPS}: {cause}");
     let groups = task_groups(text, &mut |cause| ignored.push(about(cause)));
-    let groups = groups.map_err(|cause| Hold::rejected(about(cause)))?;
-    let mut gang = GangSpec { groups, style: "Soft", ..GangSpec::default() };
+    let groups = groups.map_err(|cause| Obstacle::rejected(about(cause)))?;
+    let mut gang = GangSpec::new(groups, group_name);
     let parameters = pod.metadata.annotation(PARAMETERS).unwrap_or_default();
     for parameter in parameters.split([' ', ',', ';', '\t', '\r', '\n']).filter(|it| !it.is_empty())
     {
-        if let Err(cause) = gang.set(parameter) {
+        if let Err(cause) = set(&mut gang, parameter) {
             ignored.push(format!("annotation {PARAMETERS}: {parameter:?} {cause}, and is ignored"));
         }
     }
     Ok(Some(gang).filter(|gang| !gang.groups.is_empty()))
 }
 
-impl GangSpec {
-    fn set(&mut self, parameter: &str) -> Result<(), &'static str> {
-        let (key, value) = parameter.split_once('=').ok_or("is not key=value")?;
-        let topology = |required| Some(si::GangTopology { label_key: value.to_owned(), required });
-        match key.to_ascii_lowercase().as_str() {
-            "placeholdertimeoutinseconds" => {
-                let seconds: i64 = value.parse().map_err(|_| "needs a whole number")?;
-                self.timeout_ms = seconds.saturating_mul(1000);
-            }
-            "gangschedulingstyle" => {
-                let known = ["Soft", "Hard"].into_iter().find(|it| it.eq_ignore_ascii_case(value));
-                self.style = known.ok_or("needs Soft or Hard")?;
-            }
-            "requiredtopology" | "preferredtopology" if value.is_empty() => {
-                return Err("needs a node label");
-            }
-            "requiredtopology" => self.topology = topology(true),
-            "preferredtopology" => self.topology = topology(false),
-            _ => return Err("is not known"),
+fn set(gang: &mut GangSpec, parameter: &str) -> Result<(), &'static str> {
+    let (key, value) = parameter.split_once('=').ok_or("is not key=value")?;
+    let topology = |required| Some(si::GangTopology { label_key: value.to_owned(), required });
+    match key.to_ascii_lowercase().as_str() {
+        "placeholdertimeoutinseconds" => {
+            let seconds: i64 = value.parse().map_err(|_| "needs a whole number")?;
+            gang.timeout_ms = seconds.saturating_mul(1000);
         }
-        Ok(())
+        "gangschedulingstyle" => {
+            let known = ["Soft", "Hard"].into_iter().find(|it| it.eq_ignore_ascii_case(value));
+            gang.style = known.ok_or("needs Soft or Hard")?;
+        }
+        "requiredtopology" | "preferredtopology" if value.is_empty() => {
+            return Err("needs a node label");
+        }
+        "requiredtopology" => gang.topology = topology(true),
+        "preferredtopology" => gang.topology = topology(false),
+        _ => return Err("is not known"),
     }
+    Ok(())
 }
 
 fn task_groups(text: &str, ignore: &mut impl FnMut(String)) -> Result<Vec<TaskGroup>, String> {
@@ -134,54 +114,14 @@ fn task_group(written: Value) -> Result<TaskGroup, String> {
     Ok(TaskGroup { name: fields.name, members, resources, labels: fields.labels, spec, written })
 }
 
-fn placement(group: &Value) -> Value {
-    PLACEMENT.iter().filter_map(|key| Some((*key, group.get(key)?.clone()))).collect()
-}
-
-impl TaskGroup {
-    /// A pod that asks for what a member will, and that nothing ever binds.
-    pub fn stand_in(&self, name: &str, owner: &Pod, image: &str) -> Value {
-        let resources = &self.written["minResource"];
-        let mut spec = placement(&self.written);
-        spec["schedulerName"] = json!(owner.spec.scheduler_name);
-        spec["priorityClassName"] = json!(owner.spec.priority_class_name);
-        spec["automountServiceAccountToken"] = json!(false);
-        spec["containers"] = json!([{
-            "name": "stand-in",
-            "image": image,
-            "resources": {"requests": resources, "limits": resources},
-            "securityContext": {
-                "runAsNonRoot": true,
-                "allowPrivilegeEscalation": false,
-                "capabilities": {"drop": ["ALL"]},
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-        }]);
-        let mut labels = self.labels.clone();
-        labels.insert(STAND_IN.to_owned(), "true".to_owned());
-        let owner = &owner.metadata;
-        json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {
-                "name": name,
-                "labels": labels,
-                "ownerReferences": [{
-                    "apiVersion": "v1", "kind": "Pod", "name": owner.name, "uid": owner.uid,
-                    "controller": true,
-                }],
-            },
-            "spec": spec,
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::objects::parse;
 
-    fn read(groups: &str, parameters: &str) -> (Result<Option<GangSpec>, Hold>, String) {
+    fn read(groups: &str, parameters: &str) -> (Result<Option<GangSpec>, Obstacle>, String) {
         let annotations = json!({TASK_GROUPS: groups, PARAMETERS: parameters});
         let mut ignored = Vec::new();
         let gang =
@@ -189,7 +129,7 @@ mod tests {
         (gang, ignored.join("\n"))
     }
 
-    fn gang(groups: &str, parameters: &str) -> Result<Option<GangSpec>, Hold> {
+    fn gang(groups: &str, parameters: &str) -> Result<Option<GangSpec>, Obstacle> {
         let (gang, ignored) = read(groups, parameters);
         assert_eq!(ignored, "");
         gang

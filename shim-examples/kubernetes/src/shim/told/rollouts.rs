@@ -5,22 +5,29 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Call, Effect, Event, Request, Shim, Timer, Write};
+use super::wire::REQUEST_ITEMS;
 use crate::objects::{Difference, Key, Pod, StatefulSet, qualified};
 use crate::proto::admin::{self, InstanceReport, Instruction, RolloutState, RolloutSummary};
+use crate::shim::context::{Context, Timer};
+use crate::shim::effects::{Call, Event, Write};
+use crate::shim::known::Known;
 use crate::translate::rollout::{self, Purpose};
 use crate::translate::{attachments, request};
 
+/// Lets a burst of changes to one set be handled together.
 const GATHER_DELAY: Duration = Duration::from_millis(50);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-const REPORTS_PER_REQUEST: usize = 1000;
 
-/// What one registration knows.
+/// Lasts for one registration.
 #[derive(Default)]
 pub struct Rollouts {
     /// By application.
     sets: HashMap<Key, Roll>,
+    /// The application and number that each pod was last reported as.
+    instances: HashMap<Key, (Key, u32)>,
+    /// Instances whose reports have yet to be sent.
     unsent: BTreeSet<(Key, u32)>,
+    /// The core has been told that it has a report on every instance.
     complete: bool,
 }
 
@@ -30,111 +37,73 @@ struct Roll {
     active: Option<RolloutSummary>,
     /// Those that have not been fulfilled.
     instructions: BTreeMap<u32, Instruction>,
-    /// The key that the core has given a final answer to.
+    /// The key of the rollout that the core has started, or refused for good.
     answered: String,
+    /// A start or an abort is under way.
     calling: bool,
 }
 
-impl Shim {
-    fn rolled_set(&self, key: &str) -> Option<&Arc<StatefulSet>> {
-        self.cluster.stateful_sets.get(key).filter(|set| {
-            rollout::is_wanted(set)
-                && set.spec.template.spec.scheduler_name == self.options.scheduler_name
-        })
-    }
-
-    /// The application and the number of a pod that we roll.
-    pub(super) fn instance_of(&self, pod: &Pod) -> Option<(Key, u32)> {
-        let owner = pod.stateful_set()?;
-        let set = self.rolled_set(&qualified(&pod.metadata.namespace, &owner.name))?;
-        let number = set.instance(pod).filter(|_| set.metadata.uid == owner.uid)?;
-        Some((rollout::application(&set.metadata).into(), number))
-    }
-
-    pub(super) fn stateful_set_changed(&mut self, change: &Difference<StatefulSet>) {
-        let Some(set) = change.both().filter(|set| rollout::is_wanted(set)).last() else { return };
-        let is_member = |uid: &&Key| {
-            let owner = self.cluster.pods.get(uid).and_then(|pod| pod.stateful_set());
-            owner.is_some_and(|owner| owner.name == set.metadata.name)
-        };
-        self.session
-            .touch_pods(self.pods_by_namespace.get(&set.metadata.namespace).filter(is_member));
-        self.after(GATHER_DELAY, Timer::Rollout(rollout::application(&set.metadata).into()));
-
-        let fault = |set: &Option<Arc<StatefulSet>>| {
-            set.as_ref()
-                .filter(|set| rollout::is_wanted(set))
-                .and_then(|set| rollout::settings(set).err())
-        };
-        if let Some(cause) = fault(&change.new).filter(|it| Some(it) != fault(&change.old).as_ref())
-            && self.rolled_set(&change.key).is_some()
-        {
-            self.tell(set, true, "InvalidRollout", cause);
-        }
+impl Rollouts {
+    pub fn instance(&self, uid: &str) -> Option<&(Key, u32)> {
+        self.instances.get(uid)
     }
 
     /// Brings the report on a pod up to date. Without `present`, the pod has gone.
-    pub(super) fn report_instance(&mut self, pod: &Pod, present: bool) {
+    pub fn report(&mut self, known: &Known, pod: &Pod, present: bool) {
         let uid = &pod.metadata.uid;
-        let now = self.instance_of(pod).filter(|_| present);
-        let Some(entry) = self.pods.get_mut(uid) else { return };
-        let before = std::mem::replace(&mut entry.instance, now.clone());
-        let rollouts = &mut self.session.rollouts;
-        if let Some((id, number)) = before.filter(|before| Some(before) != now.as_ref())
-            && let Some(roll) = rollouts.sets.get_mut(&id)
+        let now = instance_of(known, pod).filter(|_| present);
+        if let Some((id, number)) =
+            self.instances.remove(uid).filter(|before| Some(before) != now.as_ref())
+            && let Some(roll) = self.sets.get_mut(&id)
             && roll.instances.get(&number).is_some_and(|it| *it.allocation_key == **uid)
         {
             roll.instances.remove(&number);
-            rollouts.unsent.insert((id, number));
+            self.unsent.insert((id, number));
         }
         if let Some((id, number)) = now {
+            self.instances.insert(uid.clone(), (id.clone(), number));
             let report = rollout::report(&id, number, pod);
-            let roll = rollouts.sets.entry(id.clone()).or_default();
+            let roll = self.sets.entry(id.clone()).or_default();
             if roll.instances.insert(number, report.clone()) != Some(report) {
-                rollouts.unsent.insert((id, number));
+                self.unsent.insert((id, number));
             }
         }
     }
 
-    /// Waits for the replay, so that the core knows the allocations that reports name.
-    pub(super) fn instance_request(&mut self) -> Option<Request> {
-        if !self.options.rollouts || !self.is_live() {
-            return None;
-        }
+    pub fn request(&mut self, cx: &mut Context) -> Option<admin::OperateRequest> {
         let mut request = admin::OperateRequest::default();
-        while request.instances.len() < REPORTS_PER_REQUEST
-            && let Some((id, instance)) = self.session.rollouts.unsent.pop_first()
+        while request.instances.len() < REQUEST_ITEMS
+            && let Some((id, instance)) = self.unsent.pop_first()
         {
-            let known =
-                self.session.rollouts.sets.get(&id).and_then(|it| it.instances.get(&instance));
+            let report = self.sets.get(&id).and_then(|it| it.instances.get(&instance));
             let gone =
                 || InstanceReport { application: id.to_string(), instance, ..Default::default() };
-            request.instances.push(known.cloned().unwrap_or_else(gone));
-            self.after(GATHER_DELAY, Timer::Rollout(id));
+            request.instances.push(report.cloned().unwrap_or_else(gone));
+            cx.after(GATHER_DELAY, Timer::Rollout(id));
         }
-        let rollouts = &mut self.session.rollouts;
-        request.complete = !rollouts.complete && rollouts.unsent.is_empty();
-        rollouts.complete |= request.complete;
-        (request != admin::OperateRequest::default()).then_some(Request::Instances(request))
+        request.complete = !self.complete && self.unsent.is_empty();
+        self.complete |= request.complete;
+        (request != admin::OperateRequest::default()).then_some(request)
     }
 
-    pub(super) fn rollout_news(&mut self, news: admin::OperateResponse) {
+    pub fn receive(&mut self, cx: &mut Context, known: &Known, news: admin::OperateResponse) {
         for rejected in news.rejected {
             tracing::warn!(?rejected, "the core rejected the report on an instance");
         }
         for summary in news.rollouts {
             let id = Key::from(summary.application.as_str());
             let state = summary.state();
-            if let Some(set) = rollout::set_of(&id).and_then(|key| self.rolled_set(&key)).cloned() {
+            if let Some(set) = set_of(known, &id) {
                 let (reason, warning) = event_reason(state);
-                self.tell(
-                    &set,
+                tell(
+                    cx,
+                    set,
                     warning,
                     reason,
                     format!("rollout {}: {}", summary.key, summary.message),
                 );
             }
-            let roll = self.session.rollouts.sets.entry(id.clone()).or_default();
+            let roll = self.sets.entry(id.clone()).or_default();
             if state < RolloutState::RolledForward {
                 roll.active = Some(summary);
             } else {
@@ -142,58 +111,60 @@ impl Shim {
                 roll.active.take_if(|active| active.key == summary.key);
                 roll.answered.clear();
             }
-            self.after(GATHER_DELAY, Timer::Rollout(id));
+            cx.after(GATHER_DELAY, Timer::Rollout(id));
         }
         for instruction in news.instructions {
             let id = Key::from(instruction.application.as_str());
-            let roll = self.session.rollouts.sets.entry(id.clone()).or_default();
+            let roll = self.sets.entry(id.clone()).or_default();
             roll.instructions.insert(instruction.instance, instruction);
-            self.after(Duration::ZERO, Timer::Rollout(id));
+            cx.after(Duration::ZERO, Timer::Rollout(id));
         }
     }
 
     /// Does whatever is due for one set.
-    pub(super) fn roll(&mut self, id: &Key) -> Option<()> {
-        let set = self.rolled_set(&rollout::set_of(id)?).cloned();
-        let rollouts = &mut self.session.rollouts;
-        let roll = rollouts.sets.get(id).filter(|roll| rollouts.complete && !roll.calling)?;
-        let call = match (&roll.active, &set) {
-            (None, None) if roll.instances.is_empty() => return rollouts.sets.remove(id).map(drop),
+    pub fn roll(&mut self, cx: &mut Context, known: &Known, id: &Key) -> Option<()> {
+        let set = rolled_set(known, &rollout::set_of(id)?);
+        let roll = self.sets.get(id).filter(|roll| self.complete && !roll.calling)?;
+        let call = match (&roll.active, set) {
+            (None, None) if roll.instances.is_empty() => return self.sets.remove(id).map(drop),
             (None, None) => return None,
-            (None, Some(set)) => Call::StartRollout(Box::new(self.plan(id, set)?)),
-            (Some(active), _) => match obsolete(active, set.as_deref()) {
+            (None, Some(set)) => Call::StartRollout(Box::new(self.plan(known, id, set)?)),
+            (Some(active), _) => match obsolete(active, set.map(AsRef::as_ref)) {
                 Some(why) => {
                     Call::AbortRollout { application: id.clone(), key: active.key.clone(), why }
                 }
-                None => return self.follow_instructions(id, &set?),
+                None => return self.follow_instructions(cx, known, id, set?),
             },
         };
-        self.session.rollouts.sets.get_mut(id)?.calling = true;
-        self.effects.push(Effect::Call(call));
+        self.sets.get_mut(id)?.calling = true;
+        cx.call(call);
         Some(())
     }
 
-    fn plan(&self, id: &Key, set: &StatefulSet) -> Option<admin::StartRolloutRequest> {
+    fn plan(
+        &self,
+        known: &Known,
+        id: &Key,
+        set: &StatefulSet,
+    ) -> Option<admin::StartRolloutRequest> {
         let (revision, key) = (set.revision()?, Purpose::key(set));
-        let roll = self.session.rollouts.sets.get(id).filter(|roll| roll.answered != key)?;
-        let pods = roll
-            .instances
-            .values()
-            .filter_map(|it| Some((it, self.cluster.pods.get(&it.allocation_key)?)));
+        let roll = self.sets.get(id).filter(|roll| roll.answered != key)?;
+        let pods =
+            roll.instances.values().filter_map(|it| Some((it, known.pod(&it.allocation_key)?)));
         let mut others = BTreeMap::<&str, ((usize, usize), &Pod)>::new();
         for (report, pod) in pods.filter(|(_, pod)| pod.revision() != revision) {
             let ((healthy, all), _) = others.entry(pod.revision()).or_insert(((0, 0), pod));
             (*healthy, *all) = (*healthy + usize::from(report.healthy), *all + 1);
         }
-        // A template has one revision, so the way back does too: the healthiest.
+        // A rollback can restore only one revision, so it is the one with the most healthy pods.
         let (_, old) = others.into_values().max_by_key(|(counts, _)| *counts)?;
 
-        let volumes = attachments::of_pod(&self.cluster, old);
+        let volumes = attachments::of_pod(known.cluster(), old);
         let mut old_size = request::total(request::of(old).iter()).resources;
         old_size.extend(attachments::charge(&volumes).resources);
         let old_size: BTreeMap<_, _> =
             old_size.into_iter().map(|(name, it)| (name, it.value)).collect();
-        // The old pod shows what admission adds to a template.
+        // Admission may add to a template, as it did for the old pod, so the larger counts.
         let mut size = old_size.clone();
         for (name, amount) in request::of(&set.spec.template).iter() {
             let most = size.entry(name.to_owned()).or_default();
@@ -212,21 +183,26 @@ impl Shim {
                 ..Default::default()
             }),
             previous: Some(layout(old_size, old.revision())),
-            user: self.options.scheduler_name.clone(),
+            user: known.options().scheduler_name.clone(),
             message: format!("the template changed to revision {revision}"),
         })
     }
 
     /// A pod is deleted only once its controller would make it again as instructed.
-    fn follow_instructions(&mut self, id: &Key, set: &Arc<StatefulSet>) -> Option<()> {
-        let Roll { instances, instructions, .. } = self.session.rollouts.sets.get_mut(id)?;
+    fn follow_instructions(
+        &mut self,
+        cx: &mut Context,
+        known: &Known,
+        id: &Key,
+        set: &Arc<StatefulSet>,
+    ) -> Option<()> {
+        let Roll { instances, instructions, .. } = self.sets.get_mut(id)?;
         let mut revert = None;
         instructions.retain(|number, instruction| {
             let Some(wanted) = instruction.spec.as_ref().map(|it| &it.payload) else {
                 return false;
             };
-            let pod =
-                instances.get(number).and_then(|it| self.cluster.pods.get(&it.allocation_key));
+            let pod = instances.get(number).and_then(|it| known.pod(&it.allocation_key));
             if pod.is_some_and(|it| {
                 *it.metadata.uid != instruction.replaces && it.revision() == wanted
             }) {
@@ -235,40 +211,82 @@ impl Shim {
             match (set.revision(), pod) {
                 (Some(revision), _) if revision != wanted => revert = Some(wanted.clone()),
                 (Some(_), Some(pod)) if !pod.metadata.is_terminating() => {
-                    self.effects.push(Effect::Write(Write::Delete(pod.clone())));
+                    cx.write(Write::Delete(pod.clone()));
                 }
                 _ => {}
             }
             true
         });
         if !instructions.is_empty() {
-            self.after(RETRY_DELAY, Timer::Rollout(id.clone()));
+            cx.after(RETRY_DELAY, Timer::Rollout(id.clone()));
         }
-        self.effects.push(Effect::Write(Write::Revert { set: set.clone(), revision: revert? }));
+        cx.write(Write::Revert { set: set.clone(), revision: revert? });
         Some(())
     }
 
-    pub(super) fn rollout_called(
+    /// A start or an abort has ended.
+    pub fn called(
         &mut self,
+        cx: &mut Context,
+        known: &Known,
         id: &Key,
-        key: Option<String>,
+        answered: Option<String>,
         refusal: Option<String>,
     ) {
-        let Some(roll) = self.session.rollouts.sets.get_mut(id) else { return };
+        let Some(roll) = self.sets.get_mut(id) else { return };
         roll.calling = false;
-        let delay = if key.is_some() { GATHER_DELAY } else { RETRY_DELAY };
-        roll.answered = key.unwrap_or_default();
-        self.after(delay, Timer::Rollout(id.clone()));
-        let set = rollout::set_of(id).and_then(|key| self.rolled_set(&key)).cloned();
-        if let Some((set, cause)) = set.zip(refusal) {
-            self.tell(&set, true, "InvalidRollout", cause);
+        cx.after(
+            if answered.is_some() { GATHER_DELAY } else { RETRY_DELAY },
+            Timer::Rollout(id.clone()),
+        );
+        roll.answered = answered.unwrap_or_default();
+        if let Some((set, cause)) = set_of(known, id).zip(refusal) {
+            tell(cx, set, true, "InvalidRollout", cause);
         }
     }
+}
 
-    fn tell(&mut self, set: &StatefulSet, warning: bool, reason: &'static str, message: String) {
-        let event = Event::normal("StatefulSet", &set.metadata, reason, message);
-        self.effects.push(Effect::Event(Event { warning, ..event }));
+pub fn set_changed(cx: &mut Context, known: &Known, change: &Difference<StatefulSet>) {
+    let Some(set) = change.both().filter(|set| rollout::is_wanted(set)).last() else { return };
+    let is_member = |uid: &&Key| {
+        let owner = known.pod(uid).and_then(|pod| pod.stateful_set());
+        owner.is_some_and(|owner| owner.name == set.metadata.name)
+    };
+    cx.note_pods(known.pods().in_namespace(&set.metadata.namespace).filter(is_member));
+    cx.after(GATHER_DELAY, Timer::Rollout(rollout::application(&set.metadata).into()));
+
+    let fault = |set: &Option<Arc<StatefulSet>>| {
+        rollout::settings(set.as_ref().filter(|set| rollout::is_wanted(set))?).err()
+    };
+    if let Some(cause) = fault(&change.new).filter(|it| Some(it) != fault(&change.old).as_ref())
+        && rolled_set(known, &change.key).is_some()
+    {
+        tell(cx, set, true, "InvalidRollout", cause);
     }
+}
+
+/// The StatefulSet of this qualified name, if we roll it.
+fn rolled_set<'a>(known: &'a Known, key: &str) -> Option<&'a Arc<StatefulSet>> {
+    known.cluster().stateful_sets.get(key).filter(|set| {
+        rollout::is_wanted(set)
+            && set.spec.template.spec.scheduler_name == known.options().scheduler_name
+    })
+}
+
+fn set_of<'a>(known: &'a Known, application: &str) -> Option<&'a Arc<StatefulSet>> {
+    rolled_set(known, &rollout::set_of(application)?)
+}
+
+/// The application and the number of a pod that we roll.
+fn instance_of(known: &Known, pod: &Pod) -> Option<(Key, u32)> {
+    let owner = pod.stateful_set()?;
+    let set = rolled_set(known, &qualified(&pod.metadata.namespace, &owner.name))?;
+    let number = set.instance(pod).filter(|_| set.metadata.uid == owner.uid)?;
+    Some((rollout::application(&set.metadata).into(), number))
+}
+
+fn tell(cx: &mut Context, set: &StatefulSet, warning: bool, reason: &'static str, message: String) {
+    cx.event(Event { warning, ..Event::normal("StatefulSet", &set.metadata, reason, message) });
 }
 
 /// Why an active rollout no longer matches its set, if it does not.

@@ -1,0 +1,298 @@
+//! What the shim knows of the cluster: what the watches have shown, and what it
+//! has decided that they do not show yet.
+
+mod pods;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::pods::{PodState, Pods, Stage};
+use super::context::{Change, Context, Timer};
+use crate::objects::{
+    self, Budget, Claim, Cluster, CsiNode, Difference, Index, Key, Node, Object, Pod, Update,
+    Volume, qualified,
+};
+use crate::translate::attachments::{self, Disks};
+use crate::translate::budget::Budgets;
+use crate::translate::gang;
+use crate::translate::settings::Settings;
+use crate::translate::volumes::{Promises, Step, Storage};
+
+/// Volumes come and go in bursts, and each may matter to every pod that waits with a claim.
+pub const STORAGE_DELAY: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub scheduler_name: String,
+    pub trust_user_info: bool,
+    pub stand_in_pods: bool,
+    pub rollouts: bool,
+    pub concurrent_binds: usize,
+}
+
+pub struct Known {
+    options: Options,
+    /// The latest that could be read.
+    settings: Settings,
+    cluster: Cluster,
+    pods: Pods,
+    /// By the uid of the pod that owns them.
+    stand_ins: Index,
+    budgets: Budgets,
+    promises: Promises,
+}
+
+impl Known {
+    pub fn new(options: Options) -> Self {
+        let (settings, cluster, pods, stand_ins, budgets, promises) = Default::default();
+        Self { options, settings, cluster, pods, stand_ins, budgets, promises }
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn pods(&self) -> &Pods {
+        &self.pods
+    }
+
+    pub fn stand_ins(&self) -> &Index {
+        &self.stand_ins
+    }
+
+    pub fn budgets(&self) -> &Budgets {
+        &self.budgets
+    }
+
+    pub fn storage(&self) -> Storage<'_> {
+        Storage { cluster: &self.cluster, promises: &self.promises }
+    }
+
+    /// The object, as the watch last showed it.
+    pub fn pod(&self, uid: &str) -> Option<&Arc<Pod>> {
+        self.cluster.pods.get(uid)
+    }
+
+    /// The disks of those pods on a node that `counts` picks.
+    pub fn disks_in_use(&self, node: &str, counts: impl Fn(&Key) -> bool) -> Disks {
+        let pods =
+            self.pods.on_node(node).filter(|uid| counts(uid)).filter_map(|uid| self.pod(uid));
+        pods.flat_map(|pod| attachments::of_pod(&self.cluster, pod)).collect()
+    }
+
+    /// Puts a pod on a node, moves it a stage on, or with `None` takes it off.
+    pub fn place(&mut self, cx: &mut Context, pod: &Pod, to: Option<(&str, Stage)>) {
+        let uid = &pod.metadata.uid;
+        let before = self.pods.stage(uid);
+        if before == Some(Stage::AwaitingVolumes) {
+            cx.cancel(Timer::Volumes(uid.clone()));
+        }
+        for node in self.pods.place(uid, to).into_iter().filter(|_| pod.has_storage()) {
+            // Another pod there may now be the one that is charged for a shared disk.
+            let has_storage = |uid: &&Key| self.pod(uid).is_some_and(|pod| pod.has_storage());
+            cx.note_pods(self.pods.on_node(&node).filter(has_storage));
+            cx.note(Change::Node(node));
+        }
+        if before != self.pods.stage(uid) {
+            cx.note(Change::Stage(uid.clone()));
+        }
+    }
+
+    /// Keeps the volumes that these steps reserve from other claims, until the watch shows it.
+    pub fn promise(&mut self, cx: &mut Context, steps: &[Step]) {
+        for step in steps {
+            if let Step::Reserve(volume, claim) = step {
+                self.promises.insert(volume.key(), claim.key());
+                self.storage_changed(cx, true);
+            }
+        }
+    }
+
+    /// Frees the volumes that were picked for the pod's claims.
+    pub fn drop_promises(&mut self, cx: &mut Context, pod: &Pod) {
+        let before = self.promises.len();
+        for (claim, _) in pod.claims() {
+            let claim = qualified(&pod.metadata.namespace, &claim);
+            self.promises.retain(|_, to| **to != claim);
+        }
+        self.storage_changed(cx, self.promises.len() < before);
+    }
+
+    /// Takes in a watch event, and notes what it may have put out of date.
+    pub fn update(&mut self, cx: &mut Context, update: Update) {
+        let cluster = &mut self.cluster;
+        match update {
+            Update::Pods(it) => {
+                cluster.pods.apply(it).iter().for_each(|it| self.pod_changed(cx, it))
+            }
+            Update::Nodes(it) => {
+                cluster.nodes.apply(it).iter().for_each(|it| self.node_changed(cx, it))
+            }
+            Update::Namespaces(it) => {
+                for namespace in cluster.namespaces.apply(it) {
+                    cx.note_pods(self.pods.in_namespace(&namespace.key));
+                }
+            }
+            Update::PriorityClasses(it) => drop(cluster.priority_classes.apply(it)),
+            Update::ConfigMap(place, it) => {
+                if !cluster.config_maps.entry(place).or_default().apply(it).is_empty() {
+                    let maps = cluster.config_maps.values().flat_map(|store| store.values());
+                    let read = Settings::read(maps.map(AsRef::as_ref));
+                    cx.note(Change::Settings(read.map(|settings| self.settings = settings)));
+                }
+            }
+            Update::Budgets(it) => {
+                cluster.budgets.apply(it).iter().for_each(|it| self.budget_changed(cx, it))
+            }
+            Update::Claims(it) => {
+                cluster.claims.apply(it).iter().for_each(|it| self.claim_changed(cx, it))
+            }
+            Update::Volumes(it) => {
+                cluster.apply_volumes(it).iter().for_each(|it| self.volume_changed(cx, it))
+            }
+            Update::StorageClasses(it) => {
+                let changes = cluster.storage_classes.apply(it);
+                self.storage_changed(cx, !changes.is_empty());
+            }
+            Update::CsiDrivers(it) => {
+                let changes = cluster.csi_drivers.apply(it);
+                self.storage_changed(cx, !changes.is_empty());
+            }
+            Update::Capacities(it) => {
+                let changes = cluster.capacities.apply(it);
+                self.storage_changed(cx, !changes.is_empty());
+            }
+            Update::StatefulSets(it) => {
+                cluster
+                    .stateful_sets
+                    .apply(it)
+                    .into_iter()
+                    .for_each(|it| cx.note(Change::StatefulSet(it)));
+            }
+            Update::CsiNodes(it) => self.limits_changed(cx, it),
+            Update::Attachments(it) => {
+                for attachment in cluster.apply_attachments(it) {
+                    attachment
+                        .both()
+                        .for_each(|it| cx.note(Change::Node(it.spec.node_name.clone())));
+                }
+            }
+        }
+    }
+
+    fn pod_changed(&mut self, cx: &mut Context, change: &Difference<Pod>) {
+        for (pod, present) in [(&change.old, false), (&change.new, true)] {
+            if let Some(owner) = pod.as_ref().and_then(|pod| self.stand_in_owner(pod)) {
+                self.stand_ins.set(owner, &change.key, present);
+                cx.note(Change::StandIn);
+            }
+        }
+        let Some(pod) = change.new.as_ref().filter(|pod| self.stand_in_owner(pod).is_none()) else {
+            return change.old.iter().for_each(|old| self.pod_gone(cx, old));
+        };
+        self.pods.put(pod, pod.spec.scheduler_name == self.options.scheduler_name);
+        if let Some(node) = pod.node() {
+            self.place(cx, pod, Some((node, Stage::Bound)));
+        }
+        cx.note(Change::Pod(change.key.clone()));
+    }
+
+    fn pod_gone(&mut self, cx: &mut Context, pod: &Arc<Pod>) {
+        if self.pods.stage(&pod.metadata.uid) == Some(Stage::AwaitingVolumes) {
+            self.drop_promises(cx, pod);
+        }
+        self.place(cx, pod, None);
+        self.pods.remove(pod);
+        cx.note(Change::PodGone(pod.clone()));
+    }
+
+    /// `None` unless the pod is one of our stand-ins.
+    fn stand_in_owner<'a>(&self, pod: &'a Pod) -> Option<&'a Key> {
+        let is_ours =
+            pod.node().is_none() && pod.spec.scheduler_name == self.options.scheduler_name;
+        pod.metadata.label(gang::STAND_IN).filter(|_| is_ours)?;
+        pod.metadata.controller().filter(|owner| owner.kind == "Pod").map(|owner| &owner.uid)
+    }
+
+    fn node_changed(&self, cx: &mut Context, node: &Difference<Node>) {
+        cx.note(Change::Node(node.key.to_string()));
+        // The asks of some pods with claims list their nodes by name.
+        let [old, new] = [&node.old, &node.new].map(|it| Some(&it.as_ref()?.metadata.labels));
+        self.storage_changed(cx, old != new);
+    }
+
+    fn budget_changed(&mut self, cx: &mut Context, budget: &Difference<Budget>) {
+        cx.note(Change::Budget(budget.key.clone()));
+        if self.budgets.set(&budget.key, budget.new.as_deref())
+            && let Some(budget) = budget.both().next()
+        {
+            cx.note_pods(self.pods.in_namespace(&budget.metadata.namespace));
+        }
+    }
+
+    fn claim_changed(&mut self, cx: &mut Context, claim: &Difference<Claim>) {
+        if claim.new.as_ref().is_none_or(|it| it.is_bound()) {
+            self.promises.retain(|_, to| *to != claim.key);
+        }
+        // A provisioner asks for another node by removing the one that was selected.
+        let given_up = claim.old.as_ref().is_some_and(|it| it.selected_node().is_some())
+            && claim.new.as_ref().is_some_and(|it| it.selected_node().is_none() && !it.is_bound());
+        for uid in self.pods.users_of(&claim.key).filter(|_| given_up) {
+            let cause = format!("claim {} could not be provisioned", claim.key);
+            cx.note(Change::ProvisioningFailed(uid.clone(), cause));
+        }
+        self.note_users(cx, &claim.key);
+    }
+
+    fn volume_changed(&mut self, cx: &mut Context, volume: &Difference<Volume>) {
+        if volume.new.as_ref().is_none_or(|it| it.spec.claim_ref.is_some()) {
+            self.promises.remove(&volume.key);
+        }
+        for to in volume.both().filter_map(|it| it.spec.claim_ref.as_ref()) {
+            self.note_users(cx, &qualified(&to.namespace, &to.name));
+        }
+        self.storage_changed(cx, volume.both().any(|it| it.spec.claim_ref.is_none()));
+    }
+
+    fn note_users(&self, cx: &mut Context, claim: &str) {
+        for uid in self.pods.users_of(claim) {
+            cx.note(Change::Pod(uid.clone()));
+            if let Some(node) = self.pods.node(uid) {
+                cx.note(Change::Node(node.to_owned()));
+                cx.note(Change::Recheck(uid.clone()));
+            }
+        }
+    }
+
+    fn limits_changed(&mut self, cx: &mut Context, change: objects::Change<CsiNode>) {
+        let drivers = |cluster: &Cluster| -> BTreeSet<String> {
+            cluster.limited_drivers.names().map(str::to_owned).collect()
+        };
+        let before = drivers(&self.cluster);
+        for node in self.cluster.apply_csi_nodes(change) {
+            cx.note(Change::Node(node.key.to_string()));
+            cx.after(STORAGE_DELAY, Timer::Sharing);
+        }
+        // Each driver with a limit is a resource, which every node offers.
+        if drivers(&self.cluster) != before {
+            self.cluster.nodes.iter().for_each(|(name, _)| cx.note(Change::Node(name.to_string())));
+            let pods = self.cluster.pods.iter().filter(|(_, pod)| pod.has_storage());
+            cx.note_pods(pods.map(|(uid, _)| uid));
+        }
+    }
+
+    fn storage_changed(&self, cx: &mut Context, changed: bool) {
+        if changed && self.pods.claimants().next().is_some() {
+            cx.after(STORAGE_DELAY, Timer::Storage);
+        }
+    }
+}

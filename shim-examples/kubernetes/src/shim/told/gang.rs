@@ -1,0 +1,314 @@
+//! One gang: its placeholders, and the record of their nodes.
+//!
+//! Placeholders exist only in the core. So their nodes are written on one of the
+//! gang's pods, the *keeper*, from which the next leader can replay them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::objects::{Key, Pod};
+use crate::proto::si::{self, Allocation, TerminationType};
+use crate::shim::known::{Known, Stage};
+use crate::translate::gang::{self, GangSpec, Layout, RECORD, Record, TaskGroup};
+use crate::translate::{Obstacle, application, constraints, labels, request};
+
+/// Starts the key of every placeholder.
+pub const PLACEHOLDER: &str = "placeholder-";
+/// Half of what a pod's annotations may hold. Nodes beyond it go unrecorded.
+const RECORD_BYTES_MAX: usize = 128 << 10;
+
+pub struct Gang {
+    spec: GangSpec,
+    /// For each group, the ask of a placeholder.
+    templates: Vec<Allocation>,
+    /// Those that no member has replaced yet, by key.
+    placeholders: BTreeMap<String, Placeholder>,
+    /// The group and node of each placeholder that was released for a member, until
+    /// the core announces that member's node.
+    replaced: Vec<(usize, String)>,
+    keeper: Key,
+    /// The latest record that was written. No member is bound before there is one.
+    recorded: Option<String>,
+    is_recording: bool,
+    /// Whether it waits for lack of nodes, once the core has said.
+    short_of_nodes: Option<bool>,
+}
+
+struct Placeholder {
+    group: usize,
+    node: Option<String>,
+}
+
+impl Gang {
+    /// The gang that `first` declares, with all its placeholders still to be placed.
+    pub fn fresh(
+        known: &Known,
+        id: &Key,
+        first: &Pod,
+        pods: &[Arc<Pod>],
+        ignored: &mut Vec<String>,
+    ) -> Result<Option<Self>, Obstacle> {
+        let Some(mut gang) = Self::declared(known, id, first, pods, ignored)? else {
+            return Ok(None);
+        };
+        (0..gang.templates.len())
+            .for_each(|group| gang.add_placeholders(group, std::iter::repeat(None)));
+        Ok(Some(gang))
+    }
+
+    /// A gang that has started: what its record shows, less the members that are on those nodes.
+    pub fn restored(known: &Known, id: &Key, first: &Pod, pods: &[Arc<Pod>]) -> Option<Self> {
+        let mut gang = Self::declared(known, id, first, pods, &mut Vec::new()).ok()??;
+        let mut layout = Record::on(first).map(|record| record.groups).unwrap_or_default();
+        for pod in pods {
+            let group = gang.group_of(pod).and_then(|(_, group)| layout.get_mut(&group.name));
+            if let Some(count) = group.zip(pod.node()).and_then(|(it, node)| it.get_mut(node)) {
+                *count = count.saturating_sub(1);
+            }
+        }
+        for group in 0..gang.templates.len() {
+            let nodes = layout.remove(&gang.spec.groups[group].name).into_iter().flatten();
+            gang.add_placeholders(
+                group,
+                nodes.flat_map(|(node, n)| std::iter::repeat_n(Some(node), n)),
+            );
+        }
+        gang.recorded = Some(first.metadata.annotation(RECORD).unwrap_or_default().to_owned());
+        Some(gang)
+    }
+
+    fn declared(
+        known: &Known,
+        id: &Key,
+        first: &Pod,
+        pods: &[Arc<Pod>],
+        ignored: &mut Vec<String>,
+    ) -> Result<Option<Self>, Obstacle> {
+        if known.settings().gangs_disabled {
+            return Ok(None);
+        }
+        let Some(spec) = gang::declared(first, ignored)? else { return Ok(None) };
+        // Placeholders preempt on behalf of every member.
+        let mut policy = application::preemption_policy(first, known.cluster());
+        policy.allow_preempt_other = pods.iter().all(|pod| pod.may_preempt());
+        let templates = spec.groups.iter().map(|group| template(known, id, first, group, policy));
+        Ok(Some(Self {
+            templates: templates.collect::<Result<_, _>>()?,
+            spec,
+            placeholders: BTreeMap::new(),
+            replaced: Vec::new(),
+            keeper: first.metadata.uid.clone(),
+            recorded: None,
+            is_recording: false,
+            short_of_nodes: None,
+        }))
+    }
+
+    fn add_placeholders(&mut self, group: usize, nodes: impl Iterator<Item = Option<String>>) {
+        for (member, node) in (0..self.spec.groups[group].members).zip(nodes) {
+            let key = format!("{PLACEHOLDER}{}-{group}-{member}", self.keeper);
+            self.placeholders.insert(key, Placeholder { group, node });
+        }
+    }
+
+    pub fn groups(&self) -> &[TaskGroup] {
+        &self.spec.groups
+    }
+
+    /// The pod's task group, with its place in `groups`.
+    pub fn group_of(&self, pod: &Pod) -> Option<(usize, &TaskGroup)> {
+        self.spec.group_of(pod)
+    }
+
+    pub fn keeper(&self) -> &Key {
+        &self.keeper
+    }
+
+    pub fn has_placeholders(&self) -> bool {
+        !self.placeholders.is_empty()
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.recorded.is_some()
+    }
+
+    /// How many of a group's placeholders have no node.
+    pub fn unplaced(&self, group: usize) -> usize {
+        self.placeholders.values().filter(|it| it.group == group && it.node.is_none()).count()
+    }
+
+    pub fn is_short_of_nodes(&self) -> Option<bool> {
+        self.short_of_nodes
+    }
+
+    pub(super) fn set_short_of_nodes(&mut self, short: bool) {
+        self.short_of_nodes = Some(short);
+    }
+
+    // ---- To the core
+
+    /// Makes the request a gang's. Placeholders on nodes that the core lacks wait again.
+    pub(super) fn define(
+        &mut self,
+        request: &mut si::AddApplicationRequest,
+        has_node: impl Fn(&str) -> bool,
+    ) {
+        for placeholder in self.placeholders.values_mut() {
+            placeholder.node.take_if(|node| !has_node(node));
+        }
+        if self.has_placeholders() {
+            let sizes = self.placeholders.values().map(|it| &self.spec.groups[it.group].resources);
+            request.placeholder_ask = Some(request::total(sizes.flat_map(|size| size.iter())));
+            request.gang_scheduling_style = self.spec.style.to_owned();
+            request.execution_timeout_milli_seconds = self.spec.timeout_ms;
+            request.gang_topology = self.spec.topology.clone();
+        }
+    }
+
+    /// Its placeholders, those with a node first.
+    pub(super) fn allocations(&self) -> impl Iterator<Item = Allocation> {
+        let mut all: Vec<_> = self.placeholders.iter().collect();
+        all.sort_by_key(|(_, placeholder)| placeholder.node.is_none());
+        all.into_iter().map(|(key, placeholder)| Allocation {
+            allocation_key: key.clone(),
+            node_id: placeholder.node.clone().unwrap_or_default(),
+            ..self.templates[placeholder.group].clone()
+        })
+    }
+
+    // ---- From the core. Each returns whether the placeholder is one of this gang's.
+
+    pub(super) fn placeholder_allocated(&mut self, key: String, node: String) -> bool {
+        let group =
+            key.strip_prefix(PLACEHOLDER).and_then(|it| it.rsplit('-').nth(1)?.parse().ok());
+        let Some(group) = group.filter(|group| *group < self.spec.groups.len()) else {
+            return false;
+        };
+        self.placeholders.insert(key, Placeholder { group, node: Some(node) });
+        true
+    }
+
+    pub(super) fn placeholder_released(
+        &mut self,
+        key: &str,
+        kind: TerminationType,
+        has_started: bool,
+    ) -> bool {
+        let Some(placeholder) = self.placeholders.get_mut(key) else { return false };
+        let (group, node) = (placeholder.group, placeholder.node.take());
+        if kind == TerminationType::PlaceholderReplaced {
+            self.replaced.extend(node.map(|node| (group, node)));
+        }
+        // The core has it wait again after the loss of its node, or a timeout before the start.
+        let waits_again = kind == TerminationType::StoppedByRm
+            || (kind == TerminationType::Timeout && !has_started);
+        if !waits_again {
+            self.placeholders.remove(key);
+        }
+        true
+    }
+
+    pub(super) fn placeholder_rejected(&mut self, key: &str) -> bool {
+        self.placeholders.remove(key).is_some()
+    }
+
+    pub(super) fn member_allocated(&mut self, pod: &Pod, node: &str) {
+        let Some((group, _)) = self.group_of(pod) else { return };
+        let exact = self.replaced.iter().position(|(of, on)| *of == group && on == node);
+        if let Some(at) = exact.or_else(|| self.replaced.iter().position(|(of, _)| *of == group)) {
+            self.replaced.swap_remove(at);
+        }
+    }
+
+    // ---- The record
+
+    /// The pod to write a new record on, and its text, unless none is due.
+    pub(super) fn begin_record<'a>(
+        &mut self,
+        known: &Known,
+        uids: impl Iterator<Item = &'a Key>,
+    ) -> Option<(Arc<Pod>, String)> {
+        if self.is_recording {
+            return None;
+        }
+        let pods: &Vec<_> = &uids.filter_map(|uid| known.pod(uid)).cloned().collect();
+        let current = pods.iter().find(|pod| pod.metadata.uid == self.keeper);
+        let keeper = current.or_else(|| application::originator(pods))?;
+        let groups = self.layout(known, pods);
+        let nothing_placed = groups.is_empty() && self.has_placeholders() && !self.is_recorded();
+        let text = Record::text(keeper, groups);
+        let is_awaited = || pods.iter().any(|pod| known.pods().is_tentative(&pod.metadata.uid));
+        if self.recorded.as_ref() == Some(&text) || (nothing_placed && !is_awaited()) {
+            return None;
+        }
+        (self.keeper, self.is_recording) = (keeper.metadata.uid.clone(), true);
+        Some((keeper.clone(), text))
+    }
+
+    /// `text` is what was written, if anything. Returns whether this gang began that write.
+    pub(super) fn end_record(&mut self, keeper: &Key, text: Option<String>) -> bool {
+        let is_ours = self.keeper == *keeper && std::mem::take(&mut self.is_recording);
+        if is_ours && text.is_some() {
+            self.recorded = text;
+        }
+        is_ours
+    }
+
+    /// Empty once there is nothing left that a replay would have to hold room for.
+    fn layout(&self, known: &Known, pods: &[Arc<Pod>]) -> Layout {
+        let member =
+            |pod: &Arc<Pod>| Some((self.group_of(pod)?.0, known.pods().get(&pod.metadata.uid)?));
+        let members: Vec<_> = pods.iter().filter_map(member).collect();
+        let mut layout = Layout::new();
+        if !self.has_placeholders()
+            && members.iter().all(|(_, it)| it.stage() == Some(Stage::Bound))
+        {
+            return layout;
+        }
+        let any_waits = members.iter().any(|(_, state)| state.node().is_none());
+        let replaced =
+            self.replaced.iter().filter(|_| any_waits).map(|(of, on)| (*of, Some(on.as_str())));
+        let placeholders = self.placeholders.values().map(|it| (it.group, it.node.as_deref()));
+        let members = members.iter().map(|(group, state)| (*group, state.node()));
+        let mut bytes = 0;
+        for (group, node) in placeholders.chain(replaced).chain(members) {
+            let Some(node) = node else { continue };
+            let nodes = layout.entry(self.spec.groups[group].name.clone()).or_default();
+            if !nodes.contains_key(node) {
+                bytes += node.len() + r#""":1000,"#.len();
+                if bytes > RECORD_BYTES_MAX {
+                    continue;
+                }
+            }
+            *nodes.entry(node.to_owned()).or_default() += 1;
+        }
+        layout
+    }
+}
+
+/// The ask of each of a group's placeholders, without its key.
+fn template(
+    known: &Known,
+    id: &Key,
+    first: &Pod,
+    group: &TaskGroup,
+    policy: si::PreemptionPolicy,
+) -> Result<Allocation, Obstacle> {
+    let namespace = &first.metadata.namespace;
+    let mut constraints = constraints::exclusions(&group.spec, namespace)?;
+    constraints::add_needs(&mut constraints, &group.spec, namespace, &group.labels)?;
+    let mut labels = labels::in_namespace(known.cluster(), namespace, &group.labels);
+    labels.entry(application::APP_ID.to_owned()).or_insert_with(|| id.to_string());
+    Ok(Allocation {
+        allocation_tags: [("creationTime".into(), first.metadata.created().to_string())].into(),
+        resource_per_alloc: Some(request::total(group.resources.iter())),
+        priority: first.spec.priority,
+        application_id: id.to_string(),
+        task_group_name: group.name.clone(),
+        placeholder: true,
+        preemption_policy: Some(policy),
+        constraints: Some(constraints),
+        labels,
+        ..Allocation::default()
+    })
+}
