@@ -75,7 +75,11 @@ impl Dice {
         let room = json!({"pods": self.pick(&["3", "110", "110"]), "example.com/gpu": self.pick(&["0", "2"])});
         let mut taints = vec![json!({"key": "lane", "value": self.lane, "effect": "NoExecute"})];
         taints.extend(self.percent(30).then(|| self.taint()));
-        node.spec(json!({"taints": taints, "unschedulable": self.percent(10)}))
+        // In a real cluster, a controller adds this taint to a node that is cordoned.
+        let cordon = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
+        let is_cordoned = self.percent(10);
+        taints.extend(is_cordoned.then_some(cordon));
+        node.spec(json!({"taints": taints, "unschedulable": is_cordoned}))
             .with(json!({"status": {"allocatable": room}}))
     }
 

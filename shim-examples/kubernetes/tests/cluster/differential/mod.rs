@@ -219,7 +219,7 @@ fn agreement(probe: &Probe, ours: &Verdict, theirs: &Verdict) -> Result<&'static
 
 /// `DIFFERENTIAL_SEEDS` is a count, or `FIRST..END`.
 fn seeds() -> std::ops::Range<u64> {
-    let text = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or("32".to_owned());
+    let text = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or("48".to_owned());
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
     first.parse().unwrap()..end.parse().unwrap()
 }

@@ -3,7 +3,7 @@
 use super::dice::{Dice, NODES_MAX, namespaces};
 use crate::harness::*;
 
-const PROBES: usize = 7;
+const PROBES: usize = 4;
 const TRACKED: &str = "tracked.example.com";
 const BOUND_CLAIMS: usize = 4;
 
