@@ -17,6 +17,7 @@ mod path;
 mod placement;
 mod properties;
 mod queue;
+mod queue_limits;
 mod resources;
 mod rules;
 mod tags;
@@ -28,6 +29,7 @@ pub(crate) use file::load_with;
 pub use model::*;
 pub use path::is_within;
 pub use placement::{PlacementError, QueueFacts, QueueLookup, Submission};
+pub(crate) use queue_limits::QueueLimits;
 pub use rules::PlacementRules;
 pub use tags::ApplicationTags;
 

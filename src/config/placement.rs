@@ -1,7 +1,7 @@
 //! Chooses an application's queue.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::fmt;
 
 use super::path::{self, ROOT};
 use super::rules::{Kind, Rule};
@@ -31,8 +31,57 @@ pub trait QueueLookup {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("application rejected: {0}")]
-pub struct PlacementError(String);
+pub enum PlacementError {
+    /// A rule gave something that is no queue's path.
+    Malformed(String),
+    /// A parent rule gave this leaf.
+    ParentIsLeaf(String),
+    Uncreatable {
+        path: String,
+        above: String,
+        obstacle: &'static str,
+    },
+    /// Every rule was tried. These are the first that had something to say.
+    Unmatched(Vec<Miss>),
+}
+
+/// A path or tag that a rule could not use.
+#[derive(Debug)]
+pub struct Miss {
+    subject: String,
+    why: &'static str,
+}
+
+impl PlacementError {
+    /// Whether it names a cause, and this queue is no part of it.
+    pub(crate) fn has_other_cause_than(&self, queue: &str) -> bool {
+        let concerns = |path: &String| path::is_within(path, queue);
+        match self {
+            Self::Malformed(_) => true,
+            Self::ParentIsLeaf(path) | Self::Uncreatable { path, .. } => !concerns(path),
+            Self::Unmatched(misses) => {
+                !misses.is_empty() && !misses.iter().any(|miss| concerns(&miss.subject))
+            }
+        }
+    }
+}
+
+impl fmt::Display for PlacementError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("application rejected: ")?;
+        match self {
+            Self::Malformed(cause) => out.write_str(cause),
+            Self::ParentIsLeaf(path) => write!(out, "a parent rule gave {path}, which is a leaf"),
+            Self::Uncreatable { path, above, obstacle } => {
+                write!(out, "{path} cannot be created, because {above} is {obstacle}")
+            }
+            Self::Unmatched(misses) => {
+                out.write_str("no placement rule matched")?;
+                misses.iter().try_for_each(|Miss { subject, why }| write!(out, "; {subject} {why}"))
+            }
+        }
+    }
+}
 
 /// Why a rule gave no queue.
 enum Failure {
@@ -40,7 +89,7 @@ enum Failure {
     Silent,
     /// This path or tag cannot be used, for this reason. The next rule is tried.
     Miss(String, &'static str),
-    Reject(String),
+    Reject(PlacementError),
 }
 
 impl PlacementRules {
@@ -55,9 +104,9 @@ impl PlacementRules {
             let path = rule.path(submission, queues);
             match path.and_then(|path| usable(path, rule.create, submission, queues)) {
                 Ok(path) => return Ok(path),
-                Err(Failure::Reject(cause)) => return Err(PlacementError(cause)),
-                Err(Failure::Miss(path, why)) if misses.len() < MISSES_SHOWN => {
-                    misses.push((path, why));
+                Err(Failure::Reject(error)) => return Err(error),
+                Err(Failure::Miss(subject, why)) if misses.len() < MISSES_SHOWN => {
+                    misses.push(Miss { subject, why });
                 }
                 Err(_) => {}
             }
@@ -65,13 +114,8 @@ impl PlacementRules {
         if tags::is_forced(submission.tags) {
             return Ok(RECOVERY_QUEUE.into());
         }
-        usable(FALLBACK_QUEUE.to_owned(), false, submission, queues).map_err(|_| {
-            let mut reason = "no placement rule matched".to_owned();
-            for (path, why) in misses {
-                let _ = write!(reason, "; {path} {why}");
-            }
-            PlacementError(reason)
-        })
+        usable(FALLBACK_QUEUE.to_owned(), false, submission, queues)
+            .map_err(|_| PlacementError::Unmatched(misses))
     }
 }
 
@@ -111,7 +155,7 @@ impl Rule {
             }
             path
         };
-        path::check_path(&path).map_err(Failure::Reject)?;
+        path::check_path(&path).map_err(PlacementError::Malformed).map_err(Failure::Reject)?;
         path.make_ascii_lowercase();
         Ok(path)
     }
@@ -125,7 +169,7 @@ impl Rule {
         let path = parent.path(submission, queues)?;
         match queues.find(&path) {
             Some(queue) if !queue.is_parent => {
-                Err(Failure::Reject(format!("a parent rule gave {path}, which is a leaf")))
+                Err(Failure::Reject(PlacementError::ParentIsLeaf(path)))
             }
             None if !parent.create => Err(Failure::Miss(path, MISSING)),
             _ => Ok(path),
@@ -167,5 +211,6 @@ fn creatable(path: String, user: &User, queues: &impl QueueLookup) -> Result<Nam
         Some((above, queue)) if queue.draining => (above, "draining"),
         Some(_) => return Ok(path.into()),
     };
-    Err(Failure::Reject(format!("{path} cannot be created, because {above} is {obstacle}")))
+    let above = above.to_owned();
+    Err(Failure::Reject(PlacementError::Uncreatable { path, above, obstacle }))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::config::{Acl, Config, Limit, PlacementRules};
+use crate::config::{Acl, Config, PlacementRules, QueueLimits};
 use crate::grpc::proto::admin as pb;
 use crate::resource::{Name, Quantities};
 
@@ -21,7 +21,7 @@ pub(super) struct ConfiguredQueue {
     pub is_parent: bool,
     pub quota: Quota,
     pub acls: [Acl; 2],
-    pub limits: Vec<Limit>,
+    pub limits: QueueLimits,
     /// Of a leaf that is yet to be made below it.
     pub template: Option<Quota>,
 }
@@ -47,7 +47,7 @@ impl Layout {
                 is_parent: queue.is_parent,
                 quota: Quota { max: queue.max.clone(), max_applications: queue.max_applications },
                 acls: [queue.submit_acl.clone(), queue.admin_acl.clone()],
-                limits: queue.limits.clone(),
+                limits: QueueLimits::new(&queue.limits),
                 template,
             };
             (queue.path.clone(), configured)

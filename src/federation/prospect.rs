@@ -9,8 +9,6 @@ use super::figures::{Figures, Quota, Tally};
 use crate::config::{Limit, QueueFacts, QueueLookup, Submission, User};
 use crate::resource::{Name, Quantities, VCORE, format_quantity};
 
-const ANYONE: &str = "*";
-
 /// What a job without a minimum counts as, so that a burst of them spreads too.
 static NOMINAL: LazyLock<Quantities> = LazyLock::new(|| [(VCORE, 1000)].into_iter().collect());
 
@@ -166,15 +164,15 @@ impl Figures {
     /// The rules may fall back on another queue, which is not what was asked for.
     fn place(&self, job: &Job) -> Result<Name, String> {
         let submission = Submission { queue: &job.queue, user: &job.user, tags: &job.tags };
-        let placed = self.layout.placement.place(&submission, self).map_err(|e| e.to_string());
+        let placed = self.layout.placement.place(&submission, self);
         if job.queue.is_empty() || placed.as_ref().is_ok_and(|leaf| is_named(leaf, &job.queue)) {
-            return placed;
+            return placed.map_err(|error| error.to_string());
         }
         let asked = job.queue.to_ascii_lowercase();
         let is_full = asked == "root" || asked.starts_with("root.");
         let path = if is_full { asked } else { format!("root.{}", asked.replace('.', "_dot_")) };
         Err(match (self.find(&path), placed) {
-            (None, Err(cause)) if !cause.ends_with("matched") && !cause.contains(&path) => cause,
+            (None, Err(error)) if error.has_other_cause_than(&path) => error.to_string(),
             (None, _) => format!("it has no queue {path}"),
             (Some(queue), _) if queue.is_parent => format!("{path} is a parent queue"),
             (Some(queue), _) if queue.draining => format!("{path} is draining"),
@@ -182,7 +180,7 @@ impl Figures {
                 format!("{path} denies the user {:?}", job.user.name)
             }
             (_, Ok(other)) => format!("its placement rules give {other}, not {path}"),
-            (_, Err(cause)) => cause,
+            (_, Err(error)) => error.to_string(),
         })
     }
 
@@ -198,7 +196,7 @@ impl Figures {
         upward(leaf).filter_map(quota).filter(|(_, q)| !q.max.is_empty() || q.max_applications > 0)
     }
 
-    /// As in the engine, the nearest queue that lists one of the user's groups picks the group.
+    /// The limits of the user and the group from a leaf up, each with its wording and its queue.
     fn limits<'a>(
         &'a self,
         leaf: &'a str,
@@ -206,17 +204,13 @@ impl Figures {
     ) -> impl Iterator<Item = (&'static str, &'a str, &'a Quantities)> {
         let limited = upward(leaf)
             .filter(|_| !user.name.is_empty())
-            .filter_map(|path| Some((path, &self.layout.queues.get(path)?.limits[..])));
-        let group = limited.clone().find_map(|(_, limits)| {
-            let listed = || limits.iter().flat_map(|limit| &limit.groups);
-            let own = listed().find(|group| user.groups.contains(group));
-            own.or_else(|| listed().find(|group| *group == ANYONE))
-        });
+            .filter_map(|path| Some((path, &self.layout.queues.get(path)?.limits)))
+            .filter(|(_, limits)| !limits.is_empty());
+        let group = limited.clone().find_map(|(_, limits)| limits.group_for(user));
         limited.flat_map(move |(path, limits)| {
-            let of_user = |name: &str| limits.iter().find(|l| l.users.iter().any(|u| u == name));
-            let of_group = group.and_then(|group| limits.iter().find(|l| l.groups.contains(group)));
+            let of_group = group.as_ref().and_then(|group| limits.of_group(group));
             let row = |what, limit: Option<&'a Limit>| Some((what, path, &limit?.max_resources));
-            let own = row("the user's limit in", of_user(&user.name).or_else(|| of_user(ANYONE)));
+            let own = row("the user's limit in", limits.of_user(&user.name));
             own.into_iter().chain(row("the group's limit in", of_group))
         })
     }

@@ -10,7 +10,6 @@ pub struct Kind(u32);
 
 impl Kind {
     pub const FIRST: Self = Self(0);
-    pub const LAST: Self = Self(u32::MAX);
 
     fn index(self) -> usize {
         self.0 as usize
