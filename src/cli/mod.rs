@@ -6,6 +6,7 @@ mod config;
 pub mod connect;
 mod demo;
 mod events;
+mod failover;
 mod federate;
 mod listen;
 mod nodes;

@@ -7,17 +7,18 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::demo;
 use super::listen::{EtcdArgs, LogArgs, SecurityArgs};
 use super::storage::StorageArgs;
+use super::{demo, failover};
 use crate::config::Config;
 use crate::etcd::Election;
 use crate::rollout::Rollouts;
+use crate::runtime::Registry;
 use crate::runtime::reload::{self, ConfigFile, Trigger};
-use crate::runtime::{Registry, failover};
 use crate::{grpc, http};
 
 /// How long shims have to read what is left for them after SIGTERM.
@@ -102,6 +103,7 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
         args.storage.begin_embedded(&rollouts, &registry).await?;
     }
     let mut election = JoinSet::new();
+    let term = watch::Sender::new(None);
     if let Some(etcd) = etcd {
         registry.stand_by();
         let (prefix, lease) = (args.etcd.prefix().to_owned(), args.etcd_lease);
@@ -109,7 +111,7 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
         let candidacy =
             Election { etcd, prefix, lease, candidate: format!("{grpc_address}{host}") };
         let prepare = args.storage.each_term(&candidacy, &rollouts, &registry);
-        election.spawn(failover::follow(candidacy, Arc::clone(&registry), prepare));
+        election.spawn(failover::follow(candidacy, Arc::clone(&registry), term.clone(), prepare));
     }
     let router = http::router(metrics, rollouts.clone(), registry.leading(), shutdown.clone());
     let mut http = tokio::spawn(http_listener.serve_http(router, http::ROUTES));
@@ -139,7 +141,7 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
         tracing::warn!("closed the connections that were still open after {FLUSH_TIME:?}");
     }
     election.abort_all();
-    if let Some(term) = registry.term() {
+    if let Some(term) = term.send_replace(None) {
         term.resign().await;
     }
     Ok(())

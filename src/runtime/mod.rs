@@ -2,13 +2,13 @@
 
 mod clock;
 mod driver;
-pub mod failover;
 mod journal;
 mod outbox;
 mod pages;
 mod registry;
 pub mod reload;
 mod shim;
+mod tenure;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -18,6 +18,7 @@ pub use outbox::{Attachment, Closed, Lane, Outgoing, Taken};
 pub use pages::{Pages, QueryError};
 pub use registry::{LookupError, MAX_SHIMS, RegisterError, Registration, Registry};
 pub use shim::{ConfigSource, ConfigState, Input, Intake, Part, Shim};
+pub(crate) use tenure::Tenure;
 
 /// A fault in one shim's thread must not spread through a lock that it held.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -12,7 +12,6 @@ use tokio_util::sync::CancellationToken;
 use super::driver::Message;
 use super::lock;
 use crate::engine::{Allocation, Decision, Release, Termination};
-use crate::etcd::Term;
 use crate::resource::Name;
 
 /// Unsent allocation decisions at which scheduling pauses.
@@ -128,7 +127,7 @@ pub(super) struct Outbox {
     pub ended: CancellationToken,
     driver: Sender<Message>,
     /// Nothing is decided or sent after it.
-    term: Option<Arc<Term>>,
+    tenure: Option<Arc<dyn Tenure>>,
 }
 
 #[derive(Default)]
@@ -161,19 +160,19 @@ struct Reader {
 }
 
 impl Outbox {
-    pub fn new(driver: Sender<Message>, term: Option<Arc<Term>>) -> Self {
+    pub fn new(driver: Sender<Message>, tenure: Option<Arc<dyn Tenure>>) -> Self {
         Self {
             state: Mutex::default(),
             drained: Notify::new(),
             ended: CancellationToken::new(),
             driver,
-            term,
+            tenure,
         }
     }
 
-    /// A process that was paused comes here before it hears that its term has ended.
+    /// A process that was paused comes here before it hears that its tenure has ended.
     fn lock_if_leading(&self) -> MutexGuard<'_, State> {
-        if self.term.as_ref().is_some_and(|term| !term.is_current()) {
+        if self.tenure.as_ref().is_some_and(|tenure| !tenure.is_current()) {
             self.close(Closed::Standby);
         }
         lock(&self.state)

@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex};
 use dashmap::DashMap;
 use tokio::sync::watch;
 
-use super::{Clock, Closed, ConfigSource, ConfigState, Shim, lock};
+use super::{Clock, Closed, ConfigSource, ConfigState, Shim, Tenure, lock};
 use crate::config::{Config, ConfigError};
 use crate::engine::Command;
-use crate::etcd::Term;
 use crate::resource::Name;
 
 pub const MAX_SHIMS: usize = 256;
@@ -57,7 +56,7 @@ struct Shared {
     /// For shims that bring none.
     config: ConfigState,
     epoch: u64,
-    term: Option<Arc<Term>>,
+    tenure: Option<Arc<dyn Tenure>>,
     opening: Opening,
 }
 
@@ -72,7 +71,7 @@ impl Registry {
             None => ConfigState::new(ConfigSource::Default, Arc::new(Config::parse("")?)),
         };
         let opening = Box::new(|_: &str| Vec::new());
-        let shared = Mutex::new(Shared { config, epoch: 0, term: None, opening });
+        let shared = Mutex::new(Shared { config, epoch: 0, tenure: None, opening });
         let leading = watch::Sender::new(true);
         Ok(Self { shims: DashMap::new(), clock: Clock::start(), shared, leading })
     }
@@ -81,7 +80,7 @@ impl Registry {
     pub fn stand_by(&self) {
         let mut shared = lock(&self.shared);
         self.leading.send_replace(false);
-        shared.term = None;
+        shared.tenure = None;
         for shim in self.all() {
             self.shims.remove(&shim.id);
             shim.close(Closed::Standby);
@@ -89,10 +88,10 @@ impl Registry {
         }
     }
 
-    pub(super) fn lead(&self, term: Arc<Term>) {
+    pub(crate) fn lead(&self, tenure: Arc<dyn Tenure>) {
         let mut shared = lock(&self.shared);
-        shared.epoch = term.epochs.start;
-        shared.term = Some(term);
+        shared.epoch = tenure.epochs().start;
+        shared.tenure = Some(tenure);
         self.leading.send_replace(true);
     }
 
@@ -104,14 +103,9 @@ impl Registry {
         self.clock
     }
 
-    /// Always true without etcd.
+    /// Always true for a server that has no standbys.
     pub fn leading(&self) -> watch::Receiver<bool> {
         self.leading.subscribe()
-    }
-
-    /// `None` without etcd, and while standing by.
-    pub fn term(&self) -> Option<Arc<Term>> {
-        lock(&self.shared).term.clone()
     }
 
     /// Starts the shim afresh. An earlier engine of its id stops in its own time.
@@ -124,8 +118,8 @@ impl Registry {
         shared.epoch = self.next_epoch(&shared).ok_or(RegisterError::Standby)?;
         let config = shared.config_for(registration.config.take());
         let journal = earlier.as_ref().map(|shim| Arc::clone(&shim.journal)).unwrap_or_default();
-        let (epoch, term) = (shared.epoch, shared.term.clone());
-        let shim = Arc::new(Shim::start(registration, config, epoch, self.clock, journal, term)?);
+        let (epoch, tenure) = (shared.epoch, shared.tenure.clone());
+        let shim = Arc::new(Shim::start(registration, config, epoch, self.clock, journal, tenure)?);
         (shared.opening)(&shim.id).into_iter().for_each(|command| shim.command(command));
         shim.journal.update(|stats| stats.registrations += 1);
         self.shims.insert(shim.id.clone(), Arc::clone(&shim));
@@ -138,12 +132,12 @@ impl Registry {
     /// `None` unless the server leads.
     fn next_epoch(&self, shared: &Shared) -> Option<u64> {
         let next = shared.epoch + 1;
-        match &shared.term {
-            Some(term) => {
-                if !term.epochs.contains(&next) {
-                    term.end();
+        match &shared.tenure {
+            Some(tenure) => {
+                if !tenure.epochs().contains(&next) {
+                    tenure.end();
                 }
-                term.is_current().then_some(next)
+                tenure.is_current().then_some(next)
             }
             // Unix microseconds rise across restarts with nothing stored, and are exact in JSON.
             None => self.leading.borrow().then(|| next.max(self.clock.now().0 / 1000)),

@@ -9,10 +9,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::driver::{Driver, Message};
 use super::outbox::{Outbox, StreamId};
-use super::{Attachment, Clock, Closed, Journal, Lane, Registration, lock};
+use super::{Attachment, Clock, Closed, Journal, Lane, Registration, Tenure, lock};
 use crate::config::Config;
 use crate::engine::{Command, Decision, Engine, Time};
-use crate::etcd::Term;
 use crate::resource::Name;
 
 /// Commands that may wait for the engine. A larger part waits for an empty inbox.
@@ -70,8 +69,8 @@ pub struct Shim {
     pub version: String,
     pub build_info: BTreeMap<String, String>,
     pub journal: Arc<Journal>,
-    /// With etcd, the term in which it registered. It is closed when that ends.
-    pub term: Option<Arc<Term>>,
+    /// The tenure in which it registered, if the server was elected. It is closed when that ends.
+    pub tenure: Option<Arc<dyn Tenure>>,
     config: Mutex<ConfigState>,
     inbox: mpsc::Sender<Message>,
     inbox_room: Arc<Semaphore>,
@@ -86,7 +85,7 @@ impl Shim {
         epoch: u64,
         clock: Clock,
         journal: Arc<Journal>,
-        term: Option<Arc<Term>>,
+        tenure: Option<Arc<dyn Tenure>>,
     ) -> std::io::Result<Self> {
         let (inbox, messages) = mpsc::channel();
         let shim = Self {
@@ -97,8 +96,8 @@ impl Shim {
             build_info: registration.build_info,
             journal: Arc::clone(&journal),
             config: Mutex::new(config.clone()),
-            outbox: Arc::new(Outbox::new(inbox.clone(), term.clone())),
-            term,
+            outbox: Arc::new(Outbox::new(inbox.clone(), tenure.clone())),
+            tenure,
             inbox,
             inbox_room: Arc::new(Semaphore::new(INBOX_COMMANDS)),
             query_room: Arc::new(Semaphore::new(QUERIES_AT_ONCE)),
