@@ -29,6 +29,8 @@ pub mod runtime;
 #[doc(hidden)]
 pub mod security;
 #[doc(hidden)]
+pub mod serving;
+#[doc(hidden)]
 pub mod simulate;
 #[doc(hidden)]
 pub mod store;

@@ -4,9 +4,9 @@ use tonic::{Code, Status};
 
 use super::connect::{self, ConnectArgs};
 use super::output::Output;
-use crate::grpc::proto::admin::admin_client::AdminClient;
-use crate::grpc::wire::limits::REQUEST_BYTES;
+use crate::proto::admin::admin_client::AdminClient;
 use crate::security::Connection;
+use crate::serving::limits::REQUEST_BYTES;
 
 pub type Client = AdminClient<Connection>;
 

@@ -5,7 +5,7 @@ use anyhow::bail;
 use super::admin::{PartitionArgs, all_pages, queue_path};
 use super::output::{Table, age, amounts, or_dash};
 use crate::config::is_within;
-use crate::grpc::proto::admin as pb;
+use crate::proto::admin as pb;
 
 #[derive(Debug, clap::Args)]
 pub struct AppsArgs {

@@ -8,7 +8,7 @@ use super::admin::ShimArgs;
 use super::output::{Output, counted, inert, note};
 use super::shims::owner;
 use crate::config::Config;
-use crate::grpc::proto::admin as pb;
+use crate::proto::admin as pb;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum ConfigCommand {

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::grpc::proto::admin::{ExplainRequest, admin_client::AdminClient};
-use crate::grpc::proto::si::{self, scheduler_client::SchedulerClient};
 use crate::grpc::wire;
+use crate::proto::admin::{ExplainRequest, admin_client::AdminClient};
+use crate::proto::si::{self, scheduler_client::SchedulerClient};
 use crate::resource::Quantities;
 
 const SHIM: &str = "demo";

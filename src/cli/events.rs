@@ -7,7 +7,7 @@ use clap::builder::PossibleValuesParser;
 use super::admin::ShimArgs;
 use super::output::{Output, inert, note, time};
 use crate::engine::EventKind;
-use crate::grpc::proto::admin as pb;
+use crate::proto::admin as pb;
 
 #[derive(Debug, clap::Args)]
 pub struct EventsArgs {

@@ -83,7 +83,9 @@ async fn federate(args: FederateArgs) -> anyhow::Result<()> {
     let service = Service::new(Arc::clone(&members), store);
     let metrics = Arc::new(Metrics::new(recorder, members));
     let scrape = move || std::future::ready(metrics.scrape());
-    let pages = http::monitoring(scrape, ready.clone(), shutdown.clone()).merge(service.http());
+    let pages = http::monitoring(scrape, ready.clone(), shutdown.clone())
+        .merge(service.http())
+        .merge(http::page_of(&[http::View { name: "members", script: federation::MEMBERS_VIEW }]));
     let mut http = tokio::spawn(http_listener.serve_http(pages, federation::ROUTES));
     let methods = federation::METHODS;
     let port = grpc::Port { listener: grpc_listener, methods, ready, shutdown: shutdown.clone() };

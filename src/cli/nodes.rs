@@ -4,8 +4,8 @@ use anyhow::bail;
 
 use super::admin::{PartitionArgs, all_pages};
 use super::output::{Table, amount, or_dash, percent, resources};
-use crate::grpc::proto::admin as pb;
-use crate::http::page::counting_order;
+use crate::http::counting_order;
+use crate::proto::admin as pb;
 
 #[derive(Debug, clap::Args)]
 pub struct NodesArgs {

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use super::admin::{PartitionArgs, all_pages, queue_path};
 use super::output::{Table, amount, percent, resources};
 use crate::config::is_within;
-use crate::grpc::proto::admin as pb;
+use crate::proto::admin as pb;
 
 const BAR_CELLS: i128 = 10;
 

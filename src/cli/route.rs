@@ -8,8 +8,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::connect::{ConnectArgs, explain};
 use super::output::{Output, Table, amounts};
-use crate::grpc::proto::admin as pb;
-use crate::grpc::proto::admin::federation_client::FederationClient;
+use crate::proto::admin as pb;
+use crate::proto::admin::federation_client::FederationClient;
 use crate::resource::{VCORE, parse_quantity};
 use crate::security::Connection;
 

@@ -4,7 +4,7 @@ use anyhow::ensure;
 
 use super::admin::ServerArgs;
 use super::output::{Table, age, inert, or_dash};
-use crate::grpc::proto::admin as pb;
+use crate::proto::admin as pb;
 
 #[derive(Debug, clap::Args)]
 pub struct ShimsArgs {

@@ -4,7 +4,7 @@ use tonic::Code;
 
 use super::admin::{Client, PartitionArgs, all_pages};
 use super::output::{Table, amount, inert};
-use crate::grpc::proto::admin as pb;
+use crate::proto::admin as pb;
 
 #[derive(Debug, clap::Args)]
 pub struct WhyArgs {

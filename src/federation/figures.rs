@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::config::{Acl, Config, PlacementRules, QueueLimits};
-use crate::grpc::proto::admin as pb;
+use crate::proto::admin as pb;
 use crate::resource::{Name, Quantities};
 
 /// A member's configured queues. It is read again only when their file changes.

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Job, Members, NoMember};
 use crate::engine::Time;
-use crate::grpc::proto::admin as pb;
+use crate::proto::admin as pb;
 use crate::resource::Name;
 use crate::store::{Backend, Batch, Entry, StoreError};
 

@@ -12,7 +12,7 @@ use super::metrics::{POLLS, add_member};
 use super::poll::Poller;
 use super::{FederationConfig, Outage, Router, Settings};
 use crate::engine::Time;
-use crate::grpc::proto::admin as pb;
+use crate::proto::admin as pb;
 use crate::resource::Name;
 use crate::runtime::Clock;
 use crate::store::{Backend, Batch, StoreError, Write};

@@ -7,8 +7,8 @@ use metrics_exporter_prometheus::PrometheusHandle;
 
 use super::homes::RouteError;
 use super::{Members, State};
-use crate::grpc::proto::admin as pb;
-use crate::http::exposition::{Exposition, Family, Kind, Labels};
+use crate::proto::admin as pb;
+use crate::serving::exposition::{Exposition, Family, Kind, Labels};
 
 pub(super) const POLLS: &str = "allot_federation_polls_total";
 const ROUTES: &str = "allot_federation_routes_total";

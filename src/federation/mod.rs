@@ -21,5 +21,5 @@ pub use members::Members;
 pub use metrics::Metrics;
 pub use prospect::Job;
 pub use router::{NoMember, Outage, Router, State};
-pub use service::{METHODS, ROUTES, Service};
+pub use service::{MEMBERS_VIEW, METHODS, ROUTES, Service};
 pub use weights::{Scaling, Weighting};

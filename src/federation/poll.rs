@@ -11,8 +11,8 @@ use tonic::{Code, Status};
 use super::{Figures, Layout, MemberConfig, Outage};
 use crate::config::Config;
 use crate::config::bounds::MAX_FILE_BYTES;
-use crate::grpc::proto::admin as pb;
-use crate::grpc::proto::admin::admin_client::AdminClient;
+use crate::proto::admin as pb;
+use crate::proto::admin::admin_client::AdminClient;
 use crate::security::Connection;
 
 /// The largest queue file, and as much again for the queues in use.

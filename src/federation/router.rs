@@ -6,7 +6,7 @@ use super::figures::Supply;
 use super::prospect::{Prospect, Routed, Start};
 use super::{Figures, Job, Policy, Settings};
 use crate::engine::Time;
-use crate::grpc::proto::admin as pb;
+use crate::proto::admin as pb;
 use crate::resource::Name;
 
 /// Equal prospects go by the number of jobs ahead, and then by lot.

@@ -16,17 +16,19 @@ use super::homes::{Homes, Question, RouteError};
 use super::members::DrainError;
 use super::{Job, Members, metrics};
 use crate::config::User;
-use crate::grpc::proto::admin as pb;
-use crate::grpc::proto::admin::federation_server::{Federation, FederationServer};
-use crate::grpc::wire::limits::{self, ENTRIES, TAG_VALUE_BYTES};
-use crate::http::page;
+use crate::proto::admin as pb;
+use crate::proto::admin::federation_server::{Federation, FederationServer};
 use crate::resource::Name;
 use crate::security::{Access, Table};
+use crate::serving::limits::{self, ENTRIES, TAG_VALUE_BYTES};
 use crate::store::Backend;
 
 const REQUEST_BYTES: usize = 1 << 20;
 /// A status travels in a header, and clients refuse large ones.
 const MESSAGE_BYTES: usize = 4000;
+
+/// The script of the web page's one tab.
+pub const MEMBERS_VIEW: &str = include_str!("members.js");
 
 pub const METHODS: Table = &[
     ("allot.v1.Federation/Route", Access::Submit),
@@ -73,10 +75,6 @@ impl Service {
             .route("/v1/drain", post(drain))
             .layer(DefaultBodyLimit::max(REQUEST_BYTES))
             .with_state(self.clone())
-            .merge(page::router(&[page::View {
-                name: "members",
-                script: include_str!("members.js"),
-            }]))
     }
 
     async fn answer_route(&self, request: pb::RouteRequest) -> Result<pb::RouteResponse, Status> {

@@ -8,18 +8,18 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Request, Response, Status};
 
-use super::proto::admin as pb;
 use super::scheduler::parse_config;
-use super::status::{shutting_down, status};
 use super::views;
 use super::wire::bare_partition;
-use super::wire::limits::RESPONSE_BYTES;
 use crate::config::DEFAULT_PARTITION;
 use crate::engine::{Engine, NotFound, Page, PageRequest};
+use crate::proto::admin as pb;
 use crate::resource::Name;
 use crate::runtime::reload::Trigger;
 use crate::runtime::{Closed, ConfigSource, Journal, Lane, Pages, QueryError, Registry, Shim};
 use crate::security::Caller;
+use crate::serving::limits::RESPONSE_BYTES;
+use crate::serving::status::{shutting_down, status};
 
 const USUAL_PAGE: usize = 500;
 const LARGEST_PAGE: usize = 1000;

@@ -14,8 +14,8 @@ use http_body::Frame;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
-use super::wire::limits::{ARRIVING_BYTES, REQUEST_BYTES};
 use crate::security::{Caller, Peer};
+use crate::serving::limits::{ARRIVING_BYTES, REQUEST_BYTES};
 
 /// A few lines of YAML can stand for a large tree of queues.
 const BUILD_QUEUES: [&str; 2] = ["/RegisterResourceManager", "/UpdateConfig"];

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::proto::admin as pb;
 use super::views::amounts;
 use crate::engine::{Engine, NodeRoom, NotFound, PageRequest, QueueView};
+use crate::proto::admin as pb;
 use crate::resource::{Name, Quantities};
 use crate::runtime::{Lane, Pages, Shim};
 

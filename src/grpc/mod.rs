@@ -8,7 +8,6 @@ mod observe;
 mod port;
 mod rollouts;
 mod scheduler;
-mod status;
 mod stream;
 mod views;
 pub mod wire;
@@ -22,12 +21,12 @@ pub use methods::METHODS;
 pub use port::Port;
 use proto::admin::admin_server::AdminServer;
 use proto::admin::rollouts_server::RolloutsServer;
-use wire::limits::CALL_BYTES;
 
 pub use crate::proto;
 use crate::rollout::Rollouts;
 use crate::runtime::Registry;
 use crate::security::Listener;
+use crate::serving::limits::CALL_BYTES;
 
 /// Serves until `shutdown` is cancelled and every call has ended.
 pub fn serve(

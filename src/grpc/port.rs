@@ -16,7 +16,7 @@ use tonic_health::ServingStatus;
 use super::allowance::{self, Allowances};
 use super::methods::STANDARD;
 use super::observe::{self, Observed};
-use super::proto;
+use crate::proto;
 use crate::runtime::Closed;
 use crate::security::{Listener, Table};
 

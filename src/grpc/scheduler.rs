@@ -13,14 +13,14 @@ use tonic::{Code, Request, Response, Status};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use super::proto::{si, undecoded};
-use super::status::status;
 use super::stream;
 use super::wire::Update;
-use super::wire::limits::{self, CALL_BYTES, REQUEST_BYTES};
 use crate::config::Config;
+use crate::proto::{si, undecoded};
 use crate::runtime::{Registration, Registry, reload};
 use crate::security::Caller;
+use crate::serving::limits::{self, CALL_BYTES, REQUEST_BYTES};
+use crate::serving::status::status;
 
 #[derive(Clone)]
 pub struct Service {

@@ -12,11 +12,11 @@ use tokio_stream::Stream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::scheduler::Service;
-use super::status::{shutting_down, status};
-use super::wire::limits::clip;
 use super::wire::{Inbound, Parts, Update, WHOLE_BYTES, encode_reply, reply_length};
 use crate::runtime::{Attachment, Closed, Intake, Shim, Taken};
 use crate::security::Caller;
+use crate::serving::limits::clip;
+use crate::serving::status::{shutting_down, status};
 
 /// Returns at once, since some clients send nothing until the response has begun.
 pub fn open<U: Update>(

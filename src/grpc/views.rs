@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::proto::admin;
-use super::wire::limits::clip;
 use crate::config::NodePolicy;
 use crate::engine::{
     ApplicationState, ApplicationView, Event, Explanation, NodeView, PartitionView, QueueView,
     Subject, Taint, TaintEffect, Time,
 };
+use crate::proto::admin;
 use crate::resource::{Name, Quantities};
 use crate::runtime::ConfigSource;
+use crate::serving::limits::clip;
 
 pub fn nanos(time: Time) -> i64 {
     time.0.try_into().unwrap_or(i64::MAX)

@@ -1,8 +1,7 @@
 //! The HTTP port: the web page, YuniKorn's REST routes, metrics and probes.
 
-pub(crate) mod exposition;
-pub(crate) mod page;
-pub(crate) mod request;
+mod page;
+mod request;
 mod rest;
 mod scrape;
 mod yunikorn;
@@ -17,12 +16,14 @@ use axum::routing::get;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use page::{View, counting_order, router as page_of};
 pub use scrape::{Metrics, install_recorder};
 
 use request::{Answer, Refusal};
 
 use crate::rollout::Rollouts;
 use crate::security::{Access, Table};
+use crate::serving::exposition;
 
 /// Who may call what. No other route is served.
 pub const ROUTES: Table = &[

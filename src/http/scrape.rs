@@ -8,11 +8,11 @@ use metrics::{describe_gauge, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::sync::Mutex;
 
-use super::exposition::{Exposition, Family, Kind, Labels};
 use super::yunikorn::{NodeUsage, Sums};
 use crate::engine::{ApplicationState, Cause, Engine, EventKind, PartitionView, QueueView};
 use crate::resource::{Name, Quantities, VCORE};
 use crate::runtime::{Closed, Lane, Pages, Registry, Shim, Stats, WAIT_BUCKETS};
+use crate::serving::exposition::{Exposition, Family, Kind, Labels};
 
 const CALL_BUCKETS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 3600.0];
 /// The exporter keeps raw samples until a scrape or this sorts them into buckets.

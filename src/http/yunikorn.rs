@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::exposition::{Kind, Labels, write_header};
 use crate::engine::{ApplicationState, NodeView, PartitionView, QueueView};
 use crate::resource::Name;
 use crate::runtime::{Lane, Stats};
+use crate::serving::exposition::{Kind, Labels, write_header};
 
 /// For each resource, the nodes in each tenth of use.
 #[derive(Default)]

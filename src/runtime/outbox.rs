@@ -9,6 +9,7 @@ use foldhash::HashSet;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::Tenure;
 use super::driver::Message;
 use super::lock;
 use crate::engine::{Allocation, Decision, Release, Termination};

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use allot::config::bounds;
 use allot::engine::Limits;
-use allot::grpc::wire::limits::*;
+use allot::serving::limits::*;
 use prost::Message;
 use prost::bytes::Bytes;
 use tokio_stream::StreamExt;

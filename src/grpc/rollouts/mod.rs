@@ -10,14 +10,14 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::proto::admin as pb;
-use super::proto::admin::delete_rollouts_request::Which;
-use super::status::{shutting_down, status};
-use super::wire::limits::{self, RESPONSE_BYTES};
+use crate::proto::admin as pb;
+use crate::proto::admin::delete_rollouts_request::Which;
 use crate::rollout::{Cause, RolloutError, Rollouts, Supervisor, partition_name};
 use crate::runtime::{Closed, Registry};
 use crate::security::Caller;
-use crate::store::{Filter, StoreError};
+use crate::serving::limits::{self, RESPONSE_BYTES};
+use crate::serving::status::{shutting_down, status};
+use crate::store::Filter;
 
 const USUAL_PAGE: usize = 500;
 const LARGEST_PAGE: usize = 1000;
@@ -264,20 +264,6 @@ impl From<RolloutError> for Status {
             RolloutError::NotFound(_) => Code::NotFound,
             RolloutError::Exists(_) => Code::AlreadyExists,
             RolloutError::Ended(_) | RolloutError::NotReady(_) => Code::FailedPrecondition,
-        };
-        status(code, error)
-    }
-}
-
-impl From<StoreError> for Status {
-    fn from(error: StoreError) -> Self {
-        let code = match error {
-            StoreError::Full { .. } => Code::ResourceExhausted,
-            StoreError::Damaged { .. } => Code::DataLoss,
-            StoreError::InUse(_) | StoreError::Newer { .. } => Code::FailedPrecondition,
-            StoreError::Unavailable { .. } | StoreError::NotLeader | StoreError::Conflict(_) => {
-                Code::Unavailable
-            }
         };
         status(code, error)
     }

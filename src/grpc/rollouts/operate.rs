@@ -6,12 +6,12 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tonic::{Code, Status, Streaming};
 
-use crate::grpc::proto::admin as pb;
-use crate::grpc::status::status;
-use crate::grpc::wire::limits::RESPONSE_BYTES;
+use crate::proto::admin as pb;
 use crate::rollout::{Link, Notice, Supervisor};
 use crate::runtime::{Closed, Registry};
 use crate::security::Caller;
+use crate::serving::limits::RESPONSE_BYTES;
+use crate::serving::status::status;
 
 /// So many fit a response even with the longest names.
 const REJECTIONS_PER_RESPONSE: usize = 1000;

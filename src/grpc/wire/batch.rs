@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use prost::encoding::encoded_len_varint;
 
-use super::limits::{RESPONSE_BYTES, TEXT_BYTES};
 use crate::engine::{Allocation, Decision, Release};
 use crate::resource::Name;
 use crate::runtime::Outgoing;
+use crate::serving::limits::{RESPONSE_BYTES, TEXT_BYTES};
 
 /// Responses are kept to this, so that the shim works on one while the next is made.
 const USUAL_BYTES: usize = 128 << 10;

@@ -1,13 +1,13 @@
 //! Node traits and an ask's constraints, from the wire.
 
-use super::limits::{self, Checked, name};
 use crate::engine::{
     AffinityTerm, Cause, Constraints, HostPort, LabelTest, NodeTraits, Preference, Rejection,
     Requirement, Selector, Spread, Taint, TaintEffect, Term, Toleration,
 };
-use crate::grpc::proto::si;
-use crate::grpc::proto::si::label_requirement::Operator;
+use crate::proto::si;
+use crate::proto::si::label_requirement::Operator;
 use crate::resource::Name;
+use crate::serving::limits::{self, Checked, name};
 
 pub fn invalid(message: impl Into<String>) -> Rejection {
     Rejection::new(Cause::Invalid, message)

@@ -8,16 +8,16 @@ use std::time::Duration;
 use prost::Message;
 
 use super::constraints::{self, invalid, known, required_name};
-use super::limits::{self, Checked, NAME_BYTES, TAG_VALUE_BYTES, clip, name};
 use crate::config::User;
 use crate::engine::{
     ApplicationSpec, AskDetails, AskFlags, AskSpec, Command, Decision, GangTopology, NodeAction,
     NodeCommand, REQUIRED_NODE_TAG, Rejection, Release, Termination, Time,
 };
-use crate::grpc::proto::si::node_info::ActionFromRm;
-use crate::grpc::proto::{si, undecoded};
+use crate::proto::si::node_info::ActionFromRm;
+use crate::proto::{si, undecoded};
 use crate::resource::{Name, Quantities};
 use crate::runtime::Input;
+use crate::serving::limits::{self, Checked, NAME_BYTES, TAG_VALUE_BYTES, clip, name};
 
 const CREATION_TIME_TAG: &str = "creationTime";
 const FOREIGN_TAG: &str = "foreign";

@@ -3,7 +3,6 @@
 mod batch;
 mod constraints;
 mod inbound;
-pub mod limits;
 mod outbound;
 mod split;
 

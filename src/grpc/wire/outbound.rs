@@ -2,11 +2,11 @@
 
 use prost::Message;
 
-use super::limits::clip;
 use crate::engine::{Allocation, Decision, Release, Termination};
-use crate::grpc::proto::{si, undecoded};
+use crate::proto::{si, undecoded};
 use crate::resource::Quantities;
 use crate::runtime::Outgoing;
+use crate::serving::limits::clip;
 
 /// About what an allocation takes, so that the buffer seldom grows.
 const BYTES_PER_ITEM: usize = 96;

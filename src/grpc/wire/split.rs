@@ -6,11 +6,11 @@ use prost::encoding::{self, DecodeContext, WireType};
 use prost::{DecodeError, Message};
 
 use super::Inbound;
-use super::limits::{self, ITEM_BYTES, clip};
 use crate::engine::{Decision, Rejection};
-use crate::grpc::proto::{si, undecoded};
+use crate::proto::{si, undecoded};
 use crate::resource::Name;
 use crate::runtime::{Input, Lane, Part};
+use crate::serving::limits::{self, ITEM_BYTES, clip};
 
 /// A request up to this size is one part.
 pub const WHOLE_BYTES: usize = 256 << 10;

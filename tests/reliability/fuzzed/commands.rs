@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use allot::config::Config;
 use allot::engine::{Command, Decision, Engine, Release, Time};
-use allot::grpc::proto::{si, undecoded};
 use allot::grpc::wire::{Inbound, Parts, Update};
+use allot::proto::{si, undecoded};
 use prost::Message;
 use prost::bytes::Bytes;
 

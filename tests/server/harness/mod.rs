@@ -7,7 +7,7 @@ mod shim;
 
 use std::time::{Duration, Instant};
 
-pub use allot::grpc::proto::{admin, si};
+pub use allot::proto::{admin, si};
 pub use messages::*;
 pub use pki::*;
 pub use server::*;

@@ -26,7 +26,7 @@ struct AnyRequest {
 /// The server's services as the protocol files have them: all methods,
 /// each with the number of its field that names a shim.
 fn methods() -> Vec<(String, Option<i32>)> {
-    let files = FileDescriptorSet::decode(allot::grpc::proto::DESCRIPTORS).unwrap().file;
+    let files = FileDescriptorSet::decode(allot::proto::DESCRIPTORS).unwrap().file;
     let mut methods = Vec::new();
     for file in &files {
         let is_served = |service: &&ServiceDescriptorProto| {

@@ -1,5 +1,6 @@
 //! Prometheus's text format, for series that come and go with shims and queues.
-//! The exporter's registry can forget a series only after a time, not when its queue goes.
+//! The `metrics` crate cannot hold those: it drops a series after a fixed idle time, and these
+//! must go as soon as their queue does.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -26,12 +27,12 @@ pub struct Family {
 
 /// Label pairs, as they stand between the braces.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Labels(pub(super) String);
+pub struct Labels(pub String);
 
 impl Labels {
     pub fn with(&self, key: &str, value: &str) -> Self {
         let comma = if self.0.is_empty() { "" } else { "," };
-        // The library takes a pair of backslashes to be escaped already.
+        // The library leaves a pair of backslashes as it is, so each is doubled first.
         let value = sanitize_label_value(&value.replace('\\', r"\\"));
         Self([&self.0, comma, key, "=\"", &value, "\""].concat())
     }

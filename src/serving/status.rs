@@ -4,6 +4,7 @@ use tonic::{Code, Status};
 
 use crate::engine::{NotFound, Rejection};
 use crate::runtime::{Closed, LookupError, RegisterError};
+use crate::store::StoreError;
 
 /// A message travels in a header, and clients refuse large ones.
 const MESSAGE_BYTES: usize = 2048;
@@ -58,5 +59,19 @@ impl From<NotFound> for Status {
 impl From<Rejection> for Status {
     fn from(rejection: Rejection) -> Self {
         status(Code::InvalidArgument, rejection)
+    }
+}
+
+impl From<StoreError> for Status {
+    fn from(error: StoreError) -> Self {
+        let code = match error {
+            StoreError::Full { .. } => Code::ResourceExhausted,
+            StoreError::Damaged { .. } => Code::DataLoss,
+            StoreError::InUse(_) | StoreError::Newer { .. } => Code::FailedPrecondition,
+            StoreError::Unavailable { .. } | StoreError::NotLeader | StoreError::Conflict(_) => {
+                Code::Unavailable
+            }
+        };
+        status(code, error)
     }
 }

@@ -6,23 +6,23 @@ use crate::config::bounds::MAX_FILE_BYTES;
 use crate::engine::{Cause, Rejection};
 use crate::resource::Name;
 
-/// Of one request on a shim's stream.
+/// The size of one request on a shim's stream.
 pub const REQUEST_BYTES: usize = 128 << 20;
-/// Of any other request. The largest configuration fits.
+/// The size of any other request. The largest configuration fits.
 pub const CALL_BYTES: usize = MAX_FILE_BYTES + (4 << 20);
 /// The largest request of each of a caller's open calls, summed.
 pub const ARRIVING_BYTES: usize = 4 * REQUEST_BYTES;
-/// Of one encoded node, application, ask or release.
+/// The size of one encoded node, application, ask or release.
 pub const ITEM_BYTES: usize = 4 << 20;
 /// What a gRPC client accepts unless it is told otherwise.
 pub const RESPONSE_BYTES: usize = 4 << 20;
-/// Of an id, a name, a key or a label's value.
+/// The length of an id, a name, a key or a label's value.
 pub const NAME_BYTES: usize = 1024;
 /// Kubernetes allows this much for all the annotations of an object.
 pub const TAG_VALUE_BYTES: usize = 256 << 10;
-/// Of an item's tags, attributes, labels, taints, resources, groups or budgets.
+/// The number of an item's tags, attributes, labels, taints, resources, groups or budgets.
 pub const ENTRIES: usize = 1024;
-/// Of one ask's encoded constraints.
+/// The size of one ask's encoded constraints.
 pub const CONSTRAINT_BYTES: usize = 1 << 20;
 /// Free text is cut to this, and so is an id that is echoed in its own rejection.
 pub const TEXT_BYTES: usize = 16 << 10;
