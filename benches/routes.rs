@@ -1,19 +1,12 @@
 //! Routes a second through `allot federate`: 100 members, concurrent gRPC clients, and a new
 //! home in the embedded store for each route. Run it with `cargo bench --bench routes`.
 
-#[allow(dead_code, unused_imports)]
-#[path = "../tests/server/harness/mod.rs"]
-mod harness;
-#[allow(dead_code)]
-#[path = "../tests/federation/support.rs"]
-mod support;
-
 use std::time::{Duration, Instant};
 
-use harness::*;
+use allot_harness::router::Router;
+use allot_harness::*;
 use prost::Message;
 use prost::bytes::{BufMut, Bytes};
-use support::Router;
 use tokio::task::JoinSet;
 
 #[global_allocator]
@@ -47,7 +40,7 @@ async fn main() {
         "| Policy | Homes | Routes a second | P50 (ms) | P99 (ms) | Router CPU (µs a route) |\n|---|---|---|---|---|---|"
     );
     for policy in ["headroom", "load"] {
-        let folder = support::folder(&format!("{members}policy: {policy}"));
+        let folder = router::folder(&format!("{members}policy: {policy}"));
         let router = Router::start(&folder, &[]).await;
         router.until_states(&["up"; MEMBERS]).await;
         for (homes, kept) in [("new", false), ("kept", true)] {

@@ -2,9 +2,6 @@
 //!
 //! `cargo bench --bench store` prints the figures of `docs/store.md`.
 
-#[path = "../tests/store/samples.rs"]
-mod samples;
-
 use std::hint::black_box;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -14,8 +11,8 @@ use std::time::{Duration, Instant};
 use allot::proto::admin::rollouts_client::RolloutsClient;
 use allot::proto::admin::{self as pb, RolloutState as State};
 use allot::store::{Change, Embedded, RolloutStore};
+use allot_harness::samples::{change, instance_event, layout, plan, summary};
 use anyhow::{Context, Result, ensure};
-use samples::{change, instance_event, layout, plan, summary};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -4,6 +4,7 @@ mod harness;
 mod model;
 mod nonsense;
 mod oracle;
+mod places;
 mod scenarios;
 mod simulation;
 mod starvation;

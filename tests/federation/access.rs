@@ -1,7 +1,7 @@
 //! Roles and TLS, toward the router and from it to its members.
 
-use crate::harness::*;
-use crate::support::{QUICK, Router, folder, member, members};
+use allot_harness::router::{QUICK, Router, folder, member, members};
+use allot_harness::*;
 
 const ROLES: [&str; 4] = ["shim", "reader", "submitter", "admin"];
 

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::TcpListener;
 use std::process::Command;
 
+use allot_harness::router::{QUICK, Router, folder, member, members, request};
+use allot_harness::*;
 use tokio::task::JoinSet;
-
-use crate::harness::*;
-use crate::support::{QUICK, Router, folder, member, members, request};
 
 /// Asks every router for each of many applications at once.
 pub async fn assert_one_home_each(routers: &[&Router]) -> BTreeMap<String, String> {
@@ -54,7 +53,7 @@ async fn routers_agree_on_homes_and_drains_without_a_leader() {
     two.until_states(&["up", "drained", "up"]).await;
 
     // A router that has yet to hear of `z` must not start its jobs a second time elsewhere.
-    let behind = crate::support::folder(&(members(&[("x", &a), ("y", &a)]) + QUICK));
+    let behind = allot_harness::router::folder(&(members(&[("x", &a), ("y", &a)]) + QUICK));
     let behind = Router::start(&behind, &["--etcd", &clients]).await;
     for (id, home) in &homes {
         assert_eq!(&behind.home(id).await, home);

@@ -9,8 +9,7 @@ use allot::federation::{Figures, Job, Layout, Outage, Policy, Router, Settings, 
 use allot::grpc::load;
 use allot::simulate::Cluster;
 use allot::simulate::workload::{self, Node};
-
-use crate::harness::queues;
+use allot_harness::queues;
 
 struct Federation {
     router: Router,

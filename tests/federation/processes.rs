@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use allot_harness::router::{QUICK, Router, allot, folder, member, members, request};
+use allot_harness::*;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-
-use crate::harness::*;
-use crate::support::{QUICK, Router, allot, folder, member, members, request};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 

@@ -1,8 +1,8 @@
 use std::process::{Command, Stdio};
 
+use allot_harness::*;
 use serde_json::Value;
 
-use crate::harness::*;
 use crate::{QUEUES, busy_cluster, open_shim};
 
 fn command(server: &str, line: &str) -> Command {

@@ -5,9 +5,9 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::sync::Arc;
 
+use allot_harness::*;
 use regex::Regex;
 
-use crate::harness::*;
 use crate::{QUEUES, busy_cluster, open_shim};
 
 const FILES: [&str; 2] = [

@@ -2,12 +2,9 @@
 
 mod cli;
 mod dashboards;
-#[allow(dead_code, unused_imports)]
-#[path = "../server/harness/mod.rs"]
-mod harness;
 mod rest;
 
-use harness::*;
+use allot_harness::*;
 
 const QUEUES: &str = "
 partitions:

@@ -1,7 +1,7 @@
 use allot::config::Config;
+use allot_harness::*;
 use serde_json::{Value, json};
 
-use crate::harness::*;
 use crate::{QUEUES, busy_cluster, open_shim};
 
 const GI: i64 = 1 << 30;

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::*;
-use crate::rig::*;
+use allot_harness::rig::*;
+use allot_harness::*;
 
 const CONFIG: &str = "partitions:
   - name: default

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use allot::etcd::{Compare, Election, Etcd, RequestOp, Term, TxnRequest, prefix_end};
 use allot::security::Credentials;
+use allot_harness::rig::*;
+use allot_harness::*;
 use tonic::Status;
 use tonic::transport::server::TcpIncoming;
-
-use crate::harness::*;
-use crate::rig::*;
 
 fn when(compare: Compare, write: RequestOp) -> TxnRequest {
     TxnRequest { compare: vec![compare], success: vec![write], failure: vec![RequestOp::get("k")] }

@@ -1,9 +1,8 @@
 //! Two servers and one etcd.
 
+use allot_harness::rig::*;
+use allot_harness::*;
 use rustix::process::Signal;
-
-use crate::harness::*;
-use crate::rig::*;
 
 /// A leader that reaches etcd at `first`, and a standby that reaches it at `second`.
 async fn pair(first: &str, second: &str, lease: &str) -> (Server, Server) {

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use allot_harness::rig::*;
+use allot_harness::*;
 use prost::bytes::Bytes;
-
-use crate::harness::*;
-use crate::rig::*;
 
 /// Asks for one allocation at a time, and notes how long each takes.
 struct Prober {

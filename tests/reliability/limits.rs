@@ -6,12 +6,11 @@ use std::time::Instant;
 use allot::config::bounds;
 use allot::engine::Limits;
 use allot::serving::limits::*;
+use allot_harness::rig::*;
+use allot_harness::*;
 use prost::Message;
 use prost::bytes::Bytes;
 use tokio_stream::StreamExt;
-
-use crate::harness::*;
-use crate::rig::*;
 
 const NODES: &str = "si.v1.Scheduler/UpdateNode";
 const APPLICATIONS: &str = "si.v1.Scheduler/UpdateApplication";

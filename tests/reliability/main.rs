@@ -6,9 +6,5 @@ mod etcd;
 mod failover;
 mod faults;
 mod fuzzed;
-#[allow(dead_code)]
-#[path = "../server/harness/mod.rs"]
-mod harness;
 mod isolation;
 mod limits;
-mod rig;

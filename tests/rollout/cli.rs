@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use admin::RolloutState as State;
+use allot_harness::*;
 use serde_json::Value;
 
 use crate::cluster::*;
-use crate::harness::*;
 use crate::plans::*;
 use crate::service::full_cluster;
 
@@ -123,7 +123,8 @@ async fn bad_flags_are_named() {
 
 #[tokio::test]
 async fn a_watch_outlasts_a_restart() {
-    let (directory, (_port, address)) = (tempfile::tempdir().unwrap(), crate::rig::reserved_port());
+    let (directory, (_port, address)) =
+        (tempfile::tempdir().unwrap(), allot_harness::rig::reserved_port());
     let server = stored_server(&directory, &["--listen", &address]).await;
     let mut cluster = Cluster::join(&server, 4).await;
     start(&server, "k", plan("v2", |_| ())).await.unwrap();

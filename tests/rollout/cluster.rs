@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use admin::rollouts_client::RolloutsClient;
+use allot_harness::*;
 use si::scheduler_client::SchedulerClient;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 
-use crate::harness::*;
 use crate::plans::spec;
 
 const PER_NODE: u32 = 4;

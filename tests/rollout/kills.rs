@@ -1,11 +1,11 @@
 //! SIGKILL between any two steps of a rollout.
 
 use admin::{InstanceAction, RolloutState as State};
+use allot_harness::rig::{EtcdServer, leads};
+use allot_harness::*;
 
 use crate::cluster::*;
-use crate::harness::*;
 use crate::plans::*;
-use crate::rig::{EtcdServer, leads};
 
 /// Instance 2 gets a bad version, so the rollout goes two steps forward and three back.
 fn doomed(window: u32) -> admin::RolloutPlan {

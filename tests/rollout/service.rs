@@ -2,11 +2,11 @@
 
 use admin::delete_rollouts_request::Which;
 use admin::{RolloutControl as Control, RolloutState as State};
+use allot_harness::*;
 use rustix::process::{Resource, Rlimit, prlimit};
 use tempfile::TempDir;
 
 use crate::cluster::*;
-use crate::harness::*;
 use crate::plans::*;
 
 pub async fn full_cluster(count: u32) -> (Server, Cluster, TempDir) {

@@ -1,6 +1,6 @@
 //! `allot.v1.Admin`.
 
-use crate::harness::*;
+use allot_harness::*;
 
 async fn watch(
     server: &Server,

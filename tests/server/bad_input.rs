@@ -1,8 +1,7 @@
 //! A bad item is rejected with its reason, and its batch and stream go on.
 
+use allot_harness::*;
 use si::label_requirement::Operator;
-
-use crate::harness::*;
 
 fn amount(value: i64) -> Option<si::Resource> {
     Some(si::Resource { resources: [("vcore".into(), si::Quantity { value })].into() })

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::harness::*;
+use allot_harness::*;
 
 const DOCKERFILE: &str = include_str!("../../Dockerfile");
 

@@ -2,8 +2,6 @@
 
 mod admin;
 mod bad_input;
-#[allow(dead_code, reason = "other test programs share it")]
-mod harness;
 mod image;
 mod metrics;
 mod pressure;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::*;
+use allot_harness::*;
 
 #[tokio::test]
 async fn counters_start_at_zero_and_follow_the_work() {

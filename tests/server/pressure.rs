@@ -5,10 +5,9 @@ use std::sync::Arc;
 use allot::rollout::Rollouts;
 use allot::runtime::{Closed, Registry};
 use allot::security::{Security, Settings};
+use allot_harness::*;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
-
-use crate::harness::*;
 
 #[tokio::test]
 async fn a_replay_of_fifty_thousand_nodes_fits_one_request() {

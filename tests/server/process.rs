@@ -1,10 +1,9 @@
 //! Flags, logs, signals, the demo, and the standard services.
 
+use allot_harness::*;
 use rustix::process::Signal;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
-
-use crate::harness::*;
 
 #[tokio::test]
 async fn a_port_in_use_is_a_one_line_error() {

@@ -4,9 +4,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use allot_harness::*;
 use rustix::process::Signal;
-
-use crate::harness::*;
 
 fn capped(cores: u32) -> String {
     queues(&[&format!("{{name: default, resources: {{max: {{vcore: {cores}}}}}}}")])

@@ -1,6 +1,6 @@
 //! Repeats, acknowledgements and recovery: why a broken stream loses nothing.
 
-use crate::harness::*;
+use allot_harness::*;
 
 #[tokio::test]
 async fn repeats_are_safe() {

@@ -1,8 +1,7 @@
 //! Who owns a stream, and how it ends.
 
+use allot_harness::*;
 use si::node_info::ActionFromRm;
-
-use crate::harness::*;
 
 #[tokio::test]
 async fn a_half_closed_stream_is_answered_before_it_ends() {

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use allot::engine::{Allocation, AskFlags, AskSpec, Command, Decision, Release};
 use allot::grpc::wire::{Inbound, encode_reply, reply_length};
 use allot::runtime::Outgoing;
+use allot_harness::*;
 use prost::Message;
-
-use crate::harness::*;
 
 fn as_received(request: si::AllocationRequest) -> allot::proto::undecoded::AllocationRequest {
     Message::decode(request.encode_to_vec().as_slice()).unwrap()

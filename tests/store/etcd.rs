@@ -5,9 +5,9 @@ use std::time::Duration;
 use allot::etcd::Election;
 use allot::proto::admin::RolloutState as State;
 use allot::store::*;
+use allot_harness::rig::EtcdServer;
+use allot_harness::samples::*;
 
-use crate::rig::EtcdServer;
-use crate::samples::*;
 use crate::suite::create;
 
 #[tokio::test]

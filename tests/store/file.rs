@@ -5,9 +5,9 @@ use std::path::Path;
 
 use allot::proto::admin::RolloutState as State;
 use allot::store::*;
+use allot_harness::samples::*;
+use allot_harness::*;
 
-use crate::harness::*;
-use crate::samples::*;
 use crate::suite::{FIXTURE, create};
 
 /// The bytes of a store that was closed, and of one whose process was killed.

@@ -2,13 +2,6 @@
 
 mod etcd;
 mod file;
-#[allow(dead_code, unused_imports)]
-#[path = "../server/harness/mod.rs"]
-mod harness;
-#[allow(dead_code, unused_imports)]
-#[path = "../reliability/rig.rs"]
-mod rig;
-mod samples;
 mod suite;
 
 use allot::store::{Backend, Embedded, InEtcd};
@@ -33,7 +26,7 @@ macro_rules! on_both {
                 #[tokio::test]
                 #[ignore = "needs etcd"]
                 async fn $test() {
-                    let server = rig::EtcdServer::start().await;
+                    let server = allot_harness::rig::EtcdServer::start().await;
                     let etcd = InEtcd::open(server.client.clone(), "/test", None).await.unwrap();
                     suite::$test(Backend::from(etcd)).await;
                 }

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use allot::proto::admin::{self as pb, RolloutState as State};
 use allot::store::*;
-
-use crate::samples::*;
+use allot_harness::samples::*;
 
 pub const FIXTURE: &[u8] = include_bytes!("format-1.redb");
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use crate::harness::*;
+use allot_harness::*;
 
 pub const NODES: usize = 100;
 pub const APPLICATIONS: u64 = 20;

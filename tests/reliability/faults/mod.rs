@@ -7,10 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use allot_harness::rig::*;
+use allot_harness::*;
 use rustix::process::Signal;
-
-use crate::harness::*;
-use crate::rig::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use allot_harness::*;
 use anyhow::Context;
 use si::scheduler_client::SchedulerClient;
 use tokio::sync::mpsc::unbounded_channel;
@@ -10,7 +11,6 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 
 use super::ledger::*;
-use crate::harness::*;
 
 const ID: &str = "rm";
 

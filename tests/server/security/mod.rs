@@ -10,12 +10,11 @@ use std::sync::Arc;
 
 use admin::admin_client::AdminClient;
 use allot::security::{Connection, Credentials};
+use allot_harness::*;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-use crate::harness::*;
 
 /// Each has the token `secret-token-of-NAME`, and certificates with its name.
 const IDENTITIES: &str = "identities:

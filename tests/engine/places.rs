@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use allot::engine::*;
 
-use crate::engine::*;
+use crate::harness::*;
 
 fn instance(number: u32, key: &str, size: &str) -> Ask {
     ask(key, size).details(|details| details.instance = Some(number))

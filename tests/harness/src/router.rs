@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::harness::*;
+use crate::*;
 
 /// Quick polls, and patience for a loaded machine.
 pub const QUICK: &str = "pollInterval: 50ms\npollTimeout: 30s\nstaleAfter: 1h\n";
@@ -37,7 +37,7 @@ pub fn folder(config: &str) -> TempDir {
 
 /// Whatever `ALLOT_*` the caller has set.
 pub fn allot(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_allot"));
+    let mut command = Command::new(binary());
     command.env_clear().current_dir(folder);
     command
 }

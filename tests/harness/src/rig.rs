@@ -21,7 +21,7 @@ use tonic::body::Body;
 use tonic::transport::Channel;
 use tower::ServiceExt;
 
-use crate::harness::*;
+use crate::*;
 
 /// A number from the environment, which turns a quick test into its long form.
 pub fn setting(name: &str) -> Option<u64> {

@@ -1,4 +1,5 @@
 use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 
@@ -8,11 +9,16 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::{PATIENCE, Shim, admin, until};
 
-/// The binary on free loopback ports, whatever `ALLOT_*` the caller has set.
-/// `ALLOT_TEST_BINARY` names another build to test.
+/// The binary that Cargo built beside this test, or the one that `ALLOT_TEST_BINARY` names.
+pub fn binary() -> PathBuf {
+    // A test is `PROFILE/deps/NAME`.
+    let built = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("allot");
+    std::env::var_os("ALLOT_TEST_BINARY").map_or_else(built, PathBuf::from)
+}
+
+/// A server on free loopback ports, whatever `ALLOT_*` the caller has set.
 pub fn serve_command() -> Command {
-    let other = std::env::var_os("ALLOT_TEST_BINARY");
-    let mut command = Command::new(other.unwrap_or(env!("CARGO_BIN_EXE_allot").into()));
+    let mut command = Command::new(binary());
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("ALLOT_")) {
         command.env_remove(name);
     }

@@ -1,7 +1,11 @@
-//! A server process, a shim that talks to it, and the messages that they exchange.
+//! What the tests and benchmarks share: a server process, a shim that talks to it, and the
+//! messages that they exchange.
 
 mod messages;
 mod pki;
+pub mod rig;
+pub mod router;
+pub mod samples;
 mod server;
 mod shim;
 
