@@ -12,6 +12,13 @@ use super::{Name, QuantityError, format_quantity, parse_quantity};
 pub struct Quantities(Arc<[(Name, i64)]>);
 
 impl Quantities {
+    /// Apart from `from_iter`, which would compile a sort of its own for each type of iterator.
+    fn sorted(mut amounts: Vec<(Name, i64)>) -> Self {
+        amounts.sort_by(|a, b| a.0.cmp(&b.0));
+        amounts.dedup_by(|a, b| a.0 == b.0);
+        Self(amounts.into())
+    }
+
     pub fn get(&self, resource: &str) -> Option<i64> {
         let found = self.0.binary_search_by(|(name, _)| name.as_str().cmp(resource));
         found.ok().map(|index| self.0[index].1)
@@ -29,11 +36,7 @@ impl Quantities {
 /// Of several amounts under one name, the first is kept.
 impl<N: Into<Name>> FromIterator<(N, i64)> for Quantities {
     fn from_iter<I: IntoIterator<Item = (N, i64)>>(amounts: I) -> Self {
-        let mut sorted: Vec<(Name, i64)> =
-            amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect();
-        sorted.sort_by(|a, b| a.0.cmp(&b.0));
-        sorted.dedup_by(|a, b| a.0 == b.0);
-        Self(sorted.into())
+        Self::sorted(amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect())
     }
 }
 
