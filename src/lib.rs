@@ -16,8 +16,7 @@ pub mod etcd;
 pub mod federation;
 #[doc(hidden)]
 pub mod grpc;
-#[doc(hidden)]
-pub mod http;
+mod http;
 #[doc(hidden)]
 pub mod proto;
 #[doc(hidden)]

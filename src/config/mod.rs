@@ -23,15 +23,15 @@ mod rules;
 mod tags;
 pub(crate) mod yaml;
 
-pub use acl::Acl;
-pub use field::ConfigError;
+pub(crate) use acl::Acl;
+pub(crate) use field::ConfigError;
 pub(crate) use file::load_with;
 pub use model::*;
-pub use path::is_within;
-pub use placement::{PlacementError, QueueFacts, QueueLookup, Submission};
+pub(crate) use path::is_within;
+pub use placement::{QueueFacts, QueueLookup, Submission};
 pub(crate) use queue_limits::QueueLimits;
-pub use rules::PlacementRules;
+pub(crate) use rules::PlacementRules;
 pub use tags::ApplicationTags;
 
-pub const DEFAULT_PARTITION: &str = "default";
-pub const RECOVERY_QUEUE: &str = "root.@recovery@";
+pub(crate) const DEFAULT_PARTITION: &str = "default";
+pub(crate) const RECOVERY_QUEUE: &str = "root.@recovery@";

@@ -119,7 +119,7 @@ impl Etcd {
     }
 
     /// etcd counts whole seconds, and may grant more than was asked for.
-    pub async fn grant(&self, ttl: Duration) -> Result<Lease, EtcdError> {
+    pub(crate) async fn grant(&self, ttl: Duration) -> Result<Lease, EtcdError> {
         let request = LeaseGrantRequest { ttl: ttl.as_secs().try_into().unwrap_or(i64::MAX) };
         let grant = |to, request| async { LeaseClient::new(to).lease_grant(request).await };
         let granted = self.call(Repeat::Freely, request, grant).await?;
@@ -127,7 +127,7 @@ impl Etcd {
     }
 
     /// How long the lease now lasts: zero if it has expired.
-    pub async fn renew(&self, lease: i64) -> Result<Duration, EtcdError> {
+    pub(crate) async fn renew(&self, lease: i64) -> Result<Duration, EtcdError> {
         let renew = |to, request: Request<_>| async {
             let mut client = LeaseClient::new(to);
             let answers = client.lease_keep_alive(request.map(tokio_stream::once)).await?;

@@ -142,7 +142,7 @@ impl Term {
     }
 
     /// Stops leading, and lets a standby take over at once.
-    pub async fn resign(&self) {
+    pub(crate) async fn resign(&self) {
         self.end();
         if let Err(error) = self.etcd.revoke(self.lease.id).await {
             tracing::debug!("left the lease to run out: {error}");

@@ -4,11 +4,13 @@ mod client;
 mod election;
 mod requests;
 
-pub mod proto {
+pub(crate) mod proto {
     tonic::include_proto!("etcdserverpb");
 }
 
-pub use client::{Etcd, EtcdError, Lease};
+pub use client::Etcd;
+pub(crate) use client::{EtcdError, Lease};
 pub use election::{Election, Term};
-pub use proto::{Compare, KeyValue, RangeRequest, RequestOp, TxnRequest, TxnResponse};
+pub use proto::{Compare, RequestOp, TxnRequest};
+pub(crate) use proto::{KeyValue, RangeRequest};
 pub use requests::prefix_end;

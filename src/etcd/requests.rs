@@ -19,7 +19,7 @@ impl Compare {
         Self::created_at(key, 0)
     }
 
-    pub fn created_at(key: impl Into<Vec<u8>>, revision: i64) -> Self {
+    pub(crate) fn created_at(key: impl Into<Vec<u8>>, revision: i64) -> Self {
         Self::equal(key.into(), Target::Create, Operand::CreateRevision(revision))
     }
 
@@ -47,7 +47,11 @@ impl RequestOp {
         Self::put_leased(key, value, 0)
     }
 
-    pub fn put_leased(key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>, lease: i64) -> Self {
+    pub(crate) fn put_leased(
+        key: impl Into<Vec<u8>>,
+        value: impl Into<Vec<u8>>,
+        lease: i64,
+    ) -> Self {
         let put = PutRequest { key: key.into(), value: value.into(), lease };
         Self { request: Some(Request::Put(put)) }
     }
@@ -57,7 +61,7 @@ impl RequestOp {
         Self { request: Some(Request::DeleteRange(delete)) }
     }
 
-    pub fn delete_prefix(prefix: impl Into<Vec<u8>>) -> Self {
+    pub(crate) fn delete_prefix(prefix: impl Into<Vec<u8>>) -> Self {
         let key = prefix.into();
         let delete = DeleteRangeRequest { range_end: prefix_end(&key), key };
         Self { request: Some(Request::DeleteRange(delete)) }

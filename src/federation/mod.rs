@@ -16,10 +16,12 @@ mod service;
 mod weights;
 
 pub use figures::{Figures, Layout};
-pub use file::{FederationConfig, MemberConfig, Policy, Settings};
-pub use members::Members;
-pub use metrics::Metrics;
+pub(crate) use file::MemberConfig;
+pub use file::{FederationConfig, Policy, Settings};
+pub(crate) use members::Members;
+pub(crate) use metrics::Metrics;
 pub use prospect::Job;
-pub use router::{NoMember, Outage, Router, State};
-pub use service::{MEMBERS_VIEW, METHODS, ROUTES, Service};
+pub(crate) use router::{NoMember, State};
+pub use router::{Outage, Router};
+pub(crate) use service::{MEMBERS_VIEW, METHODS, ROUTES, Service};
 pub use weights::{Scaling, Weighting};

@@ -95,7 +95,11 @@ impl Router {
     }
 
     /// A member that stays keeps its figures.
-    pub fn reconfigure(&mut self, settings: Settings, names: impl IntoIterator<Item = Name>) {
+    pub(crate) fn reconfigure(
+        &mut self,
+        settings: Settings,
+        names: impl IntoIterator<Item = Name>,
+    ) {
         let mut old: foldhash::HashMap<_, _> =
             self.members.drain(..).map(|member| (member.name.clone(), member)).collect();
         let member = |name| old.remove(&name).unwrap_or(Member { name, ..Member::default() });

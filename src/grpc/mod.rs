@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 pub use methods::METHODS;
-pub use port::Port;
+pub(crate) use port::Port;
 use proto::admin::admin_server::AdminServer;
 use proto::admin::rollouts_server::RolloutsServer;
 

@@ -5,8 +5,9 @@ mod text;
 mod vector;
 
 pub use quantities::Quantities;
-pub use text::{QuantityError, counts_bytes, format_quantity, parse_quantity};
-pub use vector::{Kind, Kinds, Total, Vector};
+pub(crate) use text::{QuantityError, counts_bytes};
+pub use text::{format_quantity, parse_quantity};
+pub(crate) use vector::{Kind, Kinds, Total, Vector};
 
 /// An id, label or resource name: inline when short, shared when long.
 pub type Name = smol_str::SmolStr;

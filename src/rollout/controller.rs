@@ -165,14 +165,14 @@ impl Controller {
     }
 
     /// Ends a rollout that cannot go on.
-    pub fn give_up(&mut self, now: Time, why: String) {
+    pub(crate) fn give_up(&mut self, now: Time, why: String) {
         if self.state().is_active() {
             self.enter(now, State::Error, Cause::scheduler(why));
         }
     }
 
     /// Notices that pulses have stopped. Returns when the last one runs out.
-    pub fn watch_pulse(&mut self, now: Time) -> Option<Time> {
+    pub(crate) fn watch_pulse(&mut self, now: Time) -> Option<Time> {
         let interval = self.plan.pulse_interval().filter(|_| self.is_rolling())?;
         let cause = Cause::scheduler(format!("no pulse has come within {}", words(interval)));
         self.enter(now, self.moving(now, self.back.is_some()), cause);

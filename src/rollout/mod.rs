@@ -17,11 +17,14 @@ mod supervisor;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use controller::{Cause, Controller, Ended, Next, SCHEDULER, Turn};
+pub(crate) use controller::Turn;
+pub use controller::{Cause, Controller, Ended};
 pub use fleet::Fleet;
-pub use link::{Link, Notice};
-pub use plan::{Invalid, MAX_INSTANCES, Plan, layout_of};
-pub use supervisor::{Rollouts, Supervisor};
+pub(crate) use link::{Link, Notice};
+pub(crate) use plan::Invalid;
+pub use plan::{Plan, layout_of};
+pub use supervisor::Rollouts;
+pub(crate) use supervisor::Supervisor;
 
 use crate::config::DEFAULT_PARTITION;
 use crate::proto::admin as pb;
@@ -76,7 +79,7 @@ impl Subject {
 }
 
 /// The one spelling of a partition, since the engine takes several.
-pub fn partition_name(shim: &str, partition: &str) -> String {
+pub(crate) fn partition_name(shim: &str, partition: &str) -> String {
     match partition.strip_prefix(&format!("[{shim}]")).unwrap_or(partition) {
         "" => DEFAULT_PARTITION.into(),
         name => name.to_ascii_lowercase(),

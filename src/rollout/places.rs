@@ -8,7 +8,7 @@ use crate::resource::Quantities;
 
 impl Controller {
     /// What to ask of the engine before a turn's instruction.
-    pub fn place_for(&self, turn: &Turn) -> PlaceSpec {
+    pub(crate) fn place_for(&self, turn: &Turn) -> PlaceSpec {
         let summary = self.summary();
         PlaceSpec {
             partition: summary.partition.as_str().into(),

@@ -301,11 +301,11 @@ impl Plan {
     }
 
     /// Whether a report's spec is what the instance is to run.
-    pub fn is_wanted(&self, instance: u32, back: bool, running: &pb::InstanceSpec) -> bool {
+    pub(crate) fn is_wanted(&self, instance: u32, back: bool, running: &pb::InstanceSpec) -> bool {
         self.wanted(instance, back).is_some_and(|wanted| wanted.is_same(Spec::of(running)))
     }
 
-    pub fn is_removed(&self, instance: u32, back: bool) -> bool {
+    pub(crate) fn is_removed(&self, instance: u32, back: bool) -> bool {
         self.wanted(instance, back).is_none()
     }
 
@@ -327,7 +327,7 @@ impl Plan {
         sizes.zip(0..).flat_map(|(size, batch)| std::iter::repeat_n(batch, size as usize))
     }
 
-    pub fn healthy_for(&self) -> Duration {
+    pub(crate) fn healthy_for(&self) -> Duration {
         self.settings.healthy_for_ms.map_or(HEALTHY_FOR, Duration::from_millis)
     }
 
@@ -335,11 +335,11 @@ impl Plan {
         nonzero(self.settings.deadline_ms).unwrap_or(DEADLINE)
     }
 
-    pub fn pulse_interval(&self) -> Option<Duration> {
+    pub(crate) fn pulse_interval(&self) -> Option<Duration> {
         nonzero(self.settings.pulse_interval_ms)
     }
 
-    pub fn keep_place(&self) -> Duration {
+    pub(crate) fn keep_place(&self) -> Duration {
         let usual = KEEP_PLACE.max(self.deadline().saturating_add(self.healthy_for()));
         nonzero(self.settings.keep_place_ms).unwrap_or(usual)
     }

@@ -25,7 +25,7 @@ pub struct Rollouts(Arc<Mutex<Option<Arc<Supervisor>>>>);
 
 impl Rollouts {
     /// Takes up what the store holds. Call it before any shim may register.
-    pub async fn begin(
+    pub(crate) async fn begin(
         &self,
         registry: Arc<Registry>,
         backend: Backend,

@@ -6,18 +6,20 @@ mod journal;
 mod outbox;
 mod pages;
 mod registry;
-pub mod reload;
+pub(crate) mod reload;
 mod shim;
 mod tenure;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use clock::Clock;
-pub use journal::{EventPage, Journal, Stats, WAIT_BUCKETS};
-pub use outbox::{Attachment, Closed, Lane, Outgoing, Taken};
-pub use pages::{Pages, QueryError};
-pub use registry::{LookupError, MAX_SHIMS, RegisterError, Registration, Registry};
-pub use shim::{ConfigSource, ConfigState, Input, Intake, Part, Shim};
+pub(crate) use clock::Clock;
+pub(crate) use journal::{Journal, Stats, WAIT_BUCKETS};
+pub(crate) use outbox::{Attachment, Lane, Taken};
+pub use outbox::{Closed, Outgoing};
+pub(crate) use pages::{Pages, QueryError};
+pub(crate) use registry::{LookupError, RegisterError, Registration};
+pub use registry::{MAX_SHIMS, Registry};
+pub(crate) use shim::{ConfigSource, ConfigState, Input, Intake, Part, Shim};
 pub(crate) use tenure::Tenure;
 
 /// A fault in one shim's thread must not spread through a lock that it held.

@@ -77,7 +77,7 @@ impl Registry {
     }
 
     /// Forgets every shim, and takes no other until [`Self::lead`].
-    pub fn stand_by(&self) {
+    pub(crate) fn stand_by(&self) {
         let mut shared = lock(&self.shared);
         self.leading.send_replace(false);
         shared.tenure = None;
@@ -95,7 +95,7 @@ impl Registry {
         self.leading.send_replace(true);
     }
 
-    pub fn open_with(&self, opening: impl Fn(&str) -> Vec<Command> + Send + 'static) {
+    pub(crate) fn open_with(&self, opening: impl Fn(&str) -> Vec<Command> + Send + 'static) {
         lock(&self.shared).opening = Box::new(opening);
     }
 
@@ -157,7 +157,7 @@ impl Registry {
     }
 
     /// An empty id means the only shim.
-    pub fn choose(&self, id: &str) -> Result<Arc<Shim>, LookupError> {
+    pub(crate) fn choose(&self, id: &str) -> Result<Arc<Shim>, LookupError> {
         if !id.is_empty() {
             return self.get(id).ok_or_else(|| LookupError::Unknown(id.into()));
         }
@@ -176,13 +176,13 @@ impl Registry {
     }
 
     /// A shim's change of its own configuration. `None` returns it to the server's.
-    pub fn set_own_config(&self, shim: &Shim, config: Option<Arc<Config>>) -> ConfigState {
+    pub(crate) fn set_own_config(&self, shim: &Shim, config: Option<Arc<Config>>) -> ConfigState {
         let shared = lock(&self.shared);
         shim.configure(|state| *state = shared.config_for(config))
     }
 
     /// An admin's change. `None` returns the shim to its owner's configuration.
-    pub fn override_config(&self, shim: &Shim, config: Option<Arc<Config>>) -> ConfigState {
+    pub(crate) fn override_config(&self, shim: &Shim, config: Option<Arc<Config>>) -> ConfigState {
         shim.configure(|state| state.overriding = config)
     }
 

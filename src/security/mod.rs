@@ -9,9 +9,9 @@ mod pem;
 mod roles;
 mod settings;
 
-pub use client::{Bearer, Connection, Credentials};
-pub use listener::{Listener, Peer};
-pub use roles::{Access, Caller, Role, Table};
+pub use client::{Connection, Credentials};
+pub(crate) use listener::{Listener, Peer};
+pub(crate) use roles::{Access, Caller, Role, Table};
 pub use settings::{Security, Settings};
 
 #[allow(deprecated, reason = "tonic and kube use ring too, and two providers make them panic")]

@@ -41,7 +41,7 @@ pub struct Batch {
 
 impl Batch {
     /// So much fits one request to an etcd with default settings, in up to 64 writes.
-    pub const MAX_BYTES: usize = 1 << 20;
+    pub(crate) const MAX_BYTES: usize = 1 << 20;
 
     /// Sets a key, or with no value deletes it, if its version is `expected`.
     pub fn swap(key: String, expected: Option<Version>, value: Option<Vec<u8>>) -> Self {
@@ -73,7 +73,7 @@ impl From<InEtcd> for Backend {
 
 impl Backend {
     /// Whether other processes may write to it too.
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         matches!(self, Self::Etcd(_))
     }
 

@@ -7,15 +7,16 @@ mod log;
 mod record;
 mod rollouts;
 
-pub use backend::{Backend, Batch, Entry, Version, Write};
-pub use embedded::{DEFAULT_DATA_DIR, Embedded};
+pub(crate) use backend::Version;
+pub use backend::{Backend, Batch, Entry, Write};
+pub use embedded::Embedded;
 pub use etcd::InEtcd;
 pub use log::Log;
 pub use record::{Change, Record};
 pub use rollouts::{Filter, Retention, RolloutStore};
 
 /// The version of the stored format. A store of a later one is refused.
-pub const FORMAT: u64 = 1;
+pub(crate) const FORMAT: u64 = 1;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum StoreError {

@@ -7,6 +7,7 @@ mod outbound;
 mod split;
 
 pub use batch::reply_length;
-pub use inbound::{Inbound, bare_partition};
+pub use inbound::Inbound;
+pub(crate) use inbound::bare_partition;
 pub use outbound::{encode_reply, resource};
 pub use split::{Parts, Update, WHOLE_BYTES};

@@ -98,7 +98,7 @@ impl<U: Update> Parts<U> {
     }
 
     /// Whether the next part is the last, which is also quick to make.
-    pub fn at_last(&self) -> bool {
+    pub(crate) fn at_last(&self) -> bool {
         self.lists.is_empty()
     }
 
