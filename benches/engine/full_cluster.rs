@@ -119,3 +119,18 @@ fn preempt(rig: &mut Rig, case: &Case) -> Duration {
     }));
     arrival.took + choice.took
 }
+
+/// A copy of an engine with 5,000 nodes and 100,000 asks, half of which run.
+pub fn copy(criterion: &mut Criterion) {
+    let mut rig = None;
+    criterion.bench_function("copy/100000-asks-on-5000-nodes", |bencher| {
+        let rig = rig.get_or_insert_with(|| {
+            let mut rig = Rig::new(&queue_file(10, "fifo")).with_nodes(vec![size(10, 40); NODES]);
+            let name = |index: usize| format!("a{}", index % 1000);
+            rig.run((0..1000).map(|it| add(application(&name(it), &format!("root.q{}", it % 10)))));
+            rig.run((0..100_000).map(|it| Command::Ask(ask(&name(it), it, &size(1, 4)))));
+            rig
+        });
+        bencher.iter_with_large_drop(|| rig.engine.clone());
+    });
+}

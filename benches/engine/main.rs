@@ -22,6 +22,7 @@ criterion_group! {
         .warm_up_time(Duration::from_millis(200))
         .measurement_time(Duration::from_millis(700));
     targets = ordering::applications, ordering::pending_asks, placement::equal_nodes,
-        placement::mixed_nodes, full_cluster::gang, full_cluster::preemption
+        placement::mixed_nodes, full_cluster::gang, full_cluster::preemption,
+        full_cluster::copy
 }
 criterion_main!(benches);

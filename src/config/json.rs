@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::filter::{Filter, Names};
-use super::partition::NODE_POLICIES;
 use super::rules::{Kind, Rule};
 use super::{
     Config, Limit, PartitionConfig, PlacementRules, QueueConfig, RECOVERY_QUEUE, Template,
@@ -30,9 +29,8 @@ impl PlacementRules {
 }
 
 fn partition(partition: &PartitionConfig) -> Value {
-    let policy = NODE_POLICIES.iter().find(|(_, policy)| *policy == partition.node_policy);
     let node_sort = json!({
-        "type": policy.map(|(name, _)| name),
+        "type": partition.node_policy.name(),
         "resourceweights": partition.resource_weights,
     });
     let preemption = json!({

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Acl, PlacementRules};
+pub use crate::policy::{NodePolicy, SortPolicy};
 use crate::resource::{Name, Quantities};
 
 #[derive(Clone, Debug)]
@@ -27,13 +28,6 @@ pub struct PartitionConfig {
     pub node_policy: NodePolicy,
     /// Never empty; finite and not negative.
     pub resource_weights: BTreeMap<Name, f64>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum NodePolicy {
-    #[default]
-    Fair,
-    Binpacking,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -133,12 +127,6 @@ impl Default for QueueSettings {
             overcommit: Overcommit::default(),
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SortPolicy {
-    Fifo,
-    Fair,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,9 +8,6 @@ use super::{
 };
 use crate::resource::{MEMORY, Name, VCORE};
 
-pub const NODE_POLICIES: [(&str, NodePolicy); 2] =
-    [("fair", NodePolicy::Fair), ("binpacking", NodePolicy::Binpacking)];
-
 pub fn read(field: &Field<'_>, reading: &mut Reading) -> Result<PartitionConfig, ConfigError> {
     let keys = [
         "name",
@@ -46,7 +43,7 @@ pub fn read(field: &Field<'_>, reading: &mut Reading) -> Result<PartitionConfig,
         root,
         preemption_enabled: enabled.flag(true)?,
         quota_preemption_enabled: quota.flag(false)?,
-        node_policy: policy.choice(&NODE_POLICIES)?.unwrap_or_default(),
+        node_policy: policy.choice(NodePolicy::NAMED)?.unwrap_or_default(),
         resource_weights: read_weights(&weights, reading)?,
     })
 }

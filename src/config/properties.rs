@@ -26,9 +26,9 @@ const PROPERTIES: [Property; 13] = [
         key: "application.sort.policy",
         default: "fifo",
         set: |settings, text| {
-            use SortPolicy::{Fair, Fifo};
-            let policies = [("fifo", Fifo), ("fair", Fair), ("stateaware", Fifo)];
-            choose(text, &policies).map(|value| settings.sort_policy = value)
+            // YuniKorn has retired this policy, and sorts such queues by fifo too.
+            let text = if text.eq_ignore_ascii_case("stateaware") { "fifo" } else { text };
+            choose(text, SortPolicy::NAMED).map(|value| settings.sort_policy = value)
         },
     },
     Property {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::NodePolicy;
 use crate::engine::{
     ApplicationState, ApplicationView, Event, Explanation, NodeView, PartitionView, QueueView,
     Subject, Taint, TaintEffect, Time,
@@ -49,10 +48,7 @@ pub fn partition(view: PartitionView) -> admin::Partition {
         pending_asks: view.pending_asks,
         allocations: view.allocations,
         reservations: view.reservations as u64,
-        node_policy: match view.node_policy {
-            NodePolicy::Fair => "fair".into(),
-            NodePolicy::Binpacking => "binpacking".into(),
-        },
+        node_policy: view.node_policy.name().into(),
     }
 }
 

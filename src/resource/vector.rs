@@ -21,7 +21,7 @@ impl Kind {
 }
 
 /// The resource names that one partition uses.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Kinds {
     names: Vec<Name>,
     ids: foldhash::HashMap<Name, Kind>,

@@ -12,7 +12,7 @@ pub(crate) trait Id: Copy + Eq {
 
 macro_rules! id {
     ($name:ident) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub(crate) struct $name(u32);
 
         impl $crate::engine::collections::Id for $name {
@@ -28,6 +28,21 @@ macro_rules! id {
 }
 pub(crate) use id;
 
+/// Lets everyone read an owner's records by id, and nobody else change them.
+macro_rules! indexed {
+    ($owner:ty { $($id:ty => $field:ident: $record:ty,)+ }) => {$(
+        impl std::ops::Index<$id> for $owner {
+            type Output = $record;
+
+            fn index(&self, id: $id) -> &$record {
+                &self.$field[id]
+            }
+        }
+    )+};
+}
+pub(crate) use indexed;
+
+#[derive(Clone)]
 pub(crate) struct Arena<I, T> {
     slab: Slab<T>,
     /// One past the highest index ever used.

@@ -5,14 +5,16 @@ use std::ops::{Index, IndexMut};
 
 use hashbrown::HashTable;
 
-use super::{Arena, Id};
+use super::arena::{Arena, Id};
 
+#[derive(Clone)]
 pub(crate) struct Interner<I, T> {
     entries: Arena<I, Entry<T>>,
     table: HashTable<I>,
     hasher: foldhash::fast::RandomState,
 }
 
+#[derive(Clone)]
 struct Entry<T> {
     record: T,
     hash: u64,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Sign;
+use super::sign::Sign;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Multiset<T>(BTreeMap<T, u64>);

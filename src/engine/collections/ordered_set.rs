@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+#[derive(Clone)]
 pub(crate) struct OrderedSet<T> {
     first: Option<T>,
     rest: BTreeSet<T>,

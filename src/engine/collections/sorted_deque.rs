@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 /// Items are kept in chunks, so that one that comes or goes out of turn moves few others.
 const CHUNK: usize = 256;
 
+#[derive(Clone)]
 pub(crate) struct SortedDeque<T> {
     /// Inline, since many sets hold only one.
     first: Option<T>,

@@ -1,300 +1,238 @@
-//! Applications, and how they come and go.
+//! Adds and removes applications, and gives those with a gang or a minimum the tickets that they need.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use hashbrown::HashTable;
-use smallvec::SmallVec;
-
-use super::gangs::Gang;
-use super::gate::Admission;
-use super::meters::Meters;
-use super::tickets::{LaneKey, TicketId};
-use super::timers::Timer;
-use super::{AskId, Partition, QueueId};
-use crate::config::{ApplicationTags, Submission, User};
-use crate::engine::collections::{Multiset, Sign, id};
-use crate::engine::order::{Key, SeatId};
-use crate::engine::{
-    ApplicationSpec, ApplicationState, Cause, Decision, Rejection, Subject, Termination, Time,
-};
-use crate::resource::{Name, Quantities, Total};
-
-id!(AppId);
-
-/// How many finished applications are remembered, to be shown.
-const FINISHED_KEPT: usize = 1000;
-
-pub(super) type History = SmallVec<[(Time, ApplicationState); 3]>;
-
-pub(super) struct Application {
-    pub spec: Box<ApplicationSpec>,
-    pub user: User,
-    pub group: Option<Name>,
-    pub queue: QueueId,
-    pub seat: SeatId,
-    pub sequence: u64,
-    /// Those of its queues from the leaf up, then those of its limits.
-    pub meters: Meters,
-    pub state: ApplicationState,
-    pub history: History,
-    /// Why it is failing.
-    pub cause: Name,
-    pub submitted: Time,
-    pub age: Time,
-    /// When its run time is up.
-    pub deadline: Option<Time>,
-
-    /// Its asks and allocations, by the hash of their key.
-    pub asks: HashTable<AskId>,
-    pub lanes: BTreeMap<LaneKey, TicketId>,
-    /// The ticket for asks that must be placed together.
-    pub whole: Option<TicketId>,
-    /// Whether its lanes are in line.
-    pub open: bool,
-    /// `None` without a minimum, or once it has been met.
-    pub admission: Option<Box<Admission>>,
-    pub gang: Option<Box<Gang>>,
-
-    pub allocated: Total,
-    pub pending: Total,
-    pub priorities: Multiset<i32>,
-    pub pending_asks: u64,
-    pub allocations: u64,
-    pub placeholders: u64,
-    /// Asks and allocations whose release the shim has yet to confirm.
-    pub unconfirmed: u64,
-    pub has_slot: bool,
-    pub waited_for_slot: bool,
-    pub stale: bool,
-    pub unsettled: bool,
-}
-
-pub(super) struct Finished {
-    pub spec: Box<ApplicationSpec>,
-    pub queue: Name,
-    pub submitted: Time,
-    pub history: History,
-    pub message: Name,
-}
-
-impl Application {
-    pub fn minimum(&self) -> &Quantities {
-        self.spec.minimum()
-    }
-}
-
-impl ApplicationSpec {
-    pub(super) fn is_gang(&self) -> bool {
-        self.placeholder_ask.iter().any(|(_, amount)| amount != 0)
-    }
-
-    pub(super) fn minimum(&self) -> &Quantities {
-        if self.is_gang() { &self.placeholder_ask } else { &self.min_resources }
-    }
-}
+use super::checks;
+use super::state::Partition;
+use crate::config::{ApplicationTags, RECOVERY_QUEUE};
+use crate::engine::agenda::Work;
+use crate::engine::api::*;
+use crate::engine::common::{AppId, AskId, Context};
+use crate::engine::ledger::Ledger;
+use crate::engine::plan::demand;
+use crate::resource::Name;
 
 impl Partition {
-    pub fn add_application(&mut self, spec: Box<ApplicationSpec>) {
-        let id = spec.id.clone();
-        if let Some(&known) = self.app_ids.get(&id) {
-            return self.repeat_application(known, &spec);
-        }
-        match self.place_application(&spec) {
-            Ok((queue, user, tags)) => {
-                self.decide(Decision::ApplicationAccepted { id });
-                self.accept_application(spec, queue, user, &tags);
-            }
-            Err(rejection) => {
-                let history = History::from_slice(&[(self.now(), ApplicationState::Rejected)]);
-                let (queue, message) = (spec.queue.clone(), rejection.message.as_str().into());
-                self.remember(Finished { spec, queue, submitted: self.now(), history, message });
-                self.decide(Decision::ApplicationRejected { id, rejection });
-            }
-        }
-    }
-
-    fn repeat_application(&mut self, known: AppId, spec: &ApplicationSpec) {
-        let (id, app) = (spec.id.clone(), &self.apps[known]);
-        if *app.spec != (ApplicationSpec { partition: app.spec.partition.clone(), ..spec.clone() })
-        {
-            let message = format!("a different application already has the id {id:?}");
-            return self.decide(Decision::ApplicationRejected {
-                id,
-                rejection: Rejection::new(Cause::Duplicate, message),
-            });
-        }
-        if app.state == ApplicationState::Completing {
-            // Asks are likely to follow, and must not find it gone.
-            self.start_completing(known);
-        }
-        self.decide(Decision::ApplicationAccepted { id });
-    }
-
-    fn place_application(
+    pub fn add_application(
         &mut self,
-        spec: &ApplicationSpec,
-    ) -> Result<(QueueId, User, ApplicationTags), Rejection> {
-        let invalid = |message: &str| Err(Rejection::new(Cause::Invalid, message));
-        if spec.id.is_empty() {
-            return invalid("the application id is empty");
+        cx: &mut Context,
+        spec: Arc<ApplicationSpec>,
+    ) -> Result<(), Rejection> {
+        if let Some(known) = self.ledger.app_named(&spec.id) {
+            return self.ledger.repeat_application(cx, known, &spec);
         }
-        self.check_not_draining()?;
-        self.check_count("applications", self.apps.len(), self.shared.limits.applications)?;
-        self.check_quantities("placeholderAsk", &spec.placeholder_ask)?;
-        self.check_quantities("minResources", &spec.min_resources)?;
-        if spec
-            .gang_topology
-            .as_ref()
-            .is_some_and(|topology| topology.label_key.is_empty() || !spec.is_gang())
-        {
-            return invalid("gangTopology needs a labelKey and a placeholderAsk");
-        }
-
         let tags = ApplicationTags::read(&spec.tags);
-        let user = match spec.user.name.as_str() {
-            "" if tags.forced => User { name: "nobody".into(), groups: vec!["nogroup".into()] },
-            "" => return invalid("the user is empty: set ugi.user"),
-            name if name.contains(char::is_control) => {
-                return invalid("the user name has a control character");
+        let mut place = || {
+            if spec.id.is_empty() {
+                return checks::invalid("the application id is empty");
             }
-            _ => self.known_groups.resolve(&spec.user, self.shared.now),
+            self.ledger.check_growth(
+                "applications",
+                self.ledger.apps().len(),
+                cx.limits.applications,
+            )?;
+            for (what, amounts) in
+                [("placeholderAsk", &spec.placeholder_ask), ("minResources", &spec.min_resources)]
+            {
+                checks::quantities((&mut self.nodes, &self.ledger), cx, what, amounts)?;
+            }
+            let (user, path) = self.ledger.place_application(cx.now, &spec, &tags)?;
+            let leaf = self.ledger.leaf_at(cx, self.nodes.kinds_mut(), &path)?;
+            if self.ledger[leaf].dynamic && path != RECOVERY_QUEUE {
+                for amounts in tags.max.iter().chain(&tags.guaranteed) {
+                    checks::quantities(
+                        (&mut self.nodes, &self.ledger),
+                        cx,
+                        "a quota tag",
+                        amounts,
+                    )?;
+                }
+                if self.ledger.apply_quota_tags(cx, self.nodes.kinds_mut(), leaf, &tags) {
+                    self.ledger[leaf]
+                        .apps
+                        .clone()
+                        .into_iter()
+                        .for_each(|app| self.reconsider(cx, app));
+                }
+            }
+            if spec.is_gang() && !tags.forced {
+                self.ledger.check_gang(self.nodes.kinds(), leaf, &spec.placeholder_ask)?;
+            }
+            Ok((leaf, user))
         };
-        let submission = Submission { queue: &spec.queue, user: &user, tags: &spec.tags };
-        let placed = self.placement.place(&submission, self);
-        let path = placed.map_err(|error| Rejection::new(Cause::Placement, error.to_string()))?;
-        let queue = self.leaf_at(&path)?;
-        self.apply_quota_tags(queue, &tags)?;
-        if spec.is_gang() && !tags.forced {
-            self.check_gang(queue, &spec.placeholder_ask)?;
-        }
-        Ok((queue, user, tags))
+        let (leaf, user) =
+            place().inspect_err(|why| self.ledger.note_rejected(cx.now, spec.clone(), why))?;
+        self.holds.places_mut().mark_application(&spec.id);
+        self.ledger.accept(cx, self.nodes.kinds_mut(), spec, (leaf, user, tags));
+        Ok(())
     }
 
-    fn accept_application(
-        &mut self,
-        spec: Box<ApplicationSpec>,
-        queue: QueueId,
-        user: User,
-        tags: &ApplicationTags,
-    ) {
-        let now = self.now();
-        let minimum = self.cluster.kinds.size(spec.minimum());
-        let age = tags.created.map(|created| now.since(Time::from_unix_seconds(created)));
-        let app = Application {
-            user,
-            group: None,
-            queue,
-            seat: self.ranking.add(Some(self.queues[queue].seat), Key::default()),
-            sequence: self.next_sequence(),
-            meters: self.path(queue).map(|(_, queue)| queue.meter).collect(),
-            state: ApplicationState::New,
-            history: History::from_slice(&[(now, ApplicationState::New)]),
-            cause: Name::default(),
-            submitted: now,
-            age: now,
-            deadline: None,
-            asks: HashTable::new(),
-            lanes: BTreeMap::new(),
-            whole: None,
-            open: minimum.is_empty(),
-            admission: None,
-            gang: spec
-                .is_gang()
-                .then(|| Box::new(Gang::new(minimum.clone(), age.unwrap_or_default()))),
-            allocated: Total::default(),
-            pending: Total::default(),
-            priorities: Multiset::default(),
-            pending_asks: 0,
-            allocations: 0,
-            placeholders: 0,
-            unconfirmed: 0,
-            has_slot: false,
-            waited_for_slot: false,
-            stale: false,
-            unsettled: false,
-            spec,
-        };
-        let name = app.spec.id.clone();
-        let id = self.apps.insert(app);
-        self.places.mark_application(&name);
-        self.app_ids.insert(name, id);
-        self.queues[queue].apps.insert(id);
-        self.count_state(id, Sign::Plus);
-        self.attach_limits(id);
-        self.arrive_at_gate(id, minimum);
-    }
-
-    pub fn remove_application(&mut self, name: Name) {
-        let Some(&id) = self.app_ids.get(&name) else {
+    pub fn remove_application(&mut self, cx: &mut Context, name: &Name) -> Result<(), Rejection> {
+        let Some(id) = self.ledger.app_named(name) else {
             // Removing what has just gone is a repeat, not a mistake.
-            if !self.finished.iter().rev().any(|finished| finished.spec.id == name) {
-                let rejection = Rejection::new(
-                    Cause::UnknownApplication,
-                    format!("no application {name:?} to remove"),
-                );
-                self.decide(Decision::ApplicationRejected { id: name, rejection });
-            }
-            return;
+            let has_ended = self.ledger.finished().iter().rev().any(|it| it.spec.id == *name);
+            let message = format!("no application {name:?} to remove");
+            return has_ended
+                .then_some(())
+                .ok_or(Rejection::new(Cause::UnknownApplication, message));
         };
         let message = Name::new_static("the application was removed");
-        for ask in self.asks_of(id) {
-            if self.asks[ask].node().is_some() {
-                self.announce_release(ask, Termination::Stopped, message.clone());
+        for ask in self.ledger.asks_of(id) {
+            if self.ledger[ask].node().is_some() {
+                self.ledger.announce_release(cx, ask, Termination::Stopped, message.clone());
             }
-            self.delete_ask(ask);
+            self.delete_ask(cx, ask);
         }
-        let was_failing = self.apps[id].state == ApplicationState::Failing;
-        self.note_state(
-            id,
-            if was_failing { ApplicationState::Failed } else { ApplicationState::Completed },
-        );
-        self.drop_application(id, message);
+        self.ledger.note_removed(cx, id);
+        self.drop_application(cx, id, message);
+        Ok(())
     }
 
-    /// It must be in a final state, with no ask left.
-    pub(super) fn drop_application(&mut self, id: AppId, message: Name) {
-        self.remove_places_of(id);
-        self.leave_gate(id);
-        self.drop_whole(id);
-        self.review_slot(id);
-        self.detach_limits(id);
-        self.count_state(id, Sign::Minus);
-        for timer in [Timer::Complete, Timer::Gang, Timer::RunTime] {
-            self.timers.cancel(timer(id));
-        }
-        let Application { spec, queue, seat, state, history, submitted, deadline, .. } =
-            self.apps.remove(id);
-        self.app_ids.remove(&spec.id);
-        self.ranking.remove(seat);
-        if let Some(deadline) = deadline {
-            self.deadlines.remove(&(deadline, id));
-        }
-        let leaf = &mut self.queues[queue];
-        leaf.apps.remove(&id);
-        match state {
-            ApplicationState::Failed => leaf.counters.failed_applications += 1,
-            _ => leaf.counters.completed_applications += 1,
-        }
-        let path = leaf.path.clone();
-        self.remember(Finished { spec, queue: path, submitted, history, message });
-        self.drop_queue_when_idle(queue);
+    fn drop_application(&mut self, cx: &mut Context, id: AppId, message: Name) {
+        let name = self.ledger[id].spec.id.clone();
+        self.keeper(cx).remove_places(&name, None);
+        self.ledger.leave_gate(cx, id);
+        self.drop_all_at_once(cx, id);
+        self.ledger.remove_application(cx, id, message);
     }
 
-    fn remember(&mut self, finished: Finished) {
-        if self.finished.len() == FINISHED_KEPT {
-            self.finished.pop_front();
+    /// An ask or allocation has gone. This may drop the application.
+    pub(super) fn note_departure(&mut self, cx: &mut Context, id: AppId, was_placeholder: bool) {
+        let has_places = !self.holds.places().of(&self.ledger[id].spec.id, None).is_empty();
+        if let Some(message) = self.ledger.note_departure(cx, id, was_placeholder, has_places) {
+            self.drop_application(cx, id, message);
         }
-        self.finished.push_back(finished);
     }
 
-    pub(super) fn apps_by_age(&self) -> Vec<AppId> {
-        let mut apps = self.apps.ids();
-        apps.sort_by_key(|id| self.apps[*id].sequence);
-        apps
+    /// Releases all of an application, or all its placeholders, with `TIMEOUT`.
+    pub(super) fn time_out(
+        &mut self,
+        cx: &mut Context,
+        id: AppId,
+        message: Name,
+        only_placeholders: bool,
+    ) {
+        for ask in self.ledger.asks_of(id) {
+            if self.ledger[ask].flags.placeholder || !only_placeholders {
+                self.ledger.marks_mut(ask).requeued = false;
+                self.start_release(cx, ask, Termination::Timeout, message.clone());
+            }
+        }
+        self.note_departure(cx, id, true);
     }
 
-    pub(super) fn app_subject(&self, id: AppId) -> Subject {
-        let app = &self.apps[id];
-        Subject { application: app.spec.id.clone(), ..self.queues[app.queue].subject() }
+    pub(super) fn join_gang(&mut self, cx: &mut Context, id: AskId, is_running: bool) {
+        let (app, name) = (self.ledger[id].app, self.ledger[id].task_group().cloned());
+        let has_group =
+            |it: &Ledger| name.as_ref().is_some_and(|name| it.task_group(app, name).is_some());
+        let had_group = has_group(&self.ledger);
+        if let Some(replaced) = self.ledger.join_gang(id, is_running) {
+            self.delete_ask(cx, replaced);
+        }
+        let has_real_asks =
+            self.ledger[app].gang.as_ref().is_some_and(|it| it.asked != self.ledger[app].pending);
+        if !had_group && has_group(&self.ledger) && has_real_asks {
+            // Real asks that came before the first placeholder of their group must wait for one too.
+            let early = self
+                .agenda
+                .queued_asks(app)
+                .filter(|it| self.ledger[*it].task_group() == name.as_ref());
+            early.collect::<Vec<_>>().into_iter().for_each(|ask| self.enqueue(cx, ask));
+        }
+    }
+
+    /// Works out an application's tickets, once for a batch of changes.
+    pub(super) fn settle(&mut self, cx: &mut Context, id: AppId) {
+        if !self.ledger.apps().get(id).is_some_and(|app| app.unsettled) {
+            return;
+        }
+        let gang = self.ledger[id].gang.as_ref().filter(|_| !self.ledger[id].is_assembling());
+        let groups =
+            gang.into_iter().flat_map(|gang| &gang.groups).filter(|(_, it)| !it.waiting.is_empty());
+        for group in groups.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.replace_placeholders(cx, id, &group);
+        }
+        self.ledger.watch_gang(cx, id);
+        self.ledger.settle_admission(cx, id);
+        if self.ledger[id].is_gated() {
+            let (demand, since) = (demand::at_gate(self.view(cx), id), cx.now);
+            match self.agenda(cx)[id].gate {
+                Some(ticket) => self.set_demand(cx, ticket, demand),
+                None => _ = self.add_ticket(cx, id, demand, Work::Gate { since }),
+            }
+        }
+        // A minimum may have been kept together only for a hold that this drops, so it looks again.
+        let mut had_hold = true;
+        while had_hold {
+            had_hold = self.view(cx).holds_its_minimum(id);
+            match (demand::all_at_once(self.view(cx), id), self.agenda[id].all_at_once) {
+                (None, _) => self.drop_all_at_once(cx, id),
+                (Some((demand, work)), None) => _ = self.add_ticket(cx, id, demand, work),
+                (Some((demand, work)), Some(ticket)) => {
+                    self.agenda(cx).set_work(ticket, work);
+                    self.set_demand(cx, ticket, demand);
+                }
+            }
+            had_hold &= !self.view(cx).holds_its_minimum(id);
+        }
+        let app = &self.ledger[id];
+        let is_closed =
+            app.is_gated() || app.is_assembling() || app.state == ApplicationState::Resuming;
+        let open = self.agenda[id].all_at_once.is_none() && !is_closed;
+        for lane in self.agenda(cx).set_open(id, open) {
+            self.drop_hold_of(cx, lane);
+        }
+        self.ledger.note_settled(id);
+    }
+
+    pub(super) fn drop_all_at_once(&mut self, cx: &mut Context, id: AppId) {
+        if let Some(ticket) = self.agenda[id].all_at_once {
+            self.drop_ticket(cx, ticket);
+            self.ledger.unsettle(id);
+        }
+    }
+
+    /// Pairs the waiting asks of a task group with its free placeholders.
+    fn replace_placeholders(&mut self, cx: &mut Context, app: AppId, name: &Name) {
+        let waiting =
+            |it: &Ledger| it.task_group(app, name).map(|it| it.waiting()).unwrap_or_default();
+        let free = |it: &Ledger| it.task_group(app, name).map(|it| it.free()).unwrap_or_default();
+        if self.ledger.task_group(app, name).is_some_and(|group| !group.free.is_empty()) {
+            for real in waiting(&self.ledger) {
+                let Some(placeholder) = demand::placeholder_for(self.view(cx), real) else {
+                    continue;
+                };
+                self.dequeue(cx, real);
+                self.ledger.pair(real, placeholder);
+                let message = format!("replaced by {}", self.ledger[real].key);
+                self.start_release(
+                    cx,
+                    placeholder,
+                    Termination::PlaceholderReplaced,
+                    message.into(),
+                );
+            }
+            // The placeholders that are left are too small for any ask that is left.
+            let real = waiting(&self.ledger).first().copied();
+            for (real, small) in real
+                .into_iter()
+                .flat_map(|it| std::iter::repeat(it).zip(free(&self.ledger)))
+                .collect::<Vec<_>>()
+            {
+                let [has, needs] =
+                    [small, real].map(|id| &self.nodes[self.ledger[id].shape].quantities);
+                let message = format!(
+                    "the placeholder has {has}, and {} needs {needs}",
+                    self.ledger[real].key
+                );
+                let subject = self.view(cx).ask_subject(small);
+                self.ledger.record(cx, EventKind::PlaceholderTooSmall, subject, message.clone());
+                self.ledger.marks_mut(small).requeued = false;
+                self.start_release(cx, small, Termination::Timeout, message.into());
+            }
+        }
+        if self.ledger.task_group(app, name).is_some_and(|it| it.coming == 0 && it.going == 0) {
+            waiting(&self.ledger).into_iter().for_each(|real| _ = self.join_lane(cx, real, false));
+        }
     }
 }

@@ -1,377 +1,382 @@
-//! Asks and allocations, and how they arrive and change.
+//! An ask's way: it arrives, waits in a lane, starts on a node, and is released.
 
-use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::cmp::Reverse;
+use std::time::Duration;
 
-use super::Partition;
-use super::applications::AppId;
-use super::tickets::TicketId;
-use crate::engine::cluster::{NodeId, ShapeId};
-use crate::engine::collections::{Sign, id};
-use crate::engine::{
-    ApplicationState, AskDetails, AskFlags, AskSpec, Cause, Decision, REQUIRED_NODE_TAG, Rejection,
-    Subject, Termination, Time,
-};
-use crate::resource::{Name, Quantities};
+use super::checks;
+use super::state::Partition;
+use crate::engine::agenda::{LaneKey, Work};
+use crate::engine::api::*;
+use crate::engine::collections::{Sign, SortedDeque};
+use crate::engine::common::*;
+use crate::engine::ledger::{Ask, AskState, Placement};
+use crate::engine::nodes::{Capacity, Resident};
+use crate::engine::plan::{demand, place, precedence};
+use crate::resource::Name;
 
-id!(AskId);
-
-/// An ask, which stays the same record once it is allocated.
-pub(super) struct Ask {
-    pub key: Name,
-    pub app: AppId,
-    pub shape: ShapeId,
-    pub priority: i32,
-    pub created: Time,
-    pub arrived: Time,
-    pub sequence: u64,
-    pub flags: AskFlags,
-    pub marks: AskMarks,
-    pub details: Option<Arc<AskDetails>>,
-    pub state: AskState,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct AskMarks {
-    /// It stands for a lost member of a gang, and goes ahead of other work.
-    pub urgent: bool,
-    /// A placeholder that was put back in line under its old key.
-    pub requeued: bool,
-    /// Its node was lost, and the shim may yet send that release back.
-    pub expects_echo: bool,
-    pub failed_binds: u8,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum AskState {
-    /// Between two of the states below.
-    Loose,
-    Queued(TicketId),
-    /// A real ask whose task group has placeholders to come or to go.
-    AwaitingPlaceholder,
-    Replacing(AskId),
-    BackingOff,
-    /// Released by the scheduler before it was allocated, and not yet confirmed.
-    Withdrawn,
-    Placed(Placement),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Placement {
-    pub node: NodeId,
-    /// Its place among the node's residents.
-    pub resident: u32,
-    pub since: Time,
-    pub releasing: Option<Termination>,
-}
-
-/// Among asks of one priority, lower goes first.
-pub(super) type AskOrder = (Time, u64, AskId);
-
-impl Ask {
-    pub fn placement(&self) -> Option<Placement> {
-        match self.state {
-            AskState::Placed(placement) => Some(placement),
-            _ => None,
-        }
-    }
-
-    pub fn node(&self) -> Option<NodeId> {
-        Some(self.placement()?.node)
-    }
-
-    pub fn is_pending(&self) -> bool {
-        !matches!(self.state, AskState::Placed(_) | AskState::Withdrawn)
-    }
-
-    /// The release that the shim has yet to confirm.
-    pub fn releasing(&self) -> Option<Termination> {
-        match self.state {
-            AskState::Placed(placement) => placement.releasing,
-            AskState::Withdrawn => Some(Termination::Timeout),
-            _ => None,
-        }
-    }
-
-    /// Whether its room comes free once the shim confirms. That of a replaced placeholder does not.
-    pub fn is_leaving(&self) -> bool {
-        let releasing = self.placement().and_then(|placement| placement.releasing);
-        releasing.is_some_and(|termination| termination != Termination::PlaceholderReplaced)
-    }
-
-    pub fn task_group(&self) -> Option<&Name> {
-        self.details.as_ref().map(|details| &details.task_group).filter(|name| !name.is_empty())
-    }
-
-    pub fn budgets(&self) -> &[Name] {
-        self.details.as_ref().map_or(&[], |details| &details.disruption_budgets)
-    }
-
-    pub fn order(&self, id: AskId) -> AskOrder {
-        (self.created, self.sequence, id)
-    }
-}
+const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 
 impl Partition {
-    pub fn submit(&mut self, spec: &AskSpec) {
-        self.preemption.note_change();
-        let result = if spec.foreign { self.submit_foreign(spec) } else { self.submit_own(spec) };
-        if let Err(rejection) = result {
-            let (key, application) = (spec.key.clone(), spec.application.clone());
-            self.decide(Decision::AskRejected { key, application, rejection });
+    pub fn submit(&mut self, cx: &mut Context, spec: &AskSpec) -> Result<(), Rejection> {
+        cx.report(Change::Victims);
+        let node = checks::ask(&mut self.nodes, &self.ledger, cx, spec)?;
+        if spec.foreign {
+            return self.submit_foreign(cx, spec, node);
         }
-    }
-
-    /// Returns the node that it names.
-    pub(super) fn check_ask(&mut self, spec: &AskSpec) -> Result<Option<NodeId>, Rejection> {
-        if spec.key.is_empty() {
-            return Err(Rejection::new(Cause::Invalid, "the allocation key is empty"));
-        }
-        self.check_quantities("resourcePerAlloc", &spec.resources)?;
-        if spec.resources.iter().all(|(_, amount)| amount == 0) {
-            return Err(Rejection::new(Cause::Invalid, "resourcePerAlloc is empty or all zero"));
-        }
-        let unknown = |name| {
-            Rejection::new(
-                Cause::UnknownNode,
-                format!("no node {name:?} in partition {:?}", self.name),
-            )
-        };
-        spec.node
-            .as_ref()
-            .map(|name| self.cluster.node_ids.get(name).copied().ok_or_else(|| unknown(name)))
-            .transpose()
-    }
-
-    fn submit_own(&mut self, spec: &AskSpec) -> Result<(), Rejection> {
-        let node = self.check_ask(spec)?;
-        let Some(&app) = self.app_ids.get(&spec.application) else {
-            let message =
-                format!("no application {:?} in partition {:?}", spec.application, self.name);
+        let Some(app) = self.ledger.app_named(&spec.application) else {
+            let (id, name) = (&spec.application, &self.ledger.settings().name);
+            let message = format!("no application {id:?} in partition {name:?}");
             return Err(Rejection::new(Cause::UnknownApplication, message));
         };
-        if let Some(known) = self.find_ask(app, &spec.key) {
-            if self.asks[known].state != AskState::Withdrawn {
-                return self.repeat_ask(known, spec, node);
-            }
-            self.announce_unconfirmed(known);
-            return Ok(());
+        if let Some(known) = self.ledger.ask_named(app, &spec.key) {
+            return self.repeat_ask(cx, known, spec, node);
         }
-        if self.apps[app].state == ApplicationState::Failing {
-            let message =
-                format!("application {:?} is failing: {}", spec.application, self.apps[app].cause);
-            return Err(Rejection::new(Cause::Invalid, message));
-        }
-        if spec.flags.placeholder
-            && spec.details.as_ref().is_none_or(|details| details.task_group.is_empty())
-        {
-            return Err(Rejection::new(Cause::Invalid, "a placeholder needs a taskGroupName"));
-        }
-        let most = self.shared.limits.pending_asks;
-        if node.is_none() && self.shared.pending_asks >= most as u64 {
-            let message = format!("the shim is at its limit of {most} pending asks");
-            return Err(Rejection::new(Cause::Limit, message));
-        }
+        checks::new_ask(&self.ledger, cx, app, spec)?;
 
-        let id = self.add_ask(app, spec);
-        self.note_arrival(app);
-        self.join_gang(id, node.is_some());
+        let shape = self.shape(cx, spec, spec.details.as_deref());
+        let id = self.ledger.add_ask(cx, app, spec, shape);
+        if self.ledger[id].task_group().is_some() {
+            self.join_gang(cx, id, node.is_some());
+        }
         match node {
-            Some(node) => self.recover(id, node),
-            None => {
-                self.count_pending(id, Sign::Plus);
-                self.enqueue(id);
-            }
+            Some(node) => self.start(cx, id, node, true),
+            None => self.make_pending(cx, id),
         }
         Ok(())
-    }
-
-    fn add_ask(&mut self, app: AppId, spec: &AskSpec) -> AskId {
-        let created = spec.created.unwrap_or(self.now());
-        let ask = Ask {
-            key: spec.key.clone(),
-            app,
-            shape: self.shape(&spec.resources, spec.details.as_deref()),
-            priority: spec.priority,
-            created,
-            arrived: self.now(),
-            sequence: self.next_sequence(),
-            flags: spec.flags,
-            marks: AskMarks::default(),
-            details: spec.details.clone(),
-            state: AskState::Loose,
-        };
-        let id = self.asks.insert(ask);
-        let hash = |id: &AskId| self.key_hasher.hash_one(self.asks[*id].key.as_str());
-        let app = &mut self.apps[app];
-        app.asks.insert_unique(hash(&id), id, hash);
-        app.age = app.age.min(created);
-        self.index_instance(id, Sign::Plus);
-        id
     }
 
     /// A known key has come again: a repeat, a resize, or a pending ask that the shim has bound itself.
     fn repeat_ask(
         &mut self,
+        cx: &mut Context,
         id: AskId,
         spec: &AskSpec,
         node: Option<NodeId>,
     ) -> Result<(), Rejection> {
-        let placed_on = self.asks[id].node();
-        if let (Some(known), Some(named)) = (placed_on, node)
-            && known != named
-        {
+        let ask = &self.ledger[id];
+        if ask.state == AskState::Withdrawn {
+            self.ledger.announce_unconfirmed(cx, id);
+            return Ok(());
+        }
+        if let Some(known) = ask.node().filter(|known| node.is_some_and(|named| named != *known)) {
             let message = format!(
                 "it is on node {:?}, and an allocation cannot move",
-                self.cluster.nodes[known].name
+                self.nodes[known].name
             );
             return Err(Rejection::new(Cause::Duplicate, message));
         }
-        let is_resized = self.cluster.shapes[self.asks[id].shape].quantities != spec.resources;
-        let details = updated_details(self.asks[id].details.as_ref(), spec.details.as_ref());
-        let shape = self.shape(&spec.resources, details.as_deref());
-        self.reshape(id, shape);
-        self.asks[id].details = details;
-
+        let (placed_on, is_resized) =
+            (ask.node(), self.nodes[ask.shape].quantities != spec.resources);
+        let details = checks::updated_details(ask.details.as_ref(), spec.details.as_ref());
+        let shape = self.shape(cx, spec, details.as_deref());
+        self.reshape(cx, id, shape);
+        self.ledger.set_details(id, details);
         match (placed_on, node) {
-            (None, Some(node)) => {
-                self.dequeue(id);
-                self.count_pending(id, Sign::Minus);
-                self.recover(id, node);
-            }
+            (None, Some(node)) => self.start(cx, id, node, true),
             (Some(_), _) if node.is_none() || !is_resized => {
-                self.announce_allocation(id, None);
-                self.announce_unconfirmed(id);
+                cx.decisions.extend(self.view(cx).allocation(id, None));
+                self.ledger.announce_unconfirmed(cx, id);
             }
             _ => {}
         }
         Ok(())
     }
 
-    /// Books something that already runs, whatever the quota or the room.
-    fn recover(&mut self, id: AskId, node: NodeId) {
-        let app = self.asks[id].app;
-        self.admit(app);
-        self.place(id, node);
-        self.announce_allocation(id, None);
-        self.note_placed(id);
-        self.watch_maxima(app);
-    }
-
-    /// The caller becomes a user of the shape.
+    /// Finds or makes a shape, which the caller must release.
     pub(super) fn shape(
         &mut self,
-        resources: &Quantities,
+        cx: &mut Context,
+        spec: &AskSpec,
         details: Option<&AskDetails>,
     ) -> ShapeId {
-        if details.is_some_and(|details| self.cluster.name_labels(&details.constraints)) {
-            self.reshape_labelled();
+        if details.is_some_and(|details| self.nodes.name_labels(&details.constraints)) {
+            // A selector has named a label that shapes used to leave out.
+            let has_labels =
+                |ask: &Ask| ask.details.as_ref().is_some_and(|it| !it.labels.is_empty());
+            let labelled = self.ledger.asks().iter().filter(|(_, ask)| has_labels(ask));
+            for id in labelled.map(|(id, _)| id).collect::<Vec<_>>() {
+                let quantities = self.nodes[self.ledger[id].shape].quantities.clone();
+                let shape = self.nodes.shape(&quantities, self.ledger[id].details.as_deref());
+                self.reshape(cx, id, shape);
+            }
+            self.nodes.reshape_foreign(cx);
         }
-        self.cluster.shape(resources, details)
-    }
-
-    /// A selector has named a label that shapes used to leave out.
-    fn reshape_labelled(&mut self) {
-        let has_labels =
-            |ask: &Ask| ask.details.as_ref().is_some_and(|details| !details.labels.is_empty());
-        let labelled: Vec<AskId> =
-            self.asks.iter().filter(|(_, ask)| has_labels(ask)).map(|(id, _)| id).collect();
-        for id in labelled {
-            let quantities = self.cluster.shapes[self.asks[id].shape].quantities.clone();
-            let shape = self.cluster.shape(&quantities, self.asks[id].details.as_deref());
-            self.reshape(id, shape);
-        }
-        self.reshape_foreign();
+        self.nodes.shape(&spec.resources, details)
     }
 
     /// Takes over the caller's use of `shape`.
-    fn reshape(&mut self, id: AskId, shape: ShapeId) {
-        let Ask { shape: old, app, state, .. } = self.asks[id];
+    fn reshape(&mut self, cx: &mut Context, id: AskId, shape: ShapeId) {
+        let Ask { shape: old, app, state, .. } = self.ledger[id];
         match state {
             _ if shape == old => {}
             AskState::Placed(Placement { node, resident, .. }) => {
-                self.count_placed(id, Sign::Minus);
-                self.note_freed(node, old);
-                self.ease_meters(app);
-                self.asks[id].shape = shape;
-                self.cluster.nodes[node].residents[resident as usize].shape = shape;
-                self.count_placed(id, Sign::Plus);
-                self.watch_maxima(app);
-                self.note_timed_work(app, node);
-                self.note_if_minimum_met(app);
+                self.count_placed(cx, id, Sign::Minus);
+                self.ledger.set_shape(id, shape);
+                self.nodes.reshape_resident(cx, (node, shape), resident);
+                self.count_placed(cx, id, Sign::Plus);
+                self.ledger.ease_quotas(cx, app);
+                self.ledger.watch_maxima(cx, app);
+                if precedence::puts_off_a_reservation(self.view(cx), app, node) {
+                    cx.signal(WakeCause::Backfill);
+                }
+                self.ledger.note_if_minimum_met(cx, app);
             }
-            AskState::Withdrawn | AskState::Loose => self.asks[id].shape = shape,
+            AskState::Withdrawn | AskState::Loose => self.ledger.set_shape(id, shape),
             AskState::BackingOff => {
-                self.count_pending(id, Sign::Minus);
-                self.asks[id].shape = shape;
-                self.count_pending(id, Sign::Plus);
+                self.ledger.count_pending(cx, id, &self.nodes[old].size, Sign::Minus);
+                self.ledger.set_shape(id, shape);
+                self.ledger.count_pending(cx, id, &self.nodes[shape].size, Sign::Plus);
             }
             AskState::Queued(_) | AskState::AwaitingPlaceholder | AskState::Replacing(_) => {
-                self.dequeue(id);
-                self.count_pending(id, Sign::Minus);
-                self.asks[id].shape = shape;
-                self.count_pending(id, Sign::Plus);
-                self.enqueue(id);
+                self.make_loose(cx, id);
+                self.ledger.set_shape(id, shape);
+                self.make_pending(cx, id);
             }
         }
-        self.cluster.release_shape(old);
+        self.nodes.release_shape(old);
     }
 
-    /// Takes an ask out of the books, whatever its state, and tells nobody.
-    pub(super) fn delete_ask(&mut self, id: AskId) {
-        match self.asks[id].state {
-            AskState::Placed(_) => self.unplace(id),
-            AskState::Withdrawn => Sign::Minus.step(&mut self.apps[self.asks[id].app].unconfirmed),
+    /// Counts a loose ask as pending, and has it wait.
+    pub(super) fn make_pending(&mut self, cx: &mut Context, id: AskId) {
+        self.ledger.count_pending(cx, id, &self.nodes[self.ledger[id].shape].size, Sign::Plus);
+        self.enqueue(cx, id);
+    }
+
+    /// Has an ask that is counted as pending wait where it belongs: with its task group, or in a lane.
+    pub(super) fn enqueue(&mut self, cx: &mut Context, id: AskId) {
+        self.dequeue(cx, id);
+        if !self.ledger.await_placeholder(id) {
+            self.join_lane(cx, id, false);
+        }
+    }
+
+    pub(super) fn join_lane(&mut self, cx: &mut Context, id: AskId, alone: bool) -> TicketId {
+        self.dequeue(cx, id);
+        let ask = &self.ledger[id];
+        let (app, order) = (ask.app, ask.order(id));
+        let key = LaneKey {
+            priority: Reverse(ask.priority),
+            shape: ask.shape,
+            urgent: ask.marks.urgent,
+            may_preempt: ask.flags.allow_preempt_other,
+            alone: alone.then_some(id),
+        };
+        let (lane, is_new_head) = match self.agenda[app].lanes.get(&key).copied() {
+            Some(lane) => (lane, self.agenda(cx).change_lane(lane, order, Sign::Plus) == Some(id)),
+            None => {
+                let (demand, mut asks) =
+                    (demand::of_lane(self.view(cx), app, key), SortedDeque::default());
+                asks.insert(order);
+                (self.add_ticket(cx, app, demand, Work::Each { key, asks }), false)
+            }
+        };
+        self.ledger.set_state(id, AskState::Queued(lane));
+        self.touch_place(cx, id);
+        if is_new_head && self.agenda[lane].waited {
+            self.escalate(cx, lane);
+        }
+        lane
+    }
+
+    /// Takes an ask from where it waits, if it does. It is still counted as pending.
+    pub(super) fn dequeue(&mut self, cx: &mut Context, id: AskId) {
+        if let Some(lane) = self.ledger.loosen(cx, id) {
+            let order = self.ledger[id].order(id);
+            if self.agenda(cx).change_lane(lane, order, Sign::Minus).is_none() {
+                self.drop_ticket(cx, lane);
+            }
+        }
+    }
+
+    /// Takes an ask or an allocation out of every total.
+    pub(super) fn make_loose(&mut self, cx: &mut Context, id: AskId) {
+        match self.ledger[id].state {
+            AskState::Loose | AskState::Withdrawn => {}
+            AskState::Placed(Placement { node, resident, .. }) => {
+                if let Some(real) = self.ledger.successor_of(id) {
+                    self.enqueue(cx, real);
+                }
+                self.count_placed(cx, id, Sign::Minus);
+                self.ledger.note_unplaced(cx, id);
+                if let Some(moved) = self.nodes.remove_resident(cx, node, resident) {
+                    self.ledger.change_placement(moved, |it| it.resident = resident);
+                }
+            }
             _ => {
-                self.dequeue(id);
-                self.count_pending(id, Sign::Minus);
+                self.dequeue(cx, id);
+                self.ledger.count_pending(
+                    cx,
+                    id,
+                    &self.nodes[self.ledger[id].shape].size,
+                    Sign::Minus,
+                );
             }
         }
-        self.touch_place(id);
-        self.index_instance(id, Sign::Minus);
-        let ask = self.asks.remove(id);
-        let hash = self.key_hasher.hash_one(ask.key.as_str());
-        if let Ok(entry) = self.apps[ask.app].asks.find_entry(hash, |other| *other == id) {
-            entry.remove();
+    }
+
+    /// Allocates an ask. One that `runs_already` is taken in whatever the gate, the quota or the room.
+    pub(super) fn start(&mut self, cx: &mut Context, id: AskId, node: NodeId, runs_already: bool) {
+        self.make_loose(cx, id);
+        let Ask { app, shape, priority, flags, arrived, .. } = self.ledger[id];
+        if runs_already {
+            self.ledger.admit(cx, app);
         }
-        self.cluster.release_shape(ask.shape);
+        let (queue, class, sequence) =
+            (self.ledger[app].queue, VictimClass::of(flags), cx.next_sequence());
+        let resident = Resident { ask: id, shape, queue, priority, class, sequence };
+        let resident = self.nodes.add_resident(node, resident);
+        let placement = Placement { node, resident, since: cx.now, releasing: None };
+        self.ledger.set_state(id, AskState::Placed(placement));
+        self.count_placed(cx, id, Sign::Plus);
+        self.ledger.note_placed(cx, app);
+        if precedence::puts_off_a_reservation(self.view(cx), app, node) {
+            cx.signal(WakeCause::Backfill);
+        }
+        let waited = (!runs_already).then(|| cx.now.since(arrived));
+        cx.decisions.extend(self.view(cx).allocation(id, waited));
+        if self.ledger.enter_domain(id, &self.nodes[node].traits.labels) {
+            self.reconsider(cx, app);
+        }
+        self.ledger.note_started(cx, id);
+        if runs_already {
+            self.ledger.watch_maxima(cx, app);
+        }
     }
 
-    pub(super) fn find_ask(&self, app: AppId, key: &str) -> Option<AskId> {
-        self.apps[app]
-            .asks
-            .find(self.key_hasher.hash_one(key), |id| self.asks[*id].key == key)
-            .copied()
+    fn count_placed(&mut self, cx: &mut Context, id: AskId, sign: Sign) {
+        self.touch_place(cx, id);
+        let Some(on @ (_, shape)) = self.ledger[id].assignment() else { return };
+        self.nodes.count(cx, on, self.ledger[id].is_leaving(), sign);
+        self.ledger.count_placed(id, &self.nodes[shape].size, self.nodes[shape].is_pinned(), sign);
+        cx.report(Change::Victims);
     }
 
-    /// In the order of their arrival.
-    pub(super) fn asks_of(&self, app: AppId) -> Vec<AskId> {
-        let mut asks: Vec<AskId> = self.apps[app].asks.iter().copied().collect();
-        asks.sort_unstable_by_key(|id| self.asks[*id].sequence);
-        asks
+    fn touch_place(&mut self, cx: &Context, id: AskId) {
+        if let Some(place) = place::of_ask(self.view(cx), id) {
+            self.holds.places_mut().mark([place]);
+        }
     }
 
-    pub(super) fn ask_subject(&self, id: AskId) -> Subject {
-        let ask = &self.asks[id];
-        let node = ask.node().map(|node| self.cluster.nodes[node].name.clone()).unwrap_or_default();
-        Subject { key: ask.key.clone(), node, ..self.app_subject(ask.app) }
+    /// Forgets an ask, whatever its state, and tells nobody.
+    pub(super) fn delete_ask(&mut self, cx: &mut Context, id: AskId) {
+        self.make_loose(cx, id);
+        self.touch_place(cx, id);
+        self.nodes.release_shape(self.ledger.remove_ask(id));
     }
-}
 
-/// A repeat replaces labels, constraints and budgets. The instance and what comes
-/// from tags stay, since a client that only resizes need not send those again.
-fn updated_details(
-    old: Option<&Arc<AskDetails>>,
-    new: Option<&Arc<AskDetails>>,
-) -> Option<Arc<AskDetails>> {
-    if old == new {
-        return old.cloned();
+    /// What is unknown has gone already, so it is not an error.
+    pub fn release(&mut self, cx: &mut Context, release: &Release) {
+        cx.report(Change::Victims);
+        if release.application.is_empty() {
+            return self.nodes.remove_foreign(cx, &release.key);
+        }
+        let Some(app) = self.ledger.app_named(&release.application) else { return };
+        if !release.key.is_empty() {
+            let known = self.ledger.ask_named(app, &release.key);
+            return known.into_iter().for_each(|id| self.release_one(cx, id, release));
+        }
+        // Pending asks go first, so that none replaces a placeholder that is going.
+        let mut asks = self.ledger.asks_of(app);
+        asks.sort_by_key(|id| !self.ledger[*id].is_pending());
+        for id in asks {
+            self.ledger.marks_mut(id).expects_echo = false;
+            self.release_one(cx, id, release);
+        }
     }
-    let [old, mut new] =
-        [old, new].map(|details| details.map(|details| (**details).clone()).unwrap_or_default());
-    if old.tags.contains_key(REQUIRED_NODE_TAG) {
-        new.constraints.required_node = old.constraints.required_node;
+
+    fn release_one(&mut self, cx: &mut Context, id: AskId, release: &Release) {
+        let ask = &self.ledger[id];
+        let (app, flags, on, is_confirmation) =
+            (ask.app, ask.flags, ask.assignment(), ask.releasing().is_some());
+        let marks = self.ledger.marks_mut(id);
+        match release.termination {
+            Termination::Stopped if std::mem::take(&mut marks.expects_echo) => return,
+            Termination::Stopped => {
+                marks.requeued = false;
+                if on.is_some() {
+                    self.ledger.announce_release(
+                        cx,
+                        id,
+                        Termination::Stopped,
+                        release.message.clone(),
+                    );
+                }
+            }
+            _ if is_confirmation => {}
+            // The key is pending again, so this can only repeat a confirmation.
+            _ if on.is_none() => return,
+            Termination::SchedulingFailed => return self.back_off(cx, id, &release.message),
+            Termination::Timeout if marks.requeued => return,
+            Termination::PlaceholderReplaced if !flags.placeholder => return,
+            _ => marks.requeued = false,
+        }
+        if self.ledger[id].marks.requeued && on.is_some() {
+            self.make_loose(cx, id);
+            self.make_pending(cx, id);
+        } else {
+            let successor = self.ledger.successor_of(id);
+            self.delete_ask(cx, id);
+            if let (Some(real), Some((node, _))) = (successor, on) {
+                // It is no larger than its placeholder, so held room does not matter to it.
+                let shape = self.ledger[real].shape;
+                self.nodes.prepare(shape);
+                if self.nodes.check((node, shape), None, Capacity::Free).is_ok() {
+                    self.start(cx, real, node, false);
+                } else {
+                    self.ledger.marks_mut(real).urgent = true;
+                    self.join_lane(cx, real, false);
+                }
+            }
+        }
+        self.note_departure(cx, app, flags.placeholder && on.is_some());
     }
-    (new.task_group, new.tags, new.instance) = (old.task_group, old.tags, old.instance);
-    Some(Arc::new(new))
+
+    fn back_off(&mut self, cx: &mut Context, id: AskId, cause: &str) {
+        let subject = self.view(cx).ask_subject(id);
+        self.make_loose(cx, id);
+        self.ledger.count_pending(cx, id, &self.nodes[self.ledger[id].shape].size, Sign::Plus);
+        self.ledger.set_state(id, AskState::BackingOff);
+        let app = self.ledger[id].app;
+        let is_member = self.ledger[id].task_group().is_some() && self.ledger[app].gang.is_some();
+        let marks = self.ledger.marks_mut(id);
+        let pause = LONGEST_BACK_OFF.min(FIRST_BACK_OFF * (1 << marks.failed_binds.min(8)));
+        marks.failed_binds = marks.failed_binds.saturating_add(1);
+        marks.urgent |= is_member;
+        cx.report(Change::SetTimer(Timer::BackOff(id), cx.now + pause));
+        self.ledger.review_slot(cx, app);
+        let pause = humantime::format_duration(pause);
+        let message = format!("the shim could not start it, so it waits for {pause}: {cause}");
+        self.ledger.record(cx, EventKind::BindFailed, subject, message);
+    }
+
+    /// Asks the shim to release something, which keeps its room until the shim confirms.
+    pub(super) fn start_release(
+        &mut self,
+        cx: &mut Context,
+        id: AskId,
+        termination: Termination,
+        message: Name,
+    ) {
+        match self.ledger[id].state {
+            _ if self.ledger[id].releasing().is_some() => return,
+            AskState::Placed(_) => self.set_releasing(cx, id, Some(termination)),
+            _ => {
+                self.make_loose(cx, id);
+                self.ledger.set_state(id, AskState::Withdrawn);
+            }
+        }
+        self.ledger.announce_release(cx, id, termination, message);
+    }
+
+    pub(super) fn set_releasing(
+        &mut self,
+        cx: &mut Context,
+        id: AskId,
+        releasing: Option<Termination>,
+    ) {
+        self.count_placed(cx, id, Sign::Minus);
+        self.ledger.change_placement(id, |placement| placement.releasing = releasing);
+        self.count_placed(cx, id, Sign::Plus);
+    }
 }

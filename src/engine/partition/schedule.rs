@@ -1,134 +1,398 @@
-//! The scheduling loop: catch up with what has changed, then serve the first ticket.
+//! The scheduling loop: take the next from the agenda, plan, and commit or park.
 
-use super::Partition;
-use super::fit::Block;
-use super::gate::Passage;
-use super::tickets::{LineKind, TicketId, Work};
-use super::timers::Timer;
-use crate::engine::Time;
+use std::time::Duration;
+
+use super::state::Partition;
+use crate::engine::agenda::{Block, LineKind, Work};
+use crate::engine::api::*;
+use crate::engine::common::*;
+use crate::engine::holds::HoldKind;
+use crate::engine::plan::place::Instance;
+use crate::engine::plan::preemption::{self, Outcome};
+use crate::engine::plan::reservation::{self, Reservation, ReserveReason};
+use crate::engine::plan::{
+    CurrentRooms, escalation, fit, gang, gate, keys, overdue, parking, precedence,
+};
+use crate::resource::Name;
 
 /// A search for victims takes about as long as this many placements.
 const STEPS_PER_PREEMPTION: usize = 64;
+const REVIEWS_PER_PLACEMENT: usize = 8;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// How long a victim is left alone after the shim refused to release it.
+const EXEMPT_FOR: Duration = Duration::from_secs(60);
 
 impl Partition {
-    pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.next()
-    }
-
-    /// Returns whether there is more to do.
-    pub fn schedule(&mut self, steps: usize) -> bool {
-        let mut taken = 0;
-        while taken < steps.max(1) {
-            match self.step() {
-                Some(cost) => taken += cost,
-                None => return false,
-            }
-        }
-        true
-    }
-
     /// Does the most urgent thing, and returns its cost. `None` is rest.
-    fn step(&mut self) -> Option<usize> {
-        if let Some(app) = self.marks.unsettled_apps.pop_front() {
-            self.settle(app);
-            return Some(1);
+    pub fn step(&mut self, cx: &mut Context) -> Option<usize> {
+        self.agenda.absorb(cx);
+        if let Some(app) = self.ledger.next_unsettled() {
+            self.settle(cx, app);
+        } else if let Some(timer) = self.agenda.pop_due(cx.now) {
+            self.fire(cx, timer);
+        } else if let Some(place) = self.holds.places_mut().next_marked() {
+            self.keeper(cx).recount(place);
+            self.pursue_place(cx, place, false);
+        } else {
+            return self.serve_first(cx);
         }
-        if let Some(timer) = self.timers.pop_due(self.now()) {
-            self.fire(timer);
-            return Some(1);
-        }
-        if self.tend_places() {
-            return Some(1);
-        }
+        Some(1)
+    }
+
+    fn serve_first(&mut self, cx: &mut Context) -> Option<usize> {
         self.refresh_keys();
-        self.wake_waiters();
-        let first = self.first(LineKind::Urgent).or_else(|| self.first(LineKind::Placement));
-        if self.grow_place(first) {
-            return Some(1);
+        if self.agenda.has_new_room() {
+            self.holds.places_mut().note_room();
+            let eased = self.agenda.eased_quotas().iter();
+            eased.for_each(|quota| self.ledger.note_quota_eased(cx, *quota));
+            self.agenda.absorb(cx);
         }
-        if let Some(ticket) = first {
-            return Some(self.serve(ticket));
-        }
-        if let Some(ticket) = self.first(LineKind::Claims) {
-            self.claim(ticket);
-            return Some(1);
-        }
-        if let Some(ticket) = self.first(LineKind::LetThrough) {
-            return Some(self.serve(ticket));
-        }
-        if let Some(ticket) = self.first(LineKind::Preemption) {
-            self.preempt_for(ticket);
+        self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger));
+        let first =
+            self.agenda.first(LineKind::Urgent).or_else(|| self.agenda.first(LineKind::Placement));
+        if let Some((place, wanting)) = self.holds.places().first_due()
+            && !first.zip(wanting).is_some_and(|(first, priority)| {
+                Instance::new(self.view(cx), place).yields_to(first, priority)
+            })
+        {
+            wanting.into_iter().for_each(|_| self.pursue_place(cx, place, true));
+            self.holds.places_mut().pop_due();
+        } else if let Some(ticket) = first {
+            return Some(self.serve(cx, ticket));
+        } else if let Some(ticket) = self.agenda.first(LineKind::Claims) {
+            self.claim(cx, ticket);
+        } else if let Some(ticket) = self.agenda.first(LineKind::LetThrough) {
+            return Some(self.serve(cx, ticket));
+        } else if let Some(ticket) = self.agenda.first(LineKind::Preemption) {
+            self.preempt_for(cx, ticket);
             return Some(STEPS_PER_PREEMPTION);
+        } else {
+            self.agenda.plan_preemption_retry(cx.now, !self.ledger.over_max().is_empty());
+            self.agenda.next_deadline().filter(|due| *due <= cx.now)?;
         }
-        self.plan_preemption_retry();
-        self.timers.next().is_some_and(|due| due <= self.now()).then_some(1)
+        Some(1)
     }
 
-    pub(super) fn first(&mut self, line: LineKind) -> Option<TicketId> {
-        self.lines[line as usize].first(&self.ranking)
+    pub fn refresh_keys(&mut self) {
+        let Self { nodes, ledger, agenda, .. } = self;
+        while let Some(id) = ledger.next_stale_app() {
+            agenda.set_key(
+                agenda[id].rank,
+                keys::of_app(nodes, ledger, &ledger[id], &ledger[id].allocated),
+            );
+        }
+        while let Some(id) = ledger.next_stale_queue() {
+            let totals = [&ledger.quota_of(id).used, &ledger[id].pending];
+            agenda.set_key(agenda[id].rank, keys::of_queue(nodes, ledger, &ledger[id], totals));
+        }
     }
 
-    fn fire(&mut self, timer: Timer) {
+    fn fire(&mut self, cx: &mut Context, timer: Timer) {
         match timer {
-            Timer::RunTime(app) => self.end_run_time(app),
-            Timer::Gang(app) => self.time_gang_out(app),
-            Timer::Complete(app) => self.complete(app),
-            Timer::Lapse(app) => self.lapse(app),
-            Timer::BackOff(ask) => {
-                self.enqueue(ask);
-                self.touch(self.asks[ask].app);
+            Timer::RunTime(app) => {
+                if let Some(message) = self.ledger.end_run_time(cx, app) {
+                    self.time_out(cx, app, message, false);
+                }
             }
-            Timer::Patience(ticket) => self.count_patience(ticket),
-            Timer::IdleQueue(queue) => self.drop_idle_queue(queue),
-            Timer::OverMax(queue) => self.preempt_over_max(queue),
-            Timer::RetryPreemption => self.retry_preemption(),
-            Timer::Place(place) => self.expire_place(place),
+            Timer::Gang(app) => {
+                if let Some(timeout) = self.ledger.time_gang_out(cx, self.nodes.kinds(), app) {
+                    self.time_out(cx, app, timeout.message, timeout.only_placeholders);
+                }
+            }
+            Timer::Complete(app) => {
+                self.ledger.stop_lingering(app);
+                self.time_out(cx, app, Name::new_static("the application has completed"), false);
+            }
+            Timer::Lapse(app) => self.ledger.lapse(cx, app),
+            Timer::BackOff(ask) => {
+                self.enqueue(cx, ask);
+                self.ledger.touch(self.ledger[ask].app);
+            }
+            Timer::Escalate(ticket) => self.escalate(cx, ticket),
+            Timer::IdleQueue(queue) => self.ledger.drop_idle_queue(cx, queue),
+            Timer::OverMax(queue) => self.preempt_over_max(cx, queue),
+            Timer::RetryPreemption => {
+                self.agenda.retry_preemption();
+                for queue in self.ledger.take_over_max() {
+                    // It may have been dealt with together with an earlier one.
+                    if !self.ledger.over_max().contains(&queue) {
+                        self.preempt_over_max(cx, queue);
+                    }
+                }
+            }
+            Timer::Place(id) => {
+                let place = self.holds.places()[id].clone();
+                let known =
+                    self.ledger.app_named(&place.application).map(|it| self.ledger.app_subject(it));
+                let (application, node) =
+                    (place.application.clone(), place.node().cloned().unwrap_or_default());
+                let subject = Subject { application, node, ..known.unwrap_or_default() };
+                let message = format!("the place of instance {} is no longer kept", place.instance);
+                self.ledger.record(cx, EventKind::PlaceExpired, subject, message);
+                self.drop_places(cx, &place.application, Some(place.instance));
+            }
         }
     }
 
-    fn serve(&mut self, id: TicketId) -> usize {
-        let (app, Some(line)) = (self.tickets[id].app, self.tickets[id].line) else {
+    fn pursue_place(&mut self, cx: &mut Context, id: PlaceId, may_grow: bool) {
+        if let Some((ask, node)) = self.keeper(cx).pursue(id, may_grow) {
+            self.ledger.admit(cx, self.ledger[ask].app);
+            self.start(cx, ask, node, false);
+        }
+    }
+
+    fn serve(&mut self, cx: &mut Context, id: TicketId) -> usize {
+        let (app, Some(line)) = (self.agenda[id].app, self.agenda[id].line) else {
             unreachable!("a ticket in line knows its line");
         };
-        let is_gate = matches!(self.tickets[id].work, Work::Gate { .. });
+        let is_gate = matches!(self.agenda[id].work, Work::Gate { .. });
         let passage = if is_gate { Passage::Admission } else { Passage::LetThrough };
-        let gate = self.apps[app].is_gated().then(|| self.gate_block(app, passage)).flatten();
-        if gate.is_some_and(|gate| gate.never) {
-            self.drop_claims(app);
-        }
-        let outcome = match gate {
+        let gate = self.ledger[app].is_gated().then(|| gate::block(self.view(cx), app, passage));
+        let planned = match gate.flatten() {
             Some(gate) => Err(Block::Gate(gate)),
             None if is_gate => {
-                self.admit(app);
+                self.ledger.admit(cx, app);
                 return 1;
             }
-            None => self.attempt(id),
+            None => fit::attempt(&mut self.scene(cx), id),
         };
-        match outcome {
-            Err(block) => {
-                self.park_blocked(line, id, block);
-                self.tickets[id].waited = true;
-                self.count_patience(id);
-                self.press_reservation(id, block);
-                1
-            }
-            Ok(_) if self.protect_overtaken(id) => 1,
-            Ok(seating) => {
-                self.note_backfill(id, &seating);
-                self.drop_hold_of(id);
-                if let Work::Whole { members, .. } = &mut self.tickets[id].work {
-                    let members = std::mem::take(members);
-                    let order = self.member_order(self.tickets[id].demand, &seating);
-                    self.admit(app);
-                    self.drop_whole(app);
-                    for at in order.unwrap_or_else(|| (0..members.len()).collect()) {
-                        self.allocate(members[at], seating[at]);
-                    }
-                } else if let Some(ask) = self.tickets[id].head() {
-                    self.allocate(ask, seating[0]);
-                }
-                seating.len()
+        match planned {
+            Err(block) => self.park(cx, line, id, block),
+            Ok(_) if self.reserve_before(cx, id) => {}
+            Ok(assignments) => {
+                self.commit(cx, id, &assignments);
+                return assignments.len();
             }
         }
+        1
+    }
+
+    fn commit(&mut self, cx: &mut Context, id: TicketId, found: &[Assignment]) {
+        if let Some(owner) = reservation::backfilled(self.view(cx), id, found) {
+            let owner = &self.ledger[owner].spec.id;
+            let message = format!("it will end before the reservation of {owner} can be met");
+            let subject = self.view(cx).ticket_subject(id);
+            self.ledger.record(cx, EventKind::Backfilled, subject, message);
+        }
+        self.drop_hold_of(cx, id);
+        if let Work::AllAtOnce { members, .. } = &self.agenda[id].work {
+            let (app, members) = (self.agenda[id].app, members.clone());
+            let order = gang::member_order(&mut self.scene(cx), id, found);
+            self.ledger.admit(cx, app);
+            self.drop_all_at_once(cx, app);
+            for at in order.unwrap_or_else(|| (0..members.len()).collect()) {
+                self.start(cx, members[at], found[at].0, false);
+            }
+        } else if let Some(ask) = self.agenda[id].work.head() {
+            self.start(cx, ask, found[0].0, false);
+        }
+    }
+
+    fn park(&mut self, cx: &mut Context, line: LineKind, id: TicketId, block: Block) {
+        if matches!(block, Block::Gate(gate) if gate.never) {
+            self.ledger.drop_claims(cx, self.agenda[id].app);
+        }
+        let parking = parking::blocked(&mut self.scene(cx), id, block);
+        self.agenda(cx).park(line, id, parking);
+        self.escalate(cx, id);
+        let revised = reservation::revise(&mut self.scene(cx), id, block);
+        match revised {
+            Some(Ok(reservation)) => self.reserve(cx, id, reservation),
+            Some(Err(())) => self.holds.of(id).into_iter().for_each(|hold| self.revoke(cx, hold)),
+            None => {}
+        }
+    }
+
+    /// Puts a blocked ticket in the lines that it has waited long enough for.
+    pub(super) fn escalate(&mut self, cx: &mut Context, id: TicketId) {
+        let (view, now) = (self.view(cx), cx.now);
+        let due = LineKind::ESCALATIONS.map(|line| escalation::due_in(view, line, id));
+        let review = overdue::overdue_at(view, id);
+        self.agenda(cx).escalate(now, id, due, review);
+    }
+
+    /// Whether the first of a line belongs there still. If not, it leaves until it does.
+    fn is_due(&mut self, cx: &mut Context, line: LineKind, id: TicketId) -> bool {
+        let is_due = escalation::due_in(self.view(cx), line, id).is_some_and(|due| due <= cx.now);
+        if !is_due {
+            self.agenda(cx).withdraw(line, id);
+            self.escalate(cx, id);
+        }
+        is_due
+    }
+
+    /// Has a gated application that has waited keep its minimum from those behind it.
+    fn claim(&mut self, cx: &mut Context, id: TicketId) {
+        if !self.is_due(cx, LineKind::Claims, id) {
+            return;
+        }
+        let (view, app) = (self.view(cx), self.agenda[id].app);
+        match gate::block(view, app, Passage::Admission) {
+            None => self.agenda.enter_line(id),
+            Some(block) if !block.never && gate::may_claim(view, app, block.queue) => {
+                self.ledger.claim(cx, app, block.queue);
+            }
+            Some(block) => {
+                let parking = parking::unclaimed(view, id, block);
+                if block.never {
+                    self.ledger.drop_claims(cx, app);
+                }
+                return self.agenda(cx).park(LineKind::Claims, id, parking);
+            }
+        }
+        self.agenda(cx).withdraw(LineKind::Claims, id);
+    }
+
+    /// Lets starving work reserve before `next` overtakes it. If any does, `next` must be tried again.
+    fn reserve_before(&mut self, cx: &mut Context, next: TicketId) -> bool {
+        let first = self.holds.of(next).is_none().then(|| self.agenda.first(LineKind::Starving));
+        if let Some(id) = first.flatten().filter(|starving| *starving != next) {
+            if !self.is_due(cx, LineKind::Starving, id) {
+                return true;
+            }
+            let may_pass = reservation::may_pass(self.view(cx), next, id);
+            let mut scene = self.scene(cx);
+            let block = (!may_pass).then(|| reservation::starving_block(&mut scene, id)).flatten();
+            let planned =
+                block.map(|it| reservation::plan(&mut scene, id, it, ReserveReason::InTurn));
+            drop(scene);
+            if let Some(planned) = planned {
+                match planned.map_err(|refusal| parking::unreserved(self.view(cx), id, refusal)) {
+                    Ok(reservation) => self.reserve(cx, id, reservation),
+                    Err(parking) => self.agenda(cx).park(LineKind::Starving, id, parking),
+                }
+                return true;
+            }
+        }
+        if self.agenda.first_review().is_some() {
+            let view = self.view(cx);
+            self.agenda
+                .note_served(view.app_of(next).queue, view.waiting_since(next).unwrap_or_default());
+        }
+        for _ in 0..REVIEWS_PER_PLACEMENT {
+            let Some((_, id)) = self.agenda.first_review().filter(|(due, _)| *due <= cx.now) else {
+                break;
+            };
+            let (planned, again) = overdue::review(&mut self.scene(cx), id, next);
+            self.agenda.plan_review(id, again);
+            if let Some(reservation) = planned {
+                self.reserve(cx, id, reservation);
+                return true;
+            }
+        }
+        false
+    }
+
+    fn reserve(
+        &mut self,
+        cx: &mut Context,
+        id: TicketId,
+        Reservation { hold, displaced }: Reservation,
+    ) {
+        displaced.into_iter().for_each(|other| self.revoke(cx, other));
+        let message = match &hold.assignments[..] {
+            [] => "it reserves quota".to_owned(),
+            [(node, _)] => format!("it reserves room on {}", self.nodes[*node].name),
+            members => format!("it reserves room for {} members", members.len()),
+        };
+        self.hold_for(cx, id, hold);
+        for outranked in reservation::outranked_by(self.view(cx), id) {
+            self.holds.renumber(cx, outranked);
+        }
+        let subject = self.view(cx).ticket_subject(id);
+        self.ledger.record(cx, EventKind::Reserved, subject, message);
+    }
+
+    fn preempt_for(&mut self, cx: &mut Context, mut id: TicketId) {
+        if !self.is_due(cx, LineKind::Preemption, id) {
+            return;
+        }
+        let outcome = preemption::plan(&mut self.scene(cx), id);
+        let (limit, mut eligible_at) = match outcome {
+            Outcome::Evict(victims, mut hold) => {
+                self.evict(cx, victims, Some(self.view(cx).ticket_subject(id)));
+                if let work @ Work::Each { key, .. } = &self.agenda[id].work
+                    && let (None, Some(head)) = (key.alone, work.head())
+                {
+                    // The freed room is for this ask alone, so it leaves its lane.
+                    self.holds
+                        .of(id)
+                        .into_iter()
+                        .for_each(|reservation| self.revoke(cx, reservation));
+                    id = self.join_lane(cx, head, true);
+                    hold.kind = HoldKind::Preemption { ticket: id, kept_until: Time::default() };
+                }
+                self.hold_for(cx, id, *hold);
+                return self.ledger.admit(cx, self.agenda[id].app);
+            }
+            Outcome::Wait => (None, None),
+            Outcome::Fail { limit, eligible_at } => (limit, eligible_at),
+        };
+        if let (Outcome::Fail { .. }, Some(hold)) = (outcome, self.holds.of(id))
+            && let HoldKind::Preemption { kept_until, .. } = self.holds[hold].kind
+        {
+            match kept_until > cx.now {
+                true => eligible_at = Some(eligible_at.map_or(kept_until, |at| at.min(kept_until))),
+                false => self.revoke(cx, hold),
+            }
+        }
+        let (view, now) = (self.view(cx), cx.now);
+        let pause = RETRY_PAUSE.min(view.leaf_of(id).settings.preemption_delay);
+        let parking = parking::without_victims(view, id, limit);
+        self.agenda(cx).park(LineKind::Preemption, id, parking);
+        self.agenda.pause_preemption(now, pause, eligible_at);
+    }
+
+    fn preempt_over_max(&mut self, cx: &mut Context, queue: QueueId) {
+        let Some(excess) = preemption::plan_over_max(&mut self.scene(cx), queue) else { return };
+        excess.queues.into_iter().for_each(|queue| self.ledger.note_over_max(cx, queue));
+        self.evict(cx, excess.victims, None);
+        let now = cx.now;
+        self.agenda(cx).pause_preemption(now, RETRY_PAUSE, excess.eligible_at);
+    }
+
+    fn evict(
+        &mut self,
+        cx: &mut Context,
+        victims: Vec<(AskId, String)>,
+        beneficiary: Option<Subject>,
+    ) {
+        for (victim, message) in victims {
+            self.ledger.note_preempted(cx, victim);
+            self.start_release(cx, victim, Termination::Preempted, message.as_str().into());
+            let event = self.ledger.event(
+                cx,
+                EventKind::Preempted,
+                self.view(cx).ask_subject(victim),
+                message,
+            );
+            cx.decide(Decision::Event(Box::new(Event {
+                beneficiary: beneficiary.clone(),
+                ..event
+            })));
+        }
+    }
+
+    /// The shim cannot carry out a preemption, so the victim runs on.
+    pub fn refuse_release(&mut self, cx: &mut Context, release: &Release) {
+        let app = self.ledger.app_named(&release.application);
+        let known = app.and_then(|app| self.ledger.ask_named(app, &release.key));
+        let victim =
+            known.filter(|id| self.ledger[*id].releasing() == Some(Termination::Preempted));
+        let (Some(app), Some(victim)) = (app, victim) else { return };
+        let until = cx.now + EXEMPT_FOR;
+        self.set_releasing(cx, victim, None);
+        self.ledger.exempt(cx, victim, until);
+        let (view, node) = (self.view(cx), self.ledger[victim].node());
+        let holds: Vec<_> =
+            node.into_iter().flat_map(|it| precedence::holds_beside(view, app, it)).collect();
+        let (subject, message) =
+            (view.ask_subject(victim), format!("it is exempt for a minute: {}", release.message));
+        holds.into_iter().for_each(|hold| self.holds.keep_until(hold, until));
+        self.ledger.record(cx, EventKind::PreemptionRefused, subject, message);
+    }
+
+    pub fn resend_releases(&self, cx: &mut Context) {
+        self.ledger.resend_releases(cx);
     }
 }

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::{percents, sparse};
 use crate::config::bounds::MAX_FILE_BYTES;
-use crate::config::{Config, NodePolicy, PartitionConfig};
+use crate::config::{Config, PartitionConfig};
 use crate::engine::PartitionView;
 use crate::http::request::{Answer, Choice, Parameters, Refusal, Scope, aside, reply};
 use crate::runtime::{Registry, Shim};
@@ -79,10 +79,7 @@ fn partition(shim: &Shim, view: &PartitionView) -> Value {
             "utilization": percents(&view.allocated, &view.capacity),
         },
         "nodeSortingPolicy": sparse(json!({
-            "type": match view.node_policy {
-                NodePolicy::Fair => "fair",
-                NodePolicy::Binpacking => "binpacking",
-            },
+            "type": view.node_policy.name(),
             "resourceWeights": settings.map(|settings| &settings.resource_weights),
         })),
         "preemptionEnabled": settings.map(|settings| settings.preemption_enabled),

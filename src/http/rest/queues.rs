@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Named, percents, sparse};
-use crate::config::{PreemptionPolicy, SortPolicy, is_within};
+use crate::config::{PreemptionPolicy, is_within};
 use crate::engine::{Engine, QueueView};
 use crate::http::request::{Answer, Parameters, Refusal, Scope, reply};
 use crate::resource::{Name, Quantities};
@@ -116,10 +116,7 @@ impl Family {
             "currentPriority": view.priority.unwrap_or(i32::MIN),
             "priorityOffset": settings.priority_offset,
             "isPriorityFence": settings.priority_fence,
-            "sortingPolicy": match settings.sort_policy {
-                SortPolicy::Fifo if view.is_leaf => "fifo",
-                _ => "fair",
-            },
+            "sortingPolicy": if view.is_leaf { settings.sort_policy.name() } else { "fair" },
             "prioritySorting": settings.sort_by_priority,
             "preemptionEnabled": settings.preemption_policy != PreemptionPolicy::Disabled,
             "isPreemptionFence": settings.preemption_policy == PreemptionPolicy::Fence,

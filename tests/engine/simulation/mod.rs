@@ -53,6 +53,16 @@ fn the_same_seed_gives_the_same_decisions() {
     });
 }
 
+#[test]
+fn a_clone_decides_as_the_original_does() {
+    Seeds { steps: 10_000 }.run(|seed| {
+        let (mut shim, step) = (Shim::new(seed), fastrand::Rng::with_seed(seed).u64(1..100));
+        shim.clones_at = Some(step);
+        shim.live();
+        shim.steps.saturating_sub(step)
+    });
+}
+
 /// Scaffolding for a change of the engine's inside: what it decides must stay the same.
 #[test]
 fn the_pinned_decisions_do_not_change() {

@@ -32,6 +32,9 @@ pub struct Shim {
     pub books: Books,
     pub steps: u64,
     pub transcript: Option<Vec<Decision>>,
+    /// The step after which the engine is cloned. From there on the clone gets every call too.
+    pub clones_at: Option<u64>,
+    clone: Option<Engine>,
     engine: Engine,
     dice: Dice,
     phase: Phase,
@@ -51,6 +54,8 @@ impl Shim {
             books: Books::new(World::new(config.clone())),
             steps: 0,
             transcript: None,
+            clones_at: None,
+            clone: None,
             engine: Engine::new(config),
             rolls: dice.chance(25),
             dice,
@@ -70,6 +75,10 @@ impl Shim {
 
     fn now(&self) -> Time {
         self.books.world.now
+    }
+
+    fn engines(&mut self) -> impl Iterator<Item = &mut Engine> {
+        [&mut self.engine].into_iter().chain(&mut self.clone)
     }
 
     fn be_busy(&mut self) {
@@ -194,7 +203,8 @@ impl Shim {
 
     fn send(&mut self, command: Command) {
         trace(self.now(), || describe(&command));
-        self.engine.handle(self.now(), command.clone());
+        let now = self.now();
+        self.engines().for_each(|engine| engine.handle(now, command.clone()));
         let decisions: Vec<_> = self.engine.take_decisions().collect();
         match decisions.first() {
             Some(Decision::ApplicationRejected { rejection, .. }) => {
@@ -212,12 +222,14 @@ impl Shim {
 
     fn schedule(&mut self, steps: usize) -> bool {
         trace(self.now(), || format!("schedule {steps}"));
-        let more = self.engine.schedule(self.now(), steps);
+        let now = self.now();
+        let more = self.engines().fold(false, |more, engine| engine.schedule(now, steps) | more);
         let decisions = self.engine.take_decisions().collect();
         self.finish_step(decisions);
         if !more {
             self.books.come_to_rest();
             self.books.check_reasons(&mut self.engine);
+            self.clone.iter_mut().for_each(|clone| self.books.check_reasons(clone));
             assert!(self.engine.next_deadline().is_none_or(|at| at > self.now()), "a timer spins");
         }
         more
@@ -230,6 +242,12 @@ impl Shim {
 
     fn finish_step(&mut self, decisions: Vec<Decision>) {
         self.steps += 1;
+        if let Some(clone) = &mut self.clone {
+            assert_eq!(clone.take_decisions().collect::<Vec<_>>(), decisions);
+            assert_eq!(clone.next_deadline(), self.engine.next_deadline());
+        } else if self.clones_at == Some(self.steps) {
+            self.clone = Some(self.engine.clone());
+        }
         decisions.iter().for_each(|decision| trace(self.now(), || format!("    {decision:?}")));
         self.books.record_step(&decisions, &self.engine);
         decisions.iter().for_each(|decision| self.react(decision));

@@ -1,0 +1,12 @@
+//! The owner of what comes next: who stands in line, who is parked and for what, and the timers.
+
+mod state;
+mod ticket;
+mod timers;
+mod waits;
+mod waking;
+
+pub(crate) use state::Agenda;
+pub(crate) use ticket::{Demand, LaneKey, LineKind, Site, Ticket, Work};
+pub(crate) use waits::{Block, Condition, Conditions, GateBlock, Parking};
+pub(crate) use waking::{Offer, Rooms};

@@ -1,0 +1,314 @@
+//! Tickets, and the lines that they stand in.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use super::ticket::{Demand, LaneEntry, LaneKey, LineKind, Ticket, Work};
+use super::timers::Timers;
+use super::waits::{Block, Parking, Wait, Waits};
+use crate::engine::api::Time;
+use crate::engine::collections::*;
+use crate::engine::common::*;
+
+#[derive(Clone, Default)]
+pub(crate) struct Agenda {
+    pub(super) ranking: Ranking,
+    pub(super) queues: SideTable<QueueId, QueueEntry>,
+    pub(super) apps: SideTable<AppId, AppEntry>,
+    pub(super) tickets: Arena<TicketId, Ticket>,
+    tickets_made: u64,
+    demands: Interner<DemandId, Demand>,
+    pub(super) lines: [Line<TicketId>; LineKind::COUNT],
+    pub(super) waits: Waits,
+    pub(super) timers: Timers,
+    /// When each ticket that has waited long enough to reserve is next looked at.
+    reviews: BTreeSet<(Time, u64, TicketId)>,
+    pub(super) news: News,
+}
+
+indexed!(Agenda {
+    QueueId => queues: QueueEntry,
+    AppId => apps: AppEntry,
+    TicketId => tickets: Ticket,
+    DemandId => demands: Demand,
+});
+
+#[derive(Clone, Default)]
+pub(crate) struct QueueEntry {
+    pub rank: RankId,
+    /// When the newest work arrived that was served here while other work starved.
+    pub newest_served: Time,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct AppEntry {
+    pub rank: RankId,
+    pub lanes: BTreeMap<LaneKey, TicketId>,
+    pub all_at_once: Option<TicketId>,
+    pub gate: Option<TicketId>,
+    /// Whether its lanes are in line.
+    pub open: bool,
+    pub(super) gated: bool,
+    pub(super) waited_for_slot: bool,
+}
+
+/// What those who wait have not been told yet.
+#[derive(Clone, Default)]
+pub(super) struct News {
+    pub freed_nodes: MarkedIds<NodeId>,
+    pub eased_quotas: MarkedIds<QuotaId>,
+    /// The layout of node groups that the waits were filed under.
+    pub layout: u64,
+    pub victims: bool,
+    /// The earliest that failed searches for victims are repeated.
+    pub next_preemption: Option<Time>,
+}
+
+impl Agenda {
+    pub fn demand_of(&self, ticket: TicketId) -> &Demand {
+        &self.demands[self.tickets[ticket].demand]
+    }
+
+    pub fn tickets_of(&self, app: AppId) -> Vec<TicketId> {
+        let app = &self.apps[app];
+        app.lanes.values().copied().chain(app.all_at_once).chain(app.gate).collect()
+    }
+
+    pub fn ranking(&self) -> &Ranking {
+        &self.ranking
+    }
+
+    /// Whether a walk in scheduling order reaches `a` before `b`.
+    pub fn precedes(&self, a: TicketId, b: TicketId) -> bool {
+        self.ranking.precedes(self.tickets[a].rank, self.tickets[b].rank)
+    }
+
+    pub fn is_in(&self, line: LineKind, ticket: TicketId) -> bool {
+        self.lines[line as usize].contains(self.tickets[ticket].rank)
+    }
+
+    /// The block that a ticket is parked for.
+    pub fn block_of(&self, id: TicketId) -> Option<Block> {
+        let ticket = &self.tickets[id];
+        self.waits.waits[self.lines[ticket.line? as usize].wait_of(ticket.rank)?].block
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.next()
+    }
+
+    pub fn live_records(&self, queues: usize) -> usize {
+        let in_lines: usize = self.lines.iter().map(|line| line.len()).sum();
+        let tickets = self.tickets.len() + self.demands.len() + self.reviews.len();
+        self.ranking.len() - queues + in_lines + tickets + self.waits.len() + self.timers.len()
+    }
+
+    /// The asks in an application's lanes, in scheduling order.
+    pub fn queued_asks(&self, app: AppId) -> impl Iterator<Item = AskId> {
+        let mut lanes: Vec<_> = self.lanes(app).collect();
+        let entry = |index: usize, (priority, asks): &mut (Reverse<i32>, _)| {
+            Iterator::next(asks).map(|entry: &LaneEntry| Reverse((*priority, *entry, index)))
+        };
+        let mut heads: BinaryHeap<_> =
+            lanes.iter_mut().enumerate().filter_map(|(index, lane)| entry(index, lane)).collect();
+        std::iter::from_fn(move || {
+            let Reverse((_, (_, _, id), index)) = heads.pop()?;
+            heads.extend(entry(index, &mut lanes[index]));
+            Some(id)
+        })
+    }
+
+    /// Like [`Self::queued_asks`], but quicker where no two lanes have the same priority.
+    pub fn visit_queued(&self, app: AppId, mut visit: impl FnMut(AskId)) {
+        let lanes = &self.apps[app].lanes;
+        if lanes.keys().zip(lanes.keys().skip(1)).any(|(a, b)| a.priority == b.priority) {
+            return self.queued_asks(app).for_each(visit);
+        }
+        self.lanes(app).for_each(|(_, asks)| asks.for_each(|(_, _, id)| visit(*id)));
+    }
+
+    fn lanes(
+        &self,
+        app: AppId,
+    ) -> impl Iterator<Item = (Reverse<i32>, impl Iterator<Item = &LaneEntry>)> {
+        self.apps[app].lanes.values().filter_map(|id| match &self.tickets[*id].work {
+            Work::Each { key, asks } => Some((key.priority, asks.iter())),
+            _ => None,
+        })
+    }
+
+    pub fn set_key(&mut self, rank: RankId, key: Key) {
+        self.ranking.set_key(rank, key);
+    }
+
+    /// The first ticket in a line that is not parked. The keys must be current.
+    pub fn first(&mut self, line: LineKind) -> Option<TicketId> {
+        self.lines[line as usize].first(&self.ranking)
+    }
+
+    pub fn pop_due(&mut self, now: Time) -> Option<Timer> {
+        self.timers.pop_due(now)
+    }
+
+    /// The new ticket enters its line.
+    pub fn add_ticket(&mut self, app: AppId, demand: Demand, work: Work) -> TicketId {
+        let (id, entry) = (self.tickets.next_id(), &mut self.apps[app]);
+        match work {
+            Work::Each { key, .. } => _ = entry.lanes.insert(key, id),
+            Work::AllAtOnce { .. } => entry.all_at_once = Some(id),
+            Work::Gate { .. } => entry.gate = Some(id),
+        }
+        let rank = self.ranking.add(Some(entry.rank), work.key());
+        self.tickets_made += 1;
+        let (demand, number) = (self.share(demand), self.tickets_made);
+        let (line, waited, review_at) = Default::default();
+        self.tickets.insert(Ticket { app, rank, demand, work, line, waited, review_at, number });
+        self.enter_line(id);
+        id
+    }
+
+    pub fn remove_ticket(&mut self, id: TicketId) {
+        self.leave_lines(id);
+        let ticket = self.tickets.remove(id);
+        let entry = &mut self.apps[ticket.app];
+        match ticket.work {
+            Work::Each { key, .. } => _ = entry.lanes.remove(&key),
+            Work::AllAtOnce { .. } => entry.all_at_once = None,
+            Work::Gate { .. } => entry.gate = None,
+        }
+        self.ranking.remove(ticket.rank);
+        self.demands.release(ticket.demand);
+    }
+
+    /// The ticket stops waiting for what blocked it, and is tried afresh.
+    pub fn set_demand(&mut self, id: TicketId, demand: Demand) {
+        self.leave_lines(id);
+        let new = self.share(demand);
+        self.demands.release(std::mem::replace(&mut self.tickets[id].demand, new));
+        self.enter_line(id);
+    }
+
+    pub fn set_work(&mut self, id: TicketId, work: Work) {
+        self.tickets[id].work = work;
+    }
+
+    fn share(&mut self, demand: Demand) -> DemandId {
+        let hash = self.demands.hash(&demand);
+        let known = self.demands.share(hash, |known| *known == demand);
+        known.unwrap_or_else(|| self.demands.insert(hash, demand))
+    }
+
+    /// Puts an ask in a lane or takes it out. Returns the lane's head.
+    pub fn change_lane(&mut self, id: TicketId, entry: LaneEntry, sign: Sign) -> Option<AskId> {
+        let Ticket { rank, work, .. } = &mut self.tickets[id];
+        match (&mut *work, sign) {
+            (Work::Each { asks, .. }, Sign::Plus) => asks.insert(entry),
+            (Work::Each { asks, .. }, Sign::Minus) => asks.remove(&entry),
+            _ => {}
+        }
+        work.head().inspect(|_| self.ranking.set_key(*rank, work.key()))
+    }
+
+    /// Puts an application's lanes in line, or takes them out. Returns those that it took out.
+    pub fn set_open(&mut self, app: AppId, open: bool) -> Vec<TicketId> {
+        let entry = &mut self.apps[app];
+        let is_changed = std::mem::replace(&mut entry.open, open) != open;
+        let lanes: Vec<_> = entry.lanes.values().copied().take_while(|_| is_changed).collect();
+        lanes.iter().for_each(|id| if open { self.enter_line(*id) } else { self.leave_lines(*id) });
+        if open { Vec::new() } else { lanes }
+    }
+
+    /// A ticket with a hold sees room that others do not, so it leaves its class to wait alone.
+    pub fn note_held(&mut self, id: TicketId) {
+        self.withdraw(LineKind::Starving, id);
+        self.enter_line(id);
+    }
+
+    /// Makes a ticket ready in the line that its application's state calls for, if any.
+    pub fn enter_line(&mut self, id: TicketId) {
+        let ticket = &self.tickets[id];
+        let line = match ticket.work {
+            Work::Each { .. } if !self.apps[ticket.app].open => return,
+            Work::AllAtOnce { .. } if self.apps[ticket.app].gated => LineKind::LetThrough,
+            _ if self.demands[ticket.demand].urgent => LineKind::Urgent,
+            _ => LineKind::Placement,
+        };
+        if let Some(old) = self.tickets[id].line.replace(line).filter(|old| *old != line) {
+            self.withdraw(old, id);
+        }
+        self.offer(line, id);
+    }
+
+    pub fn leave_lines(&mut self, id: TicketId) {
+        if let Some(line) = self.tickets[id].line.take() {
+            self.withdraw(line, id);
+        }
+        if self.tickets[id].waited {
+            self.timers.cancel(Timer::Escalate(id));
+            self.plan_review(id, None);
+            LineKind::ESCALATIONS.into_iter().for_each(|line| self.withdraw(line, id));
+        }
+    }
+
+    /// Puts a blocked ticket in the lines that it is due in, and sets a timer for the others.
+    pub fn escalate(
+        &mut self,
+        now: Time,
+        id: TicketId,
+        due: [Option<Time>; 3],
+        review: Option<Time>,
+    ) {
+        for (line, due) in LineKind::ESCALATIONS.into_iter().zip(due) {
+            match due.filter(|_| self.tickets[id].line.is_some()) {
+                Some(due) if due > now => self.timers.hasten(Timer::Escalate(id), due),
+                Some(_) if !self.is_in(line, id) => {
+                    self.offer(line, id);
+                    if line == LineKind::Starving && self.tickets[id].review_at.is_none() {
+                        self.plan_review(id, review);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn plan_review(&mut self, id: TicketId, at: Option<Time>) {
+        let ticket = &mut self.tickets[id];
+        if let Some(old) = std::mem::replace(&mut ticket.review_at, at) {
+            self.reviews.remove(&(old, ticket.number, id));
+        }
+        self.reviews.extend(at.map(|at| (at, ticket.number, id)));
+    }
+
+    pub fn first_review(&self) -> Option<(Time, TicketId)> {
+        self.reviews.first().map(|(at, _, id)| (*at, *id))
+    }
+
+    pub fn note_served(&mut self, leaf: QueueId, arrived: Time) {
+        self.queues[leaf].newest_served = arrived.max(self.queues[leaf].newest_served);
+    }
+
+    fn offer(&mut self, line: LineKind, ticket: TicketId) {
+        self.lines[line as usize].offer(&self.ranking, self.tickets[ticket].rank, ticket);
+        self.forget_ended_waits(line);
+    }
+
+    pub fn withdraw(&mut self, line: LineKind, ticket: TicketId) {
+        self.lines[line as usize].remove(self.tickets[ticket].rank);
+        self.forget_ended_waits(line);
+    }
+
+    pub fn park(&mut self, line: LineKind, id: TicketId, parking: Parking) {
+        let Parking { class, top, conditions, block } = parking;
+        let (ticket, wait) = (&mut self.tickets[id], self.waits.waits.next_id());
+        ticket.waited |= block.is_some();
+        self.apps[ticket.app].waited_for_slot |= matches!(block, Some(Block::Slots(_)));
+        let branch = self.lines[line as usize].park(&self.ranking, ticket.rank, class, top, wait);
+        self.waits.add(Wait { line, branch, block, conditions });
+        self.forget_ended_waits(line);
+    }
+
+    pub(super) fn forget_ended_waits(&mut self, line: LineKind) {
+        self.lines[line as usize].ended_waits.drain(..).for_each(|id| self.waits.remove(id));
+    }
+}

@@ -1,0 +1,151 @@
+//! Tickets: what stands in line for an application.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::engine::api::{Domain, GangTopology, Time};
+use crate::engine::collections::{Key, RankId, SortedDeque};
+use crate::engine::common::{AppId, AskId, DemandId, QueueId, ShapeId};
+use crate::policy::priority_key;
+use crate::resource::Vector;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum LineKind {
+    /// Lost members of gangs.
+    Urgent,
+    Placement,
+    /// The minimums of gated applications, tried when nothing admitted can be placed.
+    LetThrough,
+    /// Gate tickets that have waited long enough to claim.
+    Claims,
+    /// Tickets that have waited long enough to reserve.
+    Starving,
+    Preemption,
+}
+
+impl LineKind {
+    pub const COUNT: usize = 6;
+    /// The lines that a blocked ticket joins once it has waited.
+    pub const ESCALATIONS: [Self; 3] = [Self::Claims, Self::Starving, Self::Preemption];
+}
+
+#[derive(Clone)]
+pub(crate) struct Ticket {
+    pub app: AppId,
+    pub rank: RankId,
+    pub demand: DemandId,
+    pub work: Work,
+    /// Where it is served. `None` while its application's lanes are closed.
+    pub line: Option<LineKind>,
+    /// It has been blocked at least once.
+    pub waited: bool,
+    pub(super) review_at: Option<Time>,
+    /// Breaks ties: higher for a newer ticket.
+    pub(super) number: u64,
+}
+
+/// When an ask was created, its sequence number, and the ask. Lower goes first.
+pub(super) type LaneEntry = (Time, u64, AskId);
+
+#[derive(Clone)]
+pub(crate) enum Work {
+    /// A lane: the application's asks of one shape and priority, served one at a time.
+    Each { key: LaneKey, asks: SortedDeque<LaneEntry> },
+    /// A gang, or the minimum of a gated application. `members` follow the runs of the
+    /// demand. The times are those of the last to come.
+    AllAtOnce { members: Vec<AskId>, arrived: Time, created: Time },
+    /// Asks only for admission.
+    Gate { since: Time },
+}
+
+/// Equal members: their shape, and how many there are.
+pub(crate) type Run = (ShapeId, u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LaneKey {
+    pub priority: Reverse<i32>,
+    pub shape: ShapeId,
+    pub urgent: bool,
+    pub may_preempt: bool,
+    /// An ask that has preempted has a lane to itself, which owns the freed room.
+    pub alone: Option<AskId>,
+}
+
+/// Everything that decides whether a ticket finds nodes. Tickets that share one are blocked together.
+#[derive(Clone, PartialEq, Hash)]
+pub(crate) struct Demand {
+    pub runs: SmallVec<[Run; 1]>,
+    /// What the application still lacks of its minimum, while it is gated.
+    pub minimum: Vector,
+    pub priority: i32,
+    /// That of its lowest member, which is all that it may preempt with.
+    pub lowest_priority: i32,
+    /// The nearest queue that changes priorities. All below it compare alike with any other.
+    pub priority_domain: QueueId,
+    pub urgent: bool,
+    pub may_preempt: bool,
+    pub run_time: Option<Duration>,
+    pub site: Site,
+}
+
+#[derive(Clone, PartialEq, Hash)]
+pub(crate) enum Site {
+    Anywhere,
+    Within(Domain),
+    OneDomain(GangTopology),
+}
+
+impl Demand {
+    /// The shape, if this is one ask and no more.
+    pub fn single(&self) -> Option<ShapeId> {
+        match self.runs[..] {
+            [(shape, 1)] if self.minimum.is_empty() => Some(shape),
+            _ => None,
+        }
+    }
+
+    /// The shape of each member.
+    pub fn shapes(&self) -> impl Iterator<Item = ShapeId> + '_ {
+        self.runs.iter().flat_map(|&(shape, count)| std::iter::repeat_n(shape, count as usize))
+    }
+
+    pub fn within(&self) -> Option<&Domain> {
+        match &self.site {
+            Site::Within(domain) => Some(domain),
+            _ => None,
+        }
+    }
+}
+
+impl Work {
+    /// The ask that it is known by.
+    pub fn head(&self) -> Option<AskId> {
+        match self {
+            Self::Each { asks, .. } => asks.first().map(|(_, _, id)| *id),
+            Self::AllAtOnce { members, .. } => members.first().copied(),
+            Self::Gate { .. } => None,
+        }
+    }
+
+    /// When it began to wait. A lane is as old as its head.
+    pub fn since(&self, arrival_of: impl Fn(AskId) -> Time) -> Option<Time> {
+        match self {
+            Self::Gate { since } | Self::AllAtOnce { arrived: since, .. } => Some(*since),
+            Self::Each { .. } => self.head().map(arrival_of),
+        }
+    }
+
+    /// Its order among the tickets of its application.
+    pub(super) fn key(&self) -> Key {
+        match self {
+            Self::Gate { .. } => [0; 6],
+            Self::AllAtOnce { .. } => [1, 0, 0, 0, 0, 0],
+            Self::Each { key, asks } => {
+                let (created, sequence, _) = asks.first().copied().unwrap_or_default();
+                [2, priority_key(Some(key.priority.0)), created.0, sequence, 0, 0]
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Who waits for what. Parked tickets are filed under each change that could unblock
+//! them, by the amount that they need, so a release finds only those that it may help.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::ticket::LineKind;
+use crate::engine::collections::{Arena, BlockClass, BranchId, RankId, WaitId};
+use crate::engine::common::{Passage, QueueId, QuotaId, ShapeId, WakeCause};
+use crate::resource::{Kind, Total};
+
+/// The one thing that holds a ticket.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Block {
+    Gate(GateBlock),
+    Slots(QuotaId),
+    Quota(QuotaId, Kind),
+    /// The cluster as a whole has too little free.
+    Room(Kind),
+    Nodes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct GateBlock {
+    pub queue: QueueId,
+    pub kind: Kind,
+    pub passage: Passage,
+    /// It would not pass even if nothing else were there.
+    pub never: bool,
+}
+
+/// A ticket is woken when `cause` offers at least `amount` of `kind`.
+#[derive(Clone, Copy)]
+pub(crate) struct Condition {
+    pub cause: WakeCause,
+    pub kind: Kind,
+    pub amount: i64,
+    /// For a node: the shape that must fit it. `kind` is one that it lacked.
+    pub shape: Option<ShapeId>,
+}
+
+pub(crate) type Conditions = SmallVec<[Condition; 2]>;
+
+/// How a blocked ticket waits. All tickets of its class below `top` wait with it.
+pub(crate) struct Parking {
+    pub class: BlockClass,
+    pub top: RankId,
+    pub conditions: Conditions,
+    pub block: Option<Block>,
+}
+
+#[derive(Clone)]
+pub(super) struct Wait {
+    pub line: LineKind,
+    pub branch: BranchId,
+    pub block: Option<Block>,
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Waits {
+    pub waits: Arena<WaitId, Wait>,
+    index: HashMap<WakeCause, Waiters>,
+    signalled: Vec<WakeCause>,
+}
+
+#[derive(Clone, Default)]
+struct Waiters {
+    /// The last field says which of the wait's conditions this is.
+    entries: BTreeSet<(Kind, i64, WaitId, usize)>,
+    signalled: bool,
+}
+
+impl Condition {
+    /// Any change will do.
+    pub fn on(cause: WakeCause) -> Self {
+        Self { cause, kind: Kind::FIRST, amount: i64::MIN, shape: None }
+    }
+
+    pub fn amount(cause: WakeCause, kind: Kind, amount: i128) -> Self {
+        Self { cause, kind, amount: Total::clamp(amount), shape: None }
+    }
+}
+
+impl Waits {
+    pub fn len(&self) -> usize {
+        self.waits.len() + self.index.len()
+    }
+
+    pub fn has(&self, cause: WakeCause) -> bool {
+        self.index.contains_key(&cause)
+    }
+
+    pub fn signal(&mut self, cause: WakeCause) {
+        if let Some(waiters) = self.index.get_mut(&cause)
+            && !std::mem::replace(&mut waiters.signalled, true)
+        {
+            self.signalled.push(cause);
+        }
+    }
+
+    pub fn next_signalled(&mut self) -> Option<WakeCause> {
+        let cause = self.signalled.pop()?;
+        self.index.get_mut(&cause).into_iter().for_each(|waiters| waiters.signalled = false);
+        Some(cause)
+    }
+
+    pub fn add(&mut self, wait: Wait) {
+        let id = self.waits.next_id();
+        wait.conditions.iter().enumerate().for_each(|(index, it)| self.file(id, index, *it));
+        self.waits.insert(wait);
+    }
+
+    pub fn remove(&mut self, id: WaitId) {
+        let conditions = self.waits.remove(id).conditions.into_iter();
+        conditions.enumerate().for_each(|(index, it)| self.unfile(id, index, it));
+    }
+
+    pub fn replace_condition(&mut self, id: WaitId, index: usize, new: Condition) {
+        let old = std::mem::replace(&mut self.waits[id].conditions[index], new);
+        self.file(id, index, new);
+        self.unfile(id, index, old);
+    }
+
+    fn file(&mut self, id: WaitId, index: usize, it: Condition) {
+        self.index.entry(it.cause).or_default().entries.insert((it.kind, it.amount, id, index));
+    }
+
+    fn unfile(&mut self, id: WaitId, index: usize, it: Condition) {
+        if let Some(waiters) = self.index.get_mut(&it.cause) {
+            waiters.entries.remove(&(it.kind, it.amount, id, index));
+            if waiters.entries.is_empty() {
+                self.index.remove(&it.cause);
+            }
+        }
+    }
+
+    /// The conditions on a cause that `room` satisfies.
+    pub fn satisfied(&self, cause: WakeCause, room: impl Fn(Kind) -> i128) -> Vec<(WaitId, usize)> {
+        let mut found = Vec::new();
+        let Some(waiters) = self.index.get(&cause) else { return found };
+        let from = |kind| waiters.entries.range((kind, i64::MIN, WaitId::default(), 0)..);
+        let mut next = Kind::FIRST;
+        while let Some(&(kind, ..)) = from(next).next() {
+            let room = Total::clamp(room(kind));
+            let within = from(kind).take_while(|entry| entry.0 == kind && entry.1 <= room);
+            found.extend(within.map(|&(_, _, id, index)| (id, index)));
+            next = kind.next();
+        }
+        found
+    }
+}

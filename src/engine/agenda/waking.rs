@@ -1,0 +1,166 @@
+//! Takes in what the other owners report, and wakes the tickets that it may have unblocked.
+
+use std::time::Duration;
+
+use super::state::{Agenda, AppEntry, QueueEntry};
+use super::waits::{Block, Condition, Wait};
+use crate::engine::api::Time;
+use crate::engine::collections::{Key, WaitId};
+use crate::engine::common::*;
+use crate::resource::Kind;
+
+/// How much there is now of what tickets wait for. Holds are left out: they do not bind everyone.
+pub(crate) trait Rooms {
+    fn layout(&self) -> u64;
+    /// `None` if the quota has gone.
+    fn queue_of(&self, quota: QuotaId) -> Option<QueueId>;
+    /// `None` if the node has gone, and `Some(None)` if it is drained.
+    fn group_of(&self, node: NodeId) -> Option<Option<GroupId>>;
+    /// `None` is no limit.
+    fn room(&self, cause: WakeCause, kind: Kind) -> Option<i128>;
+    fn offer(&self, assignment: Assignment) -> Offer;
+}
+
+/// What a node's free room means to a shape.
+pub(crate) enum Offer {
+    /// The shape needs this much of a kind that the node lacks.
+    Short(Kind, i128),
+    Unsuited,
+    Fits,
+}
+
+impl Agenda {
+    #[inline]
+    pub fn absorb(&mut self, cx: &mut Context) {
+        if !cx.changes.is_empty() {
+            cx.changes.drain(..).for_each(|change| self.absorb_one(change));
+        }
+    }
+
+    fn absorb_one(&mut self, change: Change) {
+        match change {
+            Change::QueueAdded { id, parent } => {
+                let rank = self.ranking.add(parent.map(|id| self.queues[id].rank), Key::default());
+                self.queues[id] = QueueEntry { rank, ..QueueEntry::default() };
+            }
+            Change::QueueRemoved(id) => self.ranking.remove(self.queues[id].rank),
+            Change::ApplicationAdded { id, queue, has_minimum } => {
+                let rank = self.ranking.add(Some(self.queues[queue].rank), Key::default());
+                self.apps[id] = AppEntry { rank, open: !has_minimum, ..AppEntry::default() };
+            }
+            Change::ApplicationRemoved(id) => {
+                self.ranking.remove(std::mem::take(&mut self.apps[id]).rank);
+            }
+            Change::Gated(id, gated) => {
+                self.apps[id].gated = gated;
+                self.apps[id].gate.into_iter().for_each(|ticket| self.remove_ticket(ticket));
+            }
+            // A claimant sees the gate as no other does, so its tickets leave their classes.
+            Change::Claimed(id) => {
+                let AppEntry { gate, all_at_once, .. } = self.apps[id];
+                gate.into_iter().chain(all_at_once).for_each(|ticket| self.enter_line(ticket));
+            }
+            Change::SlotTaken(id) => {
+                if std::mem::take(&mut self.apps[id].waited_for_slot) {
+                    self.tickets_of(id).into_iter().for_each(|ticket| self.enter_line(ticket));
+                }
+            }
+            Change::NodeFreed(node) => self.news.freed_nodes.mark(node),
+            Change::QuotaEased(quota) => self.news.eased_quotas.mark(quota),
+            Change::Victims => self.news.victims = true,
+            Change::Signal(cause) => self.waits.signal(cause),
+            Change::SetTimer(timer, at) => self.timers.set(timer, at),
+            Change::HastenTimer(timer, at) => self.timers.hasten(timer, at),
+            Change::CancelTimer(timer) => self.timers.cancel(timer),
+        }
+    }
+
+    pub fn eased_quotas(&self) -> &[QuotaId] {
+        self.news.eased_quotas.as_slice()
+    }
+
+    /// Whether any node or quota has gained room since the last waking.
+    pub fn has_new_room(&self) -> bool {
+        !self.eased_quotas().is_empty() || !self.news.freed_nodes.as_slice().is_empty()
+    }
+
+    /// Wakes whoever the absorbed changes may have unblocked. It is put off until
+    /// scheduling, so that a batch of commands wakes each ticket once at most.
+    pub fn wake(&mut self, rooms: &impl Rooms) {
+        if std::mem::replace(&mut self.news.layout, rooms.layout()) != rooms.layout() {
+            let on_nodes = self.waits.waits.iter().filter(|(_, it)| it.block == Some(Block::Nodes));
+            on_nodes.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.end(id));
+        }
+        while let Some(quota) = self.news.eased_quotas.pop() {
+            let Some(queue) = rooms.queue_of(quota) else { continue };
+            self.waits.signal(WakeCause::Quota(quota));
+            self.waits.signal(WakeCause::Gate(queue, Passage::Admission));
+            self.waits.signal(WakeCause::Gate(queue, Passage::LetThrough));
+            if queue == QueueId::ROOT {
+                self.waits.signal(WakeCause::Room);
+            }
+        }
+        while let Some(node) = self.news.freed_nodes.pop() {
+            let Some(group) = rooms.group_of(node) else { continue };
+            for cause in group.map(WakeCause::Group).into_iter().chain([WakeCause::Node(node)]) {
+                self.wake_for_node(rooms, cause, node);
+            }
+        }
+        while let Some(cause) = self.waits.next_signalled() {
+            // A node is signalled only when it has gone, which every waiter must learn.
+            let has_amount = !matches!(cause, WakeCause::Node(_));
+            let room = |kind| has_amount.then(|| rooms.room(cause, kind)).flatten();
+            let satisfied = self.waits.satisfied(cause, |kind| room(kind).unwrap_or(i128::MAX));
+            satisfied.into_iter().for_each(|(id, _)| self.end(id));
+        }
+    }
+
+    fn wake_for_node(&mut self, rooms: &impl Rooms, cause: WakeCause, node: NodeId) {
+        let free = |kind| rooms.room(WakeCause::Node(node), kind).unwrap_or_default();
+        for (id, index) in self.waits.satisfied(cause, free) {
+            let shape = self.waits.waits.get(id).and_then(|wait| wait.conditions[index].shape);
+            match shape.map(|shape| rooms.offer((node, shape))) {
+                // The next release is likely to lack the same kind.
+                Some(Offer::Short(kind, amount)) => {
+                    let condition = Condition { shape, ..Condition::amount(cause, kind, amount) };
+                    self.waits.replace_condition(id, index, condition);
+                }
+                Some(Offer::Fits) => self.end(id),
+                Some(Offer::Unsuited) | None => {}
+            }
+        }
+    }
+
+    fn end(&mut self, id: WaitId) {
+        if let Some(&Wait { line, branch, .. }) = self.waits.waits.get(id) {
+            self.lines[line as usize].wake(&self.ranking, branch);
+            self.forget_ended_waits(line);
+        }
+    }
+
+    /// A search for victims has failed. At `eligible_at`, more work may become a victim.
+    pub fn pause_preemption(&mut self, now: Time, pause: Duration, eligible_at: Option<Time>) {
+        let next = self.news.next_preemption.get_or_insert(now + pause);
+        *next = (now + pause).min(*next);
+        if let Some(at) = eligible_at {
+            self.timers.hasten(Timer::RetryPreemption, at.max(now + pause));
+        }
+    }
+
+    /// At rest, plans to repeat the failed searches for victims, if anything has changed.
+    pub fn plan_preemption_retry(&mut self, now: Time, any_over_max: bool) {
+        if !self.waits.has(WakeCause::Preemption) && !any_over_max {
+            if self.news.next_preemption.take().is_some() {
+                self.timers.cancel(Timer::RetryPreemption);
+            }
+            self.news.victims = false;
+        } else if self.news.victims {
+            self.timers.hasten(Timer::RetryPreemption, self.news.next_preemption.unwrap_or(now));
+        }
+    }
+
+    pub fn retry_preemption(&mut self) {
+        (self.news.victims, self.news.next_preemption) = (false, None);
+        self.waits.signal(WakeCause::Preemption);
+    }
+}

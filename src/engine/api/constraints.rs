@@ -1,0 +1,193 @@
+//! Where an ask may run, as data. `si.proto` gives the meaning of each field.
+
+use std::collections::BTreeMap;
+
+use crate::resource::Name;
+
+pub type Labels = BTreeMap<Name, Name>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Constraints {
+    /// `None` allows every node.
+    pub node_selector: Option<Selector>,
+    pub preferences: Vec<Preference>,
+    pub tolerations: Vec<Toleration>,
+    pub required_node: Option<Name>,
+    pub host_ports: Vec<HostPort>,
+    pub affinity: Vec<AffinityTerm>,
+    pub anti_affinity: Vec<AffinityTerm>,
+    pub spread: Vec<Spread>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeTraits {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+}
+
+/// Matches when any term does.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Selector {
+    pub any_of: Vec<Term>,
+}
+
+/// Matches when every requirement holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Term {
+    pub all_of: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Requirement {
+    pub key: Name,
+    pub test: LabelTest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum LabelTest {
+    In(Vec<Name>),
+    NotIn(Vec<Name>),
+    Exists,
+    DoesNotExist,
+    GreaterThan(i64),
+    LessThan(i64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Preference {
+    pub weight: i32,
+    pub term: Term,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: TaintEffect,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Toleration {
+    /// Empty matches every key.
+    pub key: Name,
+    /// `None` matches every value.
+    pub value: Option<Name>,
+    /// `None` matches every effect.
+    pub effect: Option<TaintEffect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    pub port: u32,
+    pub protocol: Name,
+    /// Empty means every address.
+    pub address: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct AffinityTerm {
+    pub selector: Selector,
+    pub topology_key: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub selector: Selector,
+    pub topology_key: Name,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    pub ignore_node_selector: bool,
+    pub honor_taints: bool,
+    /// Takes the place of the ask's node selector in choosing the nodes that are counted.
+    pub counted_nodes: Option<Selector>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct GangTopology {
+    pub label_key: Name,
+    pub required: bool,
+}
+
+/// The nodes that have one value of a label.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Domain {
+    pub key: Name,
+    pub value: Name,
+}
+
+impl Constraints {
+    pub(crate) fn untolerated<'a>(
+        &'a self,
+        taints: &'a [Taint],
+    ) -> impl Iterator<Item = &'a Taint> {
+        taints.iter().filter(|taint| !self.tolerations.iter().any(|own| own.tolerates(taint)))
+    }
+
+    pub(crate) fn tolerates(&self, taints: &[Taint]) -> bool {
+        self.untolerated(taints).all(|taint| taint.effect == TaintEffect::PreferNoSchedule)
+    }
+
+    pub(crate) fn selects(&self, labels: &Labels) -> bool {
+        self.node_selector.as_ref().is_none_or(|selector| selector.matches(labels))
+    }
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.any_of.iter().any(|term| term.matches(labels))
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Name> {
+        self.any_of.iter().flat_map(Term::keys)
+    }
+}
+
+impl Term {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.all_of.iter().all(|requirement| requirement.holds(labels))
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Name> {
+        self.all_of.iter().map(|requirement| &requirement.key)
+    }
+}
+
+impl Requirement {
+    pub(crate) fn holds(&self, labels: &Labels) -> bool {
+        let value = labels.get(&self.key);
+        let number = || value.and_then(|value| value.parse::<i64>().ok());
+        match &self.test {
+            LabelTest::In(values) => value.is_some_and(|value| values.contains(value)),
+            LabelTest::NotIn(values) => !value.is_some_and(|value| values.contains(value)),
+            LabelTest::Exists => value.is_some(),
+            LabelTest::DoesNotExist => value.is_none(),
+            LabelTest::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
+            LabelTest::LessThan(bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
+}
+
+impl Toleration {
+    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+        (self.key.is_empty() || self.key == taint.key)
+            && self.value.as_ref().is_none_or(|value| *value == taint.value)
+            && self.effect.is_none_or(|effect| effect == taint.effect)
+    }
+}
+
+impl HostPort {
+    pub(crate) fn clashes_with(&self, other: &Self) -> bool {
+        self.port == other.port
+            && self.protocol == other.protocol
+            && (self.address.is_empty()
+                || other.address.is_empty()
+                || self.address == other.address)
+    }
+}

@@ -1,0 +1,24 @@
+//! How much the engine takes.
+
+/// The most that one partition takes. An item past a limit is rejected.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub resource_kinds: usize,
+    /// Of all partitions together.
+    pub pending_asks: usize,
+    pub applications: usize,
+    pub nodes: usize,
+    pub queues: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            resource_kinds: 1024,
+            pending_asks: 5_000_000,
+            applications: 1_000_000,
+            nodes: 500_000,
+            queues: 100_000,
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The direction in which a total changes.
+
+/// Whether something is counted in or out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sign {
+    Plus,
+    Minus,
+}
+
+impl Sign {
+    pub fn times(self) -> i32 {
+        match self {
+            Self::Plus => 1,
+            Self::Minus => -1,
+        }
+    }
+
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Plus => Self::Minus,
+            Self::Minus => Self::Plus,
+        }
+    }
+
+    pub fn step(self, count: &mut u64) {
+        let stepped = count.checked_add_signed(self.times().into());
+        *count = stepped.expect("nothing is counted out that was not counted in");
+    }
+}

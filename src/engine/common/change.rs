@@ -1,0 +1,84 @@
+//! What an owner reports when it has changed. The agenda absorbs each, and decides whom to wake.
+
+use super::ids::*;
+use crate::engine::api::Time;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Change {
+    QueueAdded {
+        id: QueueId,
+        parent: Option<QueueId>,
+    },
+    QueueRemoved(QueueId),
+    ApplicationAdded {
+        id: AppId,
+        queue: QueueId,
+        has_minimum: bool,
+    },
+    ApplicationRemoved(AppId),
+    /// The application has moved to, or away from, waiting at the gate.
+    Gated(AppId, bool),
+    /// The application's claim at the gate has begun or ended.
+    Claimed(AppId),
+    /// The application now counts against `maxapplications`.
+    SlotTaken(AppId),
+    NodeFreed(NodeId),
+    QuotaEased(QuotaId),
+    /// A search for victims that failed may now succeed.
+    Victims,
+    Signal(WakeCause),
+    SetTimer(Timer, Time),
+    /// Sets a timer, unless it is set to an earlier time.
+    HastenTimer(Timer, Time),
+    CancelTimer(Timer),
+}
+
+/// Something that blocked work can wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum WakeCause {
+    Quota(QuotaId),
+    Slots(QuotaId),
+    Gate(QueueId, Passage),
+    /// The claim at a gate has ended.
+    Claim(QueueId),
+    /// The free room of the whole cluster has grown.
+    Room,
+    /// A node of this group has gained room.
+    Group(GroupId),
+    Node(NodeId),
+    Counter(CounterId),
+    /// A node has come, gone or changed.
+    Nodes,
+    /// The reservation of this leaf, user or group has ended.
+    Reservation(QuotaId),
+    /// More of the nodes can be reserved.
+    Reservable,
+    /// What the nodes would offer if only foreign allocations ran has changed.
+    Capacity,
+    /// The start of a reservation's owner may have moved later.
+    Backfill,
+    Preemption,
+}
+
+/// The two ways through the gate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Passage {
+    Admission,
+    /// Nothing admitted can be placed, so only applications without asks count against it.
+    LetThrough,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Timer {
+    RunTime(AppId),
+    Gang(AppId),
+    Complete(AppId),
+    Lapse(AppId),
+    BackOff(AskId),
+    /// The ticket has waited long enough to claim, reserve or preempt.
+    Escalate(TicketId),
+    IdleQueue(QueueId),
+    OverMax(QueueId),
+    RetryPreemption,
+    Place(PlaceId),
+}

@@ -1,0 +1,62 @@
+//! One hold.
+
+use std::cell::Cell;
+
+use crate::engine::api::{Domain, Time};
+use crate::engine::common::{AppId, Assignments, PlaceId, QuotaId, Quotas, TicketId};
+use crate::resource::Total;
+
+#[derive(Clone)]
+pub(crate) struct Hold {
+    pub kind: HoldKind,
+    /// `None` for a rollout whose application is not known yet.
+    pub app: Option<AppId>,
+    /// Of two holds that compete, the older wins, so they cannot block each other.
+    pub sequence: u64,
+    /// One for each member, or none while only quota is held.
+    pub assignments: Assignments,
+    pub within: Option<Domain>,
+    /// What it keeps in each of `quotas`.
+    pub need: Total,
+    pub quotas: Quotas,
+    /// A cache: the earliest that it can be met, after the sequence number when that was found.
+    pub met_at: Cell<Option<(u64, Time)>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum HoldKind {
+    /// Yields to higher priority, and to work that is known to end in time.
+    Reservation {
+        ticket: TicketId,
+        /// The leaf, user or group whose one reservation this is.
+        counted_by: QuotaId,
+        since: Time,
+    },
+    /// Keeps what victims free. Before `kept_until` it stays even if no victim can be found.
+    Preemption {
+        ticket: TicketId,
+        kept_until: Time,
+    },
+    Rollout(PlaceId),
+}
+
+impl Hold {
+    pub fn ticket(&self) -> Option<TicketId> {
+        match self.kind {
+            HoldKind::Reservation { ticket, .. } | HoldKind::Preemption { ticket, .. } => {
+                Some(ticket)
+            }
+            HoldKind::Rollout(_) => None,
+        }
+    }
+
+    /// The ticket, if this is a reservation.
+    pub fn reserver(&self) -> Option<TicketId> {
+        self.ticket().filter(|_| !self.is_firm())
+    }
+
+    /// A firm hold yields to nobody.
+    pub fn is_firm(&self) -> bool {
+        !matches!(self.kind, HoldKind::Reservation { .. })
+    }
+}

@@ -1,0 +1,8 @@
+//! The owner of holds: room and quota that are kept for a reservation, a preemption or a rollout.
+
+mod hold;
+mod places;
+mod state;
+
+pub(crate) use hold::{Hold, HoldKind};
+pub(crate) use state::Holds;

@@ -1,0 +1,148 @@
+//! All the holds of a partition, by ticket, node and quota.
+
+use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
+
+use super::hold::{Hold, HoldKind};
+use super::places::Places;
+use crate::engine::api::Time;
+use crate::engine::collections::{Arena, SideTable, Sign, indexed};
+use crate::engine::common::*;
+use crate::resource::Total;
+
+#[derive(Clone, Default)]
+pub(crate) struct Holds {
+    holds: Arena<HoldId, Hold>,
+    of_ticket: SideTable<TicketId, Option<HoldId>>,
+    of_place: SideTable<PlaceId, Option<HoldId>>,
+    on_node: SideTable<NodeId, SmallVec<[HoldId; 2]>>,
+    in_quota: SideTable<QuotaId, HeldQuota>,
+    /// The reservations that have nodes.
+    reserved: BTreeSet<HoldId>,
+    places: Places,
+}
+
+indexed!(Holds { HoldId => holds: Hold, QuotaId => in_quota: HeldQuota, });
+
+#[derive(Clone, Default)]
+pub(crate) struct HeldQuota {
+    pub total: Total,
+    /// The part of `total` that firm holds keep.
+    pub firm: Total,
+    pub holds: BTreeSet<HoldId>,
+    /// The one reservation that this leaf, user or group may have.
+    pub reservation: Option<HoldId>,
+}
+
+impl Holds {
+    pub fn all(&self) -> &Arena<HoldId, Hold> {
+        &self.holds
+    }
+
+    pub fn of(&self, ticket: TicketId) -> Option<HoldId> {
+        self.of_ticket[ticket]
+    }
+
+    pub fn of_place(&self, place: PlaceId) -> Option<HoldId> {
+        self.of_place[place]
+    }
+
+    pub fn on(&self, node: NodeId) -> &[HoldId] {
+        &self.on_node[node]
+    }
+
+    pub fn reserved(&self) -> impl Iterator<Item = HoldId> {
+        self.reserved.iter().copied()
+    }
+
+    pub fn places(&self) -> &Places {
+        &self.places
+    }
+
+    pub fn places_mut(&mut self) -> &mut Places {
+        &mut self.places
+    }
+
+    pub fn live_records(&self) -> usize {
+        self.holds.len() + self.places.len()
+    }
+
+    /// Its ticket or place must have no other.
+    pub fn add(&mut self, hold: Hold) {
+        let id = self.holds.insert(hold);
+        *self.link_to(id) = Some(id);
+        self.count_quota(id, Sign::Plus);
+        let hold = &self.holds[id];
+        for (node, _) in &hold.assignments {
+            let there = &mut self.on_node[*node];
+            there.extend((!there.contains(&id)).then_some(id));
+        }
+        if !hold.is_firm() && !hold.assignments.is_empty() {
+            self.reserved.insert(id);
+        }
+    }
+
+    pub fn remove(&mut self, cx: &mut Context, id: HoldId) -> Hold {
+        *self.link_to(id) = None;
+        self.count_quota(id, Sign::Minus);
+        let hold = self.holds.remove(id);
+        for (node, _) in &hold.assignments {
+            self.on_node[*node].retain(|other| *other != id);
+            cx.report(Change::NodeFreed(*node));
+        }
+        for &quota in &hold.quotas {
+            cx.report(Change::QuotaEased(quota));
+            cx.signal(WakeCause::Slots(quota));
+        }
+        if let HoldKind::Reservation { counted_by, .. } = hold.kind {
+            cx.signal(WakeCause::Reservation(counted_by));
+        }
+        if self.reserved.remove(&id) {
+            cx.signal(WakeCause::Reservable);
+        }
+        cx.report(Change::Victims);
+        hold
+    }
+
+    /// Moves a hold to other quotas, as those of users and groups are made anew by a reload.
+    pub fn set_quotas(&mut self, id: HoldId, quotas: Quotas) {
+        self.count_quota(id, Sign::Minus);
+        self.holds[id].quotas = quotas;
+        self.count_quota(id, Sign::Plus);
+    }
+
+    /// Makes a hold the newest.
+    pub fn renumber(&mut self, cx: &mut Context, id: HoldId) {
+        self.holds[id].sequence = cx.next_sequence();
+        cx.signal(WakeCause::Capacity);
+    }
+
+    pub fn keep_until(&mut self, id: HoldId, until: Time) {
+        if let HoldKind::Preemption { kept_until, .. } = &mut self.holds[id].kind {
+            *kept_until = until;
+        }
+    }
+
+    fn link_to(&mut self, id: HoldId) -> &mut Option<HoldId> {
+        match self.holds[id].kind {
+            HoldKind::Rollout(place) => &mut self.of_place[place],
+            HoldKind::Reservation { ticket, .. } | HoldKind::Preemption { ticket, .. } => {
+                &mut self.of_ticket[ticket]
+            }
+        }
+    }
+
+    fn count_quota(&mut self, id: HoldId, sign: Sign) {
+        let hold = &self.holds[id];
+        for &quota in &hold.quotas {
+            let held = &mut self.in_quota[quota];
+            held.total.add_times(hold.need.iter(), sign.times());
+            held.firm.add_times(hold.need.iter().filter(|_| hold.is_firm()), sign.times());
+            _ = if sign == Sign::Plus { held.holds.insert(id) } else { held.holds.remove(&id) };
+        }
+        if let HoldKind::Reservation { counted_by, .. } = hold.kind {
+            self.in_quota[counted_by].reservation = (sign == Sign::Plus).then_some(id);
+        }
+    }
+}

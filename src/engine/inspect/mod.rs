@@ -1,0 +1,11 @@
+//! Explanations, views and the audit. They only read.
+
+mod audit;
+mod explain;
+mod queries;
+mod quota_turn;
+mod reasons;
+mod views;
+
+pub use audit::AuditCursor;
+pub use queries::PendingAsk;

@@ -1,0 +1,125 @@
+//! An application, and its standing at the gate.
+
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+use smallvec::SmallVec;
+
+use super::gang::Gang;
+use crate::config::User;
+use crate::engine::api::{ApplicationSpec, ApplicationState, Time};
+use crate::engine::collections::Multiset;
+use crate::engine::common::{AskId, QueueId, Quotas};
+use crate::resource::{Name, Total, Vector};
+
+pub(crate) type History = SmallVec<[(Time, ApplicationState); 3]>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Application {
+    pub spec: Arc<ApplicationSpec>,
+    pub user: User,
+    pub group: Option<Name>,
+    pub queue: QueueId,
+    pub sequence: u64,
+    /// Those of its queues from the leaf up, then those of its user's and group's limits.
+    pub quotas: Quotas,
+    pub state: ApplicationState,
+    pub history: History,
+    /// Why it is failing.
+    pub cause: Name,
+    pub submitted: Time,
+    /// Its submission, or the creation of its oldest ask if that is earlier.
+    pub created: Time,
+    /// When its run time is up.
+    pub deadline: Option<Time>,
+
+    /// Its asks and allocations, by the hash of their key.
+    pub asks: HashTable<AskId>,
+    /// `None` without a minimum, or once it has been met.
+    pub admission: Option<Box<Admission>>,
+    pub gang: Option<Box<Gang>>,
+
+    pub allocated: Total,
+    pub pending: Total,
+    pub priorities: Multiset<i32>,
+    pub pending_asks: u64,
+    pub allocations: u64,
+    pub placeholders: u64,
+    /// Asks and allocations whose release the shim has yet to confirm.
+    pub unconfirmed: u64,
+    /// It counts against `maxapplications`.
+    pub has_slot: bool,
+    /// It is `Completing`, and its time for that has not run out.
+    pub(super) lingers: bool,
+    /// Its sort key is out of date.
+    pub(super) stale: bool,
+    /// Its tickets may not match its state.
+    pub unsettled: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Admission {
+    pub minimum: Vector,
+    pub stage: Stage,
+    /// What the gates count for it, and whether it has no ask to place.
+    pub promise: (Vector, bool),
+    /// When it first claimed, as a sequence number.
+    pub claimed: Option<u64>,
+    pub was_admitted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    Gated,
+    Admitted,
+    /// It had nothing to place for too long, and returns with its next ask.
+    Lapsed,
+}
+
+#[derive(Clone)]
+pub(crate) struct Finished {
+    pub spec: Arc<ApplicationSpec>,
+    pub queue: Name,
+    pub submitted: Time,
+    pub history: History,
+    pub message: Name,
+}
+
+impl Application {
+    pub fn is_gated(&self) -> bool {
+        self.admission.as_ref().is_some_and(|admission| admission.stage == Stage::Gated)
+    }
+
+    pub fn has_claim(&self) -> bool {
+        self.admission.as_ref().is_some_and(|admission| admission.claimed.is_some())
+    }
+
+    /// What is not yet allocated of a minimum that has never been met.
+    pub fn lacking(&self) -> Vector {
+        let minimum = self.admission.iter().flat_map(|admission| admission.minimum.iter());
+        let lacking =
+            minimum.map(|(kind, amount)| (kind, Total::clamp(amount - self.allocated.get(kind))));
+        lacking.filter(|(_, amount)| *amount > 0).collect()
+    }
+
+    /// The priority of its highest pending ask.
+    pub fn priority(&self) -> i32 {
+        self.priorities.max().unwrap_or(i32::MIN)
+    }
+
+    /// It has placeholders that wait to be placed together, so its other asks wait too.
+    pub fn is_assembling(&self) -> bool {
+        self.gang.as_ref().is_some_and(|gang| {
+            let is_empty = gang.asked.is_zero() && gang.placeholders.is_zero();
+            !gang.placed && !is_empty
+        })
+    }
+
+    /// It is assembling, and some placeholders have yet to come or to be confirmed.
+    pub fn is_gathering(&self) -> bool {
+        let is_short =
+            |gang: &Gang| gang.lacking().iter().any(|(kind, amount)| gang.asked.get(kind) < amount);
+        self.is_assembling()
+            && self.gang.as_deref().is_some_and(|gang| gang.is_going() || is_short(gang))
+    }
+}

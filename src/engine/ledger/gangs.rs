@@ -1,0 +1,246 @@
+//! How a gang gathers, times out and loses members, and how real asks replace its placeholders.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use super::ask::{Ask, AskState};
+use super::gang::{Gang, TaskGroup};
+use super::state::Ledger;
+use crate::config::SortPolicy;
+use crate::engine::api::{ApplicationState, Cause, Domain, EventKind, Labels, Rejection};
+use crate::engine::common::{AppId, AskId, Change, Context, QueueId, Timer};
+use crate::resource::{Kinds, Name, Quantities, Vector, format_quantity};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// Shims look for this word in the message of a state.
+const TIMED_OUT: Name = Name::new_static("ResourceReservationTimeout");
+
+/// What must be released when a gang times out.
+pub(crate) struct GangTimeout {
+    pub only_placeholders: bool,
+    pub message: Name,
+}
+
+impl Ledger {
+    pub fn check_gang(
+        &self,
+        kinds: &Kinds,
+        leaf: QueueId,
+        total: &Quantities,
+    ) -> Result<(), Rejection> {
+        let refuse = |message: String| Err(Rejection::new(Cause::Gang, message));
+        if self.queues[leaf].settings.sort_policy != SortPolicy::Fifo {
+            let path = &self.queues[leaf].path;
+            return refuse(format!("a gang needs a fifo queue, and {path} sorts by fair share"));
+        }
+        for (id, queue) in self.path(leaf) {
+            for (name, amount) in total.iter() {
+                let max = kinds.find(name).and_then(|kind| self.quota_of(id).max.get(kind));
+                if let Some(max) = max.filter(|max| amount > *max) {
+                    let [amount, max] = [amount, max].map(|amount| format_quantity(name, amount));
+                    let path = &queue.path;
+                    return refuse(format!(
+                        "the gang needs {amount} {name}, and the max of {path} is {max}"
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn task_group(&self, app: AppId, name: &Name) -> Option<&TaskGroup> {
+        self.apps[app].gang.as_ref()?.groups.get(name)
+    }
+
+    /// Adds a new ask to its task group. Returns the pending placeholder that it stands in for.
+    pub fn join_gang(&mut self, id: AskId, is_running: bool) -> Option<AskId> {
+        let ask = &self.asks[id];
+        let (app_id, name) = (ask.app, ask.task_group()?.clone());
+        let app = &mut self.apps[app_id];
+        if !ask.flags.placeholder {
+            let group = app.gang.as_mut()?.groups.get_mut(&name)?;
+            self.asks[id].marks.urgent = group.owed > 0;
+            group.owed = group.owed.saturating_sub(1);
+            return None;
+        }
+
+        let holds_nothing = app.allocations == app.unconfirmed;
+        let gang =
+            app.gang.get_or_insert_with(|| Gang::new(Vector::default(), Duration::ZERO).into());
+        let has_gone = holds_nothing && gang.successors.is_empty() && gang.asked.is_zero();
+        if has_gone && !gang.total.is_empty() {
+            // It starts over, so it must be placed whole again.
+            (gang.placed, gang.started, gang.domain) = (false, false, None);
+        }
+        let group = gang.groups.entry(name.clone()).or_default();
+        let is_requeued = |old: &Ask| {
+            (old.app, old.task_group(), old.marks.requeued) == (app_id, Some(&name), true)
+                && (old.is_pending() || old.releasing().is_some())
+        };
+        let mut requeued = std::iter::from_fn(|| group.requeued.pop());
+        let Some(old) = requeued.find(|old| self.asks.get(*old).is_some_and(is_requeued)) else {
+            if group.owed > 0 && !is_running {
+                group.owed -= 1;
+                self.asks[id].marks.urgent = true;
+            }
+            return None;
+        };
+        self.asks[id].marks.urgent = self.asks[old].marks.urgent;
+        self.asks[old].marks.requeued = false;
+        self.asks[old].is_pending().then_some(old)
+    }
+
+    /// Has a loose real ask wait with its task group, if that has placeholders.
+    /// One that stands for a lost member has used its placeholder already.
+    pub fn await_placeholder(&mut self, id: AskId) -> bool {
+        let ask = &mut self.asks[id];
+        let group = self.apps[ask.app].gang.as_mut().and_then(|gang| gang.group_of(ask));
+        let Some(group) = group.filter(|_| !ask.flags.placeholder && !ask.marks.urgent) else {
+            return false;
+        };
+        group.waiting.insert((Reverse(ask.priority), ask.order(id)));
+        ask.state = AskState::AwaitingPlaceholder;
+        let app = ask.app;
+        self.unsettle(app);
+        true
+    }
+
+    pub(super) fn stop_awaiting(&mut self, id: AskId, state: AskState) {
+        let ask = &self.asks[id];
+        let Some(gang) = &mut self.apps[ask.app].gang else { return };
+        if let AskState::Replacing(placeholder) = state {
+            gang.successors.remove(&placeholder);
+        } else if let Some(group) = gang.group_of(ask) {
+            group.waiting.remove(&(Reverse(ask.priority), ask.order(id)));
+        }
+    }
+
+    pub fn successor_of(&self, placeholder: AskId) -> Option<AskId> {
+        self.apps[self.asks[placeholder].app].gang.as_ref()?.successors.get(&placeholder).copied()
+    }
+
+    /// The real ask must be loose.
+    pub fn pair(&mut self, real: AskId, placeholder: AskId) {
+        self.asks[real].state = AskState::Replacing(placeholder);
+        self.asks[placeholder].marks.requeued = false;
+        if let Some(gang) = &mut self.apps[self.asks[real].app].gang {
+            gang.successors.insert(placeholder, real);
+            gang.started = true;
+        }
+    }
+
+    /// Binds a gang that requires a domain to that of a member's node. Returns whether that is new.
+    pub fn enter_domain(&mut self, member: AskId, labels: &Labels) -> bool {
+        let app = &mut self.apps[self.asks[member].app];
+        let (Some(gang), Some(topology)) = (&mut app.gang, &app.spec.gang_topology) else {
+            return false;
+        };
+        if !topology.required || gang.domain.is_some() || self.asks[member].task_group().is_none() {
+            return false;
+        }
+        let key = topology.label_key.clone();
+        gang.domain = labels.get(&key).map(|value| Domain { key, value: value.clone() });
+        gang.domain.is_some()
+    }
+
+    /// An allocation has been announced, which may start its application and complete its gang.
+    pub fn note_started(&mut self, cx: &mut Context, id: AskId) {
+        let app = self.asks[id].app;
+        if !self.asks[id].flags.placeholder {
+            self.note_start(cx, app);
+        }
+        let ask = &self.asks[id];
+        let (Some(gang), Some(name)) = (&mut self.apps[app].gang, ask.task_group()) else { return };
+        if !gang.groups.contains_key(name) {
+            gang.groups.insert(name.clone(), TaskGroup::default());
+        }
+        gang.started |= !ask.flags.placeholder;
+        if !gang.placed && (gang.started || gang.placeholders.covers(&gang.total)) {
+            gang.placed = true;
+            cx.report(Change::CancelTimer(Timer::Gang(app)));
+            self.leave_gate(cx, app);
+            self.note_start(cx, app);
+            let message = format!("its minimum is {}", self.apps[app].spec.minimum());
+            self.record(cx, EventKind::GangPlaced, self.app_subject(app), message);
+        }
+    }
+
+    /// Times a gang while its placeholders are missing or unused.
+    pub fn watch_gang(&self, cx: &mut Context, id: AppId) {
+        let app = &self.apps[id];
+        let Some(gang) = &app.gang else { return };
+        let timeout = app.spec.gang_timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let shortened = timeout.saturating_sub(gang.age).max(Duration::from_millis(1));
+        let left = match app.state {
+            ApplicationState::Failing | ApplicationState::Resuming => None,
+            ApplicationState::New => Some(timeout),
+            _ if gang.placed => gang.free().next().map(|_| shortened),
+            _ => app.is_gathering().then_some(shortened),
+        };
+        cx.report(match left {
+            Some(left) => Change::HastenTimer(Timer::Gang(id), cx.now + left),
+            None => Change::CancelTimer(Timer::Gang(id)),
+        });
+    }
+
+    pub fn time_gang_out(
+        &mut self,
+        cx: &mut Context,
+        kinds: &Kinds,
+        id: AppId,
+    ) -> Option<GangTimeout> {
+        let (subject, app) = (self.app_subject(id), &mut self.apps[id]);
+        let gang = app.gang.as_mut()?;
+        if gang.placed {
+            let message = format!("{} placeholders were never used", gang.free().count());
+            self.record(cx, EventKind::GangTimedOut, subject, message);
+            let message = Name::new_static("the placeholder was never used");
+            return Some(GangTimeout { only_placeholders: true, message });
+        }
+        let (asked, total) = (kinds.quantities(gang.asked.iter()), &app.spec.placeholder_ask);
+        let message = format!("its placeholder asks come to {{{asked}}}, not {{{total}}}");
+        (gang.total, gang.placed) = (Vector::default(), true);
+        let (has_run, is_hard) = (app.allocations > app.placeholders, app.spec.hard_gang);
+        self.record(cx, EventKind::GangTimedOut, subject, message);
+        self.leave_gate(cx, id);
+        self.unsettle(id);
+        match (has_run, is_hard) {
+            (true, _) => {}
+            (false, true) => self.start_failing(cx, id, TIMED_OUT),
+            (false, false) => self.enter_state(cx, id, ApplicationState::Resuming, TIMED_OUT),
+        }
+        Some(GangTimeout { only_placeholders: has_run, message: TIMED_OUT })
+    }
+
+    /// An allocation is going with its node. Returns whether it is a placeholder that must wait again.
+    pub fn note_lost(&mut self, id: AskId) -> bool {
+        let ask = &self.asks[id];
+        let is_wanted = ask.releasing().is_none() || ask.marks.requeued;
+        let Some(gang) = self.apps[ask.app].gang.as_mut().filter(|_| is_wanted) else {
+            // The real ask that was to replace it goes ahead of other work.
+            self.successor_of(id).into_iter().for_each(|real| self.asks[real].marks.urgent = true);
+            return false;
+        };
+        if !ask.flags.placeholder {
+            gang.group_of(ask).into_iter().for_each(|group| group.owed += 1);
+            return false;
+        }
+        gang.group_of(ask).into_iter().for_each(|group| group.requeued.push(id));
+        let marks = &mut self.asks[id].marks;
+        (marks.requeued, marks.expects_echo, marks.urgent) = (true, true, gang.started);
+        true
+    }
+
+    /// Has a gang that has not started be placed whole again. Returns the placeholders to release.
+    pub fn start_over(&mut self, cx: &mut Context, id: AppId) -> Option<Vec<AskId>> {
+        let gang = self.apps[id].gang.as_mut().filter(|it| !it.started && !it.total.is_empty())?;
+        (gang.placed, gang.domain) = (false, None);
+        for group in gang.groups.values_mut() {
+            group.requeued.extend(group.free.iter().map(|(_, _, id)| *id));
+        }
+        gang.free().for_each(|survivor| self.asks[survivor].marks.requeued = true);
+        cx.report(Change::CancelTimer(Timer::Gang(id)));
+        Some(gang.free().collect())
+    }
+}

@@ -1,0 +1,232 @@
+//! Nodes in policy order, in a treap whose entries know the most that is free
+//! below them, so that a search skips whole ranges of full nodes.
+
+use std::ops::ControlFlow;
+
+use crate::engine::common::NodeId;
+use crate::resource::Name;
+
+/// Where a node is in its tree.
+pub(super) type Position = u32;
+
+const NONE: Position = Position::MAX;
+
+#[derive(Clone)]
+pub(super) struct FitTree {
+    /// How many resource kinds each node has.
+    width: usize,
+    entries: Vec<Entry>,
+    /// Kept out of the entries, since `initials` settles most comparisons.
+    names: Vec<Name>,
+    /// For each entry, `width` amounts free on its node, then the most free in its subtree.
+    amounts: Vec<i64>,
+    vacant: Vec<Position>,
+    root: Position,
+}
+
+#[derive(Clone)]
+struct Entry {
+    order: i64,
+    /// The start of its name, which sorts as the name does.
+    initials: [u64; 2],
+    node: NodeId,
+    parent: Position,
+    children: [Position; 2],
+    weight: u32,
+}
+
+impl FitTree {
+    pub fn new(width: usize) -> Self {
+        let (entries, names, amounts, vacant) = Default::default();
+        Self { width, entries, names, amounts, vacant, root: NONE }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.root == NONE
+    }
+
+    /// The most that is free on any one node, for each kind.
+    pub fn most_free(&self) -> &[i64] {
+        if self.is_empty() { &[] } else { self.most(self.root) }
+    }
+
+    pub fn insert(&mut self, node: NodeId, name: Name, order: i64, free: &[i64]) -> Position {
+        let position = self.vacant.pop().unwrap_or(self.entries.len() as Position);
+        let entry = Entry {
+            order,
+            initials: initials(&name),
+            node,
+            parent: NONE,
+            children: [NONE; 2],
+            weight: scatter(position),
+        };
+        match self.entries.get_mut(position as usize) {
+            Some(reused) => (*reused, self.names[position as usize]) = (entry, name),
+            None => {
+                self.entries.push(entry);
+                self.names.push(name);
+                self.amounts.resize(self.entries.len() * 2 * self.width, 0);
+            }
+        }
+        self.link(position, free);
+        position
+    }
+
+    pub fn remove(&mut self, position: Position) {
+        self.unlink(position);
+        self.vacant.push(position);
+    }
+
+    pub fn update(&mut self, position: Position, order: i64, free: &[i64]) {
+        if self.entry(position).order != order {
+            self.unlink(position);
+            self.entries[position as usize].order = order;
+            self.link(position, free);
+        } else if !self.free(position).iter().eq(free) {
+            let start = self.start(position);
+            self.amounts[start..start + self.width].copy_from_slice(free);
+            self.sum_upward(position);
+        }
+    }
+
+    /// Offers the nodes with at least `need` free, in order or in reverse.
+    pub fn visit(
+        &self,
+        need: &[i64],
+        reverse: bool,
+        mut offer: impl FnMut(NodeId, i64) -> ControlFlow<()>,
+    ) {
+        let _ = self.visit_below(self.root, need, usize::from(reverse), &mut offer);
+    }
+
+    fn visit_below(
+        &self,
+        mut position: Position,
+        need: &[i64],
+        near: usize,
+        offer: &mut impl FnMut(NodeId, i64) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let covers = |amounts: &[i64]| amounts.iter().zip(need).all(|(has, needs)| has >= needs);
+        while position != NONE && covers(self.most(position)) {
+            let entry = self.entry(position);
+            self.visit_below(entry.children[near], need, near, offer)?;
+            if covers(self.free(position)) {
+                offer(entry.node, entry.order)?;
+            }
+            position = entry.children[1 - near];
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn link(&mut self, position: Position, free: &[i64]) {
+        let (start, width) = (self.start(position), self.width);
+        for (kind, free) in free.iter().enumerate() {
+            (self.amounts[start + kind], self.amounts[start + width + kind]) = (*free, *free);
+        }
+        let key = (self.entry(position).order, self.entry(position).initials);
+        let (mut parent, mut side, mut at) = (NONE, 0, self.root);
+        while let Some(old) = self.entries.get(at as usize) {
+            let by_name = || self.names[position as usize].cmp(&self.names[at as usize]);
+            side = usize::from(key.cmp(&(old.order, old.initials)).then_with(by_name).is_gt());
+            (parent, at) = (at, old.children[side]);
+        }
+        self.entries[position as usize].children = [NONE; 2];
+        self.adopt(parent, side, position);
+        self.sum_upward(parent);
+        while let parent = self.entry(position).parent
+            && parent != NONE
+            && self.entry(parent).weight < self.entry(position).weight
+        {
+            self.rotate_up(position);
+        }
+    }
+
+    fn unlink(&mut self, position: Position) {
+        while let [left, right] = self.entry(position).children
+            && left != NONE
+            && right != NONE
+        {
+            self.rotate_up(if self.entry(left).weight > self.entry(right).weight {
+                left
+            } else {
+                right
+            });
+        }
+        let Entry { parent, children: [left, right], .. } = *self.entry(position);
+        self.adopt(parent, self.side(position), left.min(right));
+        self.sum_upward(parent);
+    }
+
+    fn rotate_up(&mut self, position: Position) {
+        let (parent, side) = (self.entry(position).parent, self.side(position));
+        self.adopt(self.entry(parent).parent, self.side(parent), position);
+        self.adopt(parent, side, self.entry(position).children[1 - side]);
+        self.adopt(position, 1 - side, parent);
+        self.sum(parent);
+        self.sum(position);
+    }
+
+    fn adopt(&mut self, parent: Position, side: usize, child: Position) {
+        match self.entries.get_mut(parent as usize) {
+            Some(parent) => parent.children[side] = child,
+            None => self.root = child,
+        }
+        if let Some(child) = self.entries.get_mut(child as usize) {
+            child.parent = parent;
+        }
+    }
+
+    fn side(&self, position: Position) -> usize {
+        let parent = self.entries.get(self.entry(position).parent as usize);
+        usize::from(parent.is_some_and(|parent| parent.children[1] == position))
+    }
+
+    fn sum_upward(&mut self, mut position: Position) {
+        while position != NONE && self.sum(position) {
+            position = self.entry(position).parent;
+        }
+    }
+
+    /// Recomputes the most that is free in a subtree. Returns whether that changed.
+    fn sum(&mut self, position: Position) -> bool {
+        let (start, width) = (self.start(position), self.width);
+        let below = |child| if child == NONE { start } else { self.start(child) + width };
+        let [left, right] = self.entry(position).children.map(below);
+        let mut changed = false;
+        for kind in 0..width {
+            let most = self.amounts[start + kind]
+                .max(self.amounts[left + kind])
+                .max(self.amounts[right + kind]);
+            changed |= std::mem::replace(&mut self.amounts[start + width + kind], most) != most;
+        }
+        changed
+    }
+
+    fn entry(&self, position: Position) -> &Entry {
+        &self.entries[position as usize]
+    }
+
+    fn start(&self, position: Position) -> usize {
+        position as usize * 2 * self.width
+    }
+
+    fn free(&self, position: Position) -> &[i64] {
+        &self.amounts[self.start(position)..][..self.width]
+    }
+
+    fn most(&self, position: Position) -> &[i64] {
+        &self.amounts[self.start(position) + self.width..][..self.width]
+    }
+}
+
+/// A fixed pseudo-random weight, so that the tree is balanced and the same in every run.
+fn scatter(position: Position) -> u32 {
+    fastrand::Rng::with_seed(position.into()).u32(..)
+}
+
+fn initials(name: &str) -> [u64; 2] {
+    let mut bytes = [0; 16];
+    bytes.iter_mut().zip(name.bytes()).for_each(|(initial, byte)| *initial = byte);
+    let number = u128::from_be_bytes(bytes);
+    [(number >> 64) as u64, number as u64]
+}

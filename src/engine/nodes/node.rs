@@ -1,0 +1,119 @@
+//! A node, and the group of nodes that it is like.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::fit_tree::{FitTree, Position};
+use crate::engine::api::{AskDetails, Domain, HostPort, Labels, NodeTraits, Taint, Time};
+use crate::engine::common::{AskId, GroupId, QueueId, ShapeId, VictimClass};
+use crate::resource::{Kind, Name, Quantities, Total, Vector};
+
+#[derive(Clone, Default)]
+pub(crate) struct Node {
+    pub name: Name,
+    pub schedulable: bool,
+    pub capacity: Vector,
+    /// Own and foreign allocations.
+    pub used: Total,
+    pub held: Total,
+    /// The part of `used` that comes free when the shim confirms its release.
+    pub releasing: Total,
+    pub foreign_used: Total,
+    pub residents: Vec<Resident>,
+    pub foreign: BTreeMap<Name, Foreign>,
+    /// The capacity as the shim gave it.
+    pub declared: Quantities,
+    pub attributes: Arc<BTreeMap<Name, Name>>,
+    pub traits: Arc<NodeTraits>,
+    pub(super) ports: Vec<HostPort>,
+    /// `None` while it is drained.
+    pub(super) position: Option<(GroupId, Position)>,
+    /// Its position is out of date.
+    pub(super) moved: bool,
+}
+
+/// An allocation as its node knows it, so that a search for victims need not fetch it.
+#[derive(Clone, Copy)]
+pub(crate) struct Resident {
+    pub ask: AskId,
+    pub shape: ShapeId,
+    pub queue: QueueId,
+    pub priority: i32,
+    pub class: VictimClass,
+    /// Higher for one that was placed later.
+    pub sequence: u64,
+}
+
+/// Something that another scheduler placed.
+#[derive(Clone)]
+pub(crate) struct Foreign {
+    pub shape: ShapeId,
+    pub priority: i32,
+    pub details: Option<Arc<AskDetails>>,
+    pub since: Time,
+}
+
+/// Which of a node's room counts.
+#[derive(Clone, Copy)]
+pub(crate) enum Capacity {
+    /// Neither used nor held.
+    Unheld,
+    Free,
+    /// Unheld, once the shim has confirmed every release.
+    AfterReleases,
+    /// All but what foreign allocations use, since those may never end.
+    WhenEmpty,
+}
+
+impl Node {
+    pub fn room(&self, capacity: Capacity, kind: Kind) -> i128 {
+        let unheld = || self.used.get(kind) + self.held.get(kind);
+        self.capacity.amount(kind)
+            - match capacity {
+                Capacity::Unheld => unheld(),
+                Capacity::Free => self.used.get(kind),
+                Capacity::AfterReleases => unheld() - self.releasing.get(kind),
+                Capacity::WhenEmpty => self.foreign_used.get(kind),
+            }
+    }
+
+    pub fn group(&self) -> Option<GroupId> {
+        self.position.map(|(group, _)| group)
+    }
+
+    pub fn is_in(&self, domain: &Domain) -> bool {
+        self.traits.labels.get(&domain.key) == Some(&domain.value)
+    }
+
+    pub fn shapes(&self) -> impl Iterator<Item = ShapeId> {
+        let own = self.residents.iter().map(|resident| resident.shape);
+        own.chain(self.foreign.values().map(|foreign| foreign.shape))
+    }
+}
+
+/// Amounts in the order of a group's kinds.
+pub(super) type Amounts = SmallVec<[i64; 8]>;
+
+/// Schedulable nodes with the same kinds, taints and grouped labels.
+#[derive(Clone)]
+pub(super) struct Group {
+    pub kinds: Vec<Kind>,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub tree: FitTree,
+    /// No member has ever had more capacity.
+    pub largest: Amounts,
+}
+
+impl Group {
+    /// A kind that is not asked for fits even an overfull node.
+    pub fn need(&self, size: &Vector) -> Amounts {
+        self.kinds.iter().map(|kind| size.get(*kind).unwrap_or(i64::MIN)).collect()
+    }
+
+    pub fn unheld(&self, node: &Node) -> Amounts {
+        self.kinds.iter().map(|kind| Total::clamp(node.room(Capacity::Unheld, *kind))).collect()
+    }
+}

@@ -1,0 +1,90 @@
+//! A shape: the resources, constraints and labels that equal asks share.
+
+use std::cmp::Reverse;
+
+use super::node::Amounts;
+use crate::engine::api::{Constraints, Labels, Taint};
+use crate::engine::common::{CounterId, GroupId};
+use crate::resource::{Kind, Quantities, Vector};
+
+#[derive(Clone, Default)]
+pub(crate) struct Shape {
+    pub quantities: Quantities,
+    pub size: Vector,
+    pub constraints: Constraints,
+    /// Only those that some selector names.
+    pub(super) labels: Labels,
+    pub(super) counters: PeerCounters,
+    /// The groups that may suit it, the most preferred first.
+    pub(super) reach: Vec<Reach>,
+    /// Its node selector names a label that differs within groups.
+    pub(super) selects_by_node: bool,
+    /// So does one of its preferences.
+    pub(super) prefers_by_node: bool,
+    /// The layout of groups that `reach` was made for.
+    pub(super) layout: Option<u64>,
+}
+
+#[derive(Clone)]
+pub(super) struct Reach {
+    pub group: GroupId,
+    pub need: Amounts,
+    pub score: PreferenceScore,
+}
+
+/// Lower is better: taints that it would rather avoid, then preference weights.
+pub(super) type PreferenceScore = (usize, Reverse<i64>);
+
+/// The counters of a shape's own terms, and of the terms that match it.
+#[derive(Clone, Default)]
+pub(super) struct PeerCounters {
+    pub affinity: Vec<CounterId>,
+    pub anti_affinity: Vec<CounterId>,
+    /// In the order of the shape's spread constraints.
+    pub spread: Vec<CounterId>,
+    pub matched_by: Vec<CounterId>,
+}
+
+impl PeerCounters {
+    pub fn is_empty(&self) -> bool {
+        [&self.matched_by, &self.affinity, &self.anti_affinity, &self.spread]
+            .iter()
+            .all(|counters| counters.is_empty())
+    }
+
+    pub fn own(&self) -> impl Iterator<Item = CounterId> {
+        self.affinity.iter().chain(&self.anti_affinity).chain(&self.spread).copied()
+    }
+}
+
+impl Shape {
+    pub fn is_pinned(&self) -> bool {
+        self.constraints.required_node.is_some()
+    }
+
+    /// Whether it bears on where others may run, or they on it, beyond taking room.
+    pub fn has_peer_rules(&self) -> bool {
+        !self.counters.is_empty() || !self.constraints.host_ports.is_empty()
+    }
+
+    /// The first kind of which `room` gives too little.
+    pub fn lacks(&self, room: impl Fn(Kind) -> i128) -> Option<Kind> {
+        self.size.iter().find(|(kind, amount)| room(*kind) < *amount).map(|(kind, _)| kind)
+    }
+
+    /// The counters whose change may let this shape run where it could not.
+    pub fn counters_read(&self) -> impl Iterator<Item = CounterId> {
+        self.counters.own().chain(self.counters.matched_by.iter().copied())
+    }
+
+    /// The counters that change when this shape comes or goes.
+    pub(super) fn counters_fed(&self) -> impl Iterator<Item = CounterId> {
+        self.counters.matched_by.iter().chain(&self.counters.anti_affinity).copied()
+    }
+
+    pub(super) fn score(&self, labels: &Labels, taints: &[Taint]) -> PreferenceScore {
+        let met = self.constraints.preferences.iter().filter(|it| it.term.matches(labels));
+        let weight = met.map(|met| i64::from(met.weight)).sum();
+        (self.constraints.untolerated(taints).count(), Reverse(weight))
+    }
+}

@@ -1,0 +1,197 @@
+//! The nodes of a partition, and their totals.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+
+use super::counter::Counter;
+use super::node::{Capacity, Group, Node};
+use super::shape::Shape;
+use crate::engine::collections::{Arena, Interner, Multiset, Sign, indexed};
+use crate::engine::common::{Assignment, CounterId, GroupId, NodeId, ShapeId};
+use crate::policy::{NodePolicy, ratio};
+use crate::resource::{Kind, Kinds, Name, Total};
+
+#[derive(Clone, Default)]
+pub(crate) struct Nodes {
+    pub(super) kinds: Kinds,
+    pub(super) nodes: Arena<NodeId, Node>,
+    pub(super) ids: HashMap<Name, NodeId>,
+    pub(super) shapes: Interner<ShapeId, Shape>,
+    pub(super) policy: NodePolicy,
+    pub(super) weights: Vec<(Kind, f64)>,
+    pub(super) totals: Totals,
+    /// The node of each foreign allocation.
+    pub(super) foreign: HashMap<Name, NodeId>,
+
+    /// Nodes by label key and value.
+    pub(super) labelled: HashMap<Name, BTreeMap<Name, BTreeSet<NodeId>>>,
+    pub(super) groups: Interner<GroupId, Group>,
+    /// The label keys that tell groups apart.
+    pub(super) grouped_keys: BTreeSet<Name>,
+    /// Rises whenever a shape's list of groups may be out of date.
+    pub(super) layout: u64,
+    pub(super) moved: Vec<NodeId>,
+
+    pub(super) counters: Interner<CounterId, Counter>,
+    /// Rises whenever a node comes, goes or is relabelled.
+    pub(super) roster: u64,
+    /// The allocation labels that some selector names. Only these are part of a shape.
+    pub(super) named_labels: BTreeSet<Name>,
+    /// What the open trials have to undo.
+    pub(super) journal: Vec<(Effect, Assignment, Sign)>,
+}
+
+indexed!(Nodes { NodeId => nodes: Node, ShapeId => shapes: Shape, });
+
+/// What a member does to its node.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    Occupies,
+    Holds,
+    /// Its ports and labels count, and its size does not.
+    Peer,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Totals {
+    /// Of all nodes.
+    pub capacity: Total,
+    pub foreign: Total,
+    pub drained: u64,
+    pub schedulable: Schedulable,
+    /// The nodes of the allocations whose room comes free when the shim confirms.
+    pub vacating: Multiset<NodeId>,
+}
+
+/// Sums over the nodes that take work.
+#[derive(Clone, Default, PartialEq, Debug)]
+pub(crate) struct Schedulable {
+    pub capacity: Total,
+    pub used: Total,
+    /// An overfull node counts as 0.
+    pub free: Total,
+}
+
+impl Schedulable {
+    pub fn count(&mut self, node: &Node, sign: Sign) {
+        if node.schedulable {
+            let free = |kind| (kind, node.room(Capacity::Free, kind).max(0));
+            self.capacity.add_times(node.capacity.iter(), sign.times());
+            self.used.add_times(node.used.iter(), sign.times());
+            self.free.add_times(node.capacity.kinds().map(free), sign.times());
+        }
+    }
+}
+
+impl Nodes {
+    pub fn all(&self) -> &Arena<NodeId, Node> {
+        &self.nodes
+    }
+
+    pub fn named(&self, name: &str) -> Option<NodeId> {
+        self.ids.get(name).copied()
+    }
+
+    pub fn kinds(&self) -> &Kinds {
+        &self.kinds
+    }
+
+    pub fn kinds_mut(&mut self) -> &mut Kinds {
+        &mut self.kinds
+    }
+
+    pub fn totals(&self) -> &Totals {
+        &self.totals
+    }
+
+    pub fn policy(&self) -> NodePolicy {
+        self.policy
+    }
+
+    pub fn layout(&self) -> u64 {
+        self.layout
+    }
+
+    pub fn has_foreign(&self) -> bool {
+        !self.foreign.is_empty()
+    }
+
+    pub fn live_records(&self) -> usize {
+        self.shapes.len() + self.counters.len() + self.totals.vacating.counts().len()
+    }
+
+    /// The largest ratio of any of these amounts to the capacity of all nodes, as a sort key.
+    pub fn share_of(&self, amounts: impl Iterator<Item = (Kind, i128)>) -> u64 {
+        let shares = amounts.map(|(kind, amount)| ratio(amount, self.totals.capacity.get(kind)));
+        shares.map(f64::to_bits).max().unwrap_or(0)
+    }
+
+    pub fn size_of(&self, shapes: impl Iterator<Item = ShapeId>) -> Total {
+        shapes.flat_map(|shape| self.shapes[shape].size.iter()).collect()
+    }
+
+    pub fn set_policy(&mut self, policy: NodePolicy, weights: &BTreeMap<Name, f64>) {
+        self.policy = policy;
+        self.weights =
+            weights.iter().map(|(name, weight)| (self.kinds.intern(name), *weight)).collect();
+        self.nodes.ids().into_iter().for_each(|node| self.mark_moved(node));
+    }
+
+    /// Forgets the kinds of resource that neither the nodes nor `others` use.
+    pub fn forget_unused_kinds(&mut self, mut others: BTreeSet<Kind>) {
+        others.extend(self.nodes.iter().flat_map(|(_, node)| node.capacity.kinds()));
+        others.extend(self.shapes.iter().flat_map(|(_, shape)| shape.size.kinds()));
+        others.extend(self.weights.iter().map(|(kind, _)| *kind));
+        self.kinds.retain(|kind| others.contains(&kind));
+    }
+
+    pub(super) fn apply(&mut self, effect: Effect, (id, shape): Assignment, sign: Sign) {
+        let (node, record) = (&mut self.nodes[id], &self.shapes[shape]);
+        let (size, times) = (&record.size, sign.times());
+        match effect {
+            Effect::Holds => node.held.add_times(size.iter(), times),
+            Effect::Occupies => {
+                if node.schedulable {
+                    let taken = size.iter().map(|(kind, amount)| {
+                        let free = node.room(Capacity::Free, kind);
+                        (kind, free.max(0) - (free - amount * i128::from(times)).max(0))
+                    });
+                    self.totals.schedulable.free.subtract(taken);
+                    self.totals.schedulable.used.add_times(size.iter(), times);
+                }
+                node.used.add_times(size.iter(), times);
+            }
+            Effect::Peer => {}
+        }
+        if effect != Effect::Holds && record.has_peer_rules() {
+            self.count_peer((id, shape), sign);
+        }
+        if effect != Effect::Peer {
+            self.mark_moved(id);
+        }
+    }
+
+    fn count_peer(&mut self, (id, shape): Assignment, sign: Sign) {
+        let (node, shape) = (&mut self.nodes[id], &self.shapes[shape]);
+        for port in &shape.constraints.host_ports {
+            if sign == Sign::Plus {
+                node.ports.push(port.clone());
+            } else if let Some(index) = node.ports.iter().position(|other| other == port) {
+                node.ports.swap_remove(index);
+            }
+        }
+        for &counter in &shape.counters.matched_by {
+            self.counters[counter].step(id, node, self.roster, |it| sign.step(&mut it.matches));
+        }
+        for &counter in &shape.counters.anti_affinity {
+            self.counters[counter].step(id, node, self.roster, |it| sign.step(&mut it.shunners));
+        }
+    }
+
+    fn mark_moved(&mut self, id: NodeId) {
+        if !std::mem::replace(&mut self.nodes[id].moved, true) {
+            self.moved.push(id);
+        }
+    }
+}

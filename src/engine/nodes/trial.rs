@@ -1,0 +1,94 @@
+//! Changes to the nodes that a planner makes to see what would fit. They roll back when dropped.
+
+use std::ops::Deref;
+
+use super::search::Search;
+use super::state::{Effect, Nodes};
+use crate::engine::api::Domain;
+use crate::engine::collections::Sign;
+use crate::engine::common::{Assignment, NodeId, ShapeId};
+
+pub(crate) struct Trial<'a> {
+    nodes: &'a mut Nodes,
+    /// Where its own steps start in the journal.
+    start: usize,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(nodes: &'a mut Nodes) -> Self {
+        Self { start: nodes.journal.len(), nodes }
+    }
+
+    pub fn nested(&mut self) -> Trial<'_> {
+        Trial::new(self.nodes)
+    }
+
+    pub fn occupy(&mut self, assignment: Assignment, sign: Sign) {
+        self.step(Effect::Occupies, assignment, sign);
+    }
+
+    /// Counts a member's ports and labels in or out, but not its size.
+    pub fn count_peer(&mut self, assignment: Assignment, sign: Sign) {
+        self.step(Effect::Peer, assignment, sign);
+    }
+
+    /// Makes held room free.
+    pub fn lift(&mut self, held: impl IntoIterator<Item = Assignment>) {
+        held.into_iter().for_each(|held| self.step(Effect::Holds, held, Sign::Minus));
+    }
+
+    /// Brings a shape's caches up to date, as a check of it requires.
+    pub fn prepare(&mut self, shape: ShapeId) {
+        self.nodes.prepare(shape);
+    }
+
+    /// The best node that a shape fits now.
+    pub fn find(&mut self, shape: ShapeId, search: Search<'_>) -> Option<NodeId> {
+        self.nodes.find(shape, search)
+    }
+
+    /// Puts a shape on the best node that it fits.
+    pub fn assign(&mut self, shape: ShapeId, search: Search<'_>) -> Option<Assignment> {
+        Some((self.find(shape, search)?, shape)).inspect(|found| self.occupy(*found, Sign::Plus))
+    }
+
+    /// The emptiest nodes of each of a shape's groups that pass a test, room or no room.
+    pub fn emptiest(
+        &mut self,
+        shape: ShapeId,
+        within: Option<&Domain>,
+        per_group: usize,
+        passes: impl Fn(&Nodes, NodeId) -> bool,
+    ) -> Vec<NodeId> {
+        self.nodes.emptiest(shape, within, per_group, passes)
+    }
+
+    fn step(&mut self, effect: Effect, assignment: Assignment, sign: Sign) {
+        self.nodes.apply(effect, assignment, sign);
+        let journal = &mut self.nodes.journal;
+        // A step that undoes the one before leaves nothing to roll back.
+        if journal[self.start..].last() == Some(&(effect, assignment, sign.opposite())) {
+            journal.pop();
+        } else {
+            journal.push((effect, assignment, sign));
+        }
+    }
+}
+
+impl Deref for Trial<'_> {
+    type Target = Nodes;
+
+    fn deref(&self) -> &Nodes {
+        self.nodes
+    }
+}
+
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        while self.nodes.journal.len() > self.start
+            && let Some((effect, assignment, sign)) = self.nodes.journal.pop()
+        {
+            self.nodes.apply(effect, assignment, sign.opposite());
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Commands about nodes, foreign allocations, places and the configuration.
+
+use super::checks;
+use super::state::Partition;
+use crate::config::PartitionConfig;
+use crate::engine::api::*;
+use crate::engine::common::*;
+use crate::engine::nodes::Foreign;
+use crate::engine::plan::reservation::can_be_met_on;
+use crate::resource::Name;
+
+impl Partition {
+    pub fn handle_node(&mut self, cx: &mut Context, command: NodeCommand) -> Result<(), Rejection> {
+        use NodeAction::*;
+        let NodeCommand { id: name, action, attributes, capacity, traits } = command;
+        if let (Create | CreateDrained | Update, Some(capacity)) = (action, &capacity) {
+            checks::quantities(
+                (&mut self.nodes, &self.ledger),
+                cx,
+                "schedulableResource",
+                capacity,
+            )?;
+        }
+        self.holds.places_mut().mark_where(|place| place.node() == Some(&name));
+        let (id, is_changed) = match (action, self.nodes.named(&name)) {
+            (Create | CreateDrained, known) => {
+                let (declared, traits) = (capacity.unwrap_or_default(), traits.unwrap_or_default());
+                if let Some(node) = known.map(|id| &self.nodes[id]) {
+                    if (&node.declared, &*node.attributes, &*node.traits)
+                        != (&declared, &attributes, &traits)
+                    {
+                        let message = format!("a different node already has the id {name:?}");
+                        return Err(Rejection::new(Cause::Duplicate, message));
+                    }
+                } else {
+                    self.ledger.check_growth("nodes", self.nodes.all().len(), cx.limits.nodes)?;
+                    self.nodes.add(
+                        cx,
+                        (name.clone(), action == Create),
+                        declared,
+                        attributes,
+                        traits,
+                    );
+                    self.ledger.touch_shares();
+                }
+                cx.decide(Decision::NodeAccepted { id: name });
+                return Ok(());
+            }
+            (_, None) => {
+                return Err(Rejection::new(Cause::UnknownNode, format!("no node {name:?}")));
+            }
+            (Update, Some(id)) => (id, self.nodes.update(cx, id, None, capacity, traits)),
+            (Drain | Undrain, Some(id)) => {
+                (id, self.nodes.update(cx, id, Some(action == Undrain), None, None))
+            }
+            (Remove, Some(id)) => {
+                self.remove_node(cx, id);
+                return Ok(());
+            }
+        };
+        if is_changed {
+            self.revoke_unmeetable(cx, id);
+            self.ledger.touch_shares();
+        }
+        Ok(())
+    }
+
+    fn revoke_unmeetable(&mut self, cx: &mut Context, node: NodeId) {
+        for hold in self.holds.on(node).to_vec() {
+            if !can_be_met_on(&self.nodes, &self.holds[hold], node) {
+                self.revoke(cx, hold);
+            }
+        }
+    }
+
+    fn remove_node(&mut self, cx: &mut Context, id: NodeId) {
+        self.holds.on(id).to_vec().into_iter().for_each(|hold| self.revoke(cx, hold));
+        let message: Name = format!("node {} was removed", self.nodes[id].name).into();
+        let lost = self.nodes[id].residents.iter().map(|it| (&self.ledger[it.ask], it.ask));
+        let mut lost: Vec<_> = lost.map(|(ask, id)| (ask.app, ask.sequence, id)).collect();
+        lost.sort_unstable();
+        for asks in lost.chunk_by(|a, b| a.0 == b.0) {
+            let (app, mut only_placeholders, mut gang_is_hit) = (asks[0].0, true, false);
+            for &(.., ask) in asks {
+                only_placeholders &= self.ledger[ask].flags.placeholder;
+                self.ledger.announce_release(cx, ask, Termination::Stopped, message.clone());
+                if self.ledger.note_lost(ask) {
+                    gang_is_hit = true;
+                    self.make_loose(cx, ask);
+                    self.make_pending(cx, ask);
+                } else {
+                    self.delete_ask(cx, ask);
+                }
+            }
+            if gang_is_hit && let Some(survivors) = self.ledger.start_over(cx, app) {
+                let message = format!("the gang is placed again, because {message}");
+                for survivor in survivors {
+                    self.start_release(cx, survivor, Termination::Timeout, message.as_str().into());
+                }
+                self.reconsider(cx, app);
+                self.ledger.record(
+                    cx,
+                    EventKind::GangRequeued,
+                    self.ledger.app_subject(app),
+                    message,
+                );
+            }
+            self.note_departure(cx, app, only_placeholders);
+        }
+        self.nodes.remove(cx, id);
+        self.ledger.touch_shares();
+    }
+
+    pub(super) fn submit_foreign(
+        &mut self,
+        cx: &mut Context,
+        spec: &AskSpec,
+        node: Option<NodeId>,
+    ) -> Result<(), Rejection> {
+        let Some(node) = node else {
+            return checks::invalid("a foreign allocation needs a nodeID");
+        };
+        let shape = self.shape(cx, spec, spec.details.as_deref());
+        let since = self.nodes[node].foreign.get(&spec.key).map_or(cx.now, |known| known.since);
+        self.nodes.remove_foreign(cx, &spec.key);
+        let foreign =
+            Foreign { shape, priority: spec.priority, details: spec.details.clone(), since };
+        self.nodes.add_foreign(cx, node, spec.key.clone(), foreign);
+        if self.holds.all().len() > 0 {
+            // A reservation may now be met later, or never.
+            cx.signal(WakeCause::Capacity);
+            cx.signal(WakeCause::Backfill);
+            cx.next_sequence();
+        }
+        self.revoke_unmeetable(cx, node);
+        Ok(())
+    }
+
+    pub fn keep_place(&mut self, cx: &mut Context, spec: PlaceSpec) {
+        self.keeper(cx).keep_place(spec);
+    }
+
+    /// With no instance, all of the application's.
+    pub fn drop_places(&mut self, cx: &mut Context, application: &Name, instance: Option<u32>) {
+        // Its places may be all that kept it from completing.
+        if self.keeper(cx).remove_places(application, instance)
+            && let Some(app) = self.ledger.app_named(application)
+        {
+            self.note_departure(cx, app, true);
+        }
+    }
+
+    /// Applies a configuration, or with `None` drains the partition. No running work is lost.
+    pub fn reconfigure(&mut self, cx: &mut Context, config: Option<&PartitionConfig>) {
+        let Some(config) = config else { return self.ledger.drain(cx) };
+        self.nodes.set_policy(config.node_policy, &config.resource_weights);
+        // Holds and waits name the quotas of users and groups, which are all made anew.
+        for hold in self.holds.all().ids() {
+            match self.holds[hold].is_firm() {
+                true => self.holds.set_quotas(hold, Quotas::new()),
+                false => self.revoke(cx, hold),
+            }
+        }
+        let mut apps = self.ledger.apps().ids();
+        apps.sort_by_key(|id| self.ledger[*id].sequence);
+        for &app in &apps {
+            self.ledger.drop_claims(cx, app);
+            self.agenda(cx).tickets_of(app).into_iter().for_each(|it| self.agenda.leave_lines(it));
+            self.ledger.detach_limits(app, &self.view(cx).leaving_of(app));
+        }
+        self.ledger.configure(cx, self.nodes.kinds_mut(), config);
+        for &app in &apps {
+            let leaving = self.view(cx).leaving_of(app);
+            self.ledger.attach_limits(self.nodes.kinds_mut(), app, &leaving);
+        }
+        for hold in self.holds.all().ids() {
+            let quotas = self.holds[hold].app.map(|app| self.ledger[app].quotas.clone());
+            self.holds.set_quotas(hold, quotas.unwrap_or_default());
+        }
+        apps.into_iter().for_each(|app| self.reconsider(cx, app));
+        self.ledger.drop_drained_queues(cx);
+        self.holds.places_mut().mark_where(|_| true);
+        cx.report(Change::Victims);
+    }
+}

@@ -1,0 +1,126 @@
+//! The tickets that an application's state calls for.
+
+use smallvec::SmallVec;
+
+use super::view::View;
+use crate::engine::agenda::{Demand, LaneKey, Site, Work};
+use crate::engine::api::ApplicationState;
+use crate::engine::common::{AppId, AskId, QueueId, ShapeId};
+use crate::engine::ledger::{Ask, Queue};
+use crate::resource::{Total, Vector};
+
+/// A demand without members.
+fn bare(view: View, app: AppId, priority: i32) -> Demand {
+    let app = &view[app];
+    let changes_priority = |(_, queue): &(QueueId, &Queue)| {
+        queue.settings.priority_fence || queue.settings.priority_offset != 0
+    };
+    let priority_domain = view.ledger.path(app.queue).find(changes_priority);
+    let domain = app.gang.as_ref().and_then(|gang| gang.domain.clone());
+    Demand {
+        runs: SmallVec::new(),
+        minimum: Vector::default(),
+        priority,
+        lowest_priority: priority,
+        priority_domain: priority_domain.map_or(QueueId::ROOT, |(id, _)| id),
+        urgent: false,
+        may_preempt: false,
+        run_time: app.spec.max_run_time,
+        site: domain.map_or(Site::Anywhere, Site::Within),
+    }
+}
+
+pub(crate) fn of_lane(view: View, app: AppId, key: LaneKey) -> Demand {
+    let LaneKey { priority, shape, urgent, may_preempt, .. } = key;
+    let runs = SmallVec::from_buf([(shape, 1)]);
+    Demand { runs, urgent, may_preempt, ..bare(view, app, priority.0) }
+}
+
+pub(crate) fn at_gate(view: View, app: AppId) -> Demand {
+    Demand { minimum: view[app].lacking(), run_time: None, ..bare(view, app, view[app].priority()) }
+}
+
+/// The asks that must be placed together, if there are any: a gang's placeholders, or a minimum.
+/// A minimum that has room held for it stays together after admission.
+pub(crate) fn all_at_once(view: View, id: AppId) -> Option<(Demand, Work)> {
+    let app = &view[id];
+    let members = match &app.gang {
+        _ if app.state == ApplicationState::Resuming || app.is_gathering() => return None,
+        Some(gang) if app.is_assembling() => {
+            let (members, is_covered) = asks_up_to(view, id, gang.lacking(), true);
+            is_covered.then_some(members)?
+        }
+        _ if app.is_gated() || view.holds_its_minimum(id) => {
+            asks_up_to(view, id, app.lacking().iter().collect(), false).0
+        }
+        _ => return None,
+    };
+    let asks = || members.iter().map(|ask| &view.ledger[*ask]);
+    let bare = bare(view, id, asks().map(|ask| ask.priority).max()?);
+    let topology = app.spec.gang_topology.clone();
+    let topology = topology.filter(|_| app.is_assembling() && bare.site == Site::Anywhere);
+    let runs = by_shape(view, &members);
+    let demand = Demand {
+        runs: runs.iter().map(|(shape, asks)| (*shape, asks.len() as u32)).collect(),
+        minimum: if app.is_gated() { app.lacking() } else { Vector::default() },
+        lowest_priority: asks().map(|ask| ask.priority).min()?,
+        urgent: asks().all(|ask| ask.marks.urgent),
+        may_preempt: asks().all(|ask| ask.flags.allow_preempt_other),
+        site: topology.map_or(bare.site.clone(), Site::OneDomain),
+        ..bare
+    };
+    let work = Work::AllAtOnce {
+        arrived: asks().map(|ask| ask.arrived).max()?,
+        created: asks().map(|ask| ask.created).max()?,
+        members: runs.into_iter().flat_map(|(_, asks)| asks).collect(),
+    };
+    Some((demand, work))
+}
+
+/// Groups asks by shape, in the order in which each shape first appears.
+fn by_shape(view: View, asks: &[AskId]) -> Vec<(ShapeId, Vec<AskId>)> {
+    let mut runs: Vec<(ShapeId, Vec<AskId>)> = Vec::new();
+    let mut run_of = foldhash::HashMap::default();
+    for &ask in asks {
+        let run = *run_of.entry(view[ask].shape).or_insert(runs.len());
+        if run == runs.len() {
+            runs.push((view[ask].shape, Vec::new()));
+        }
+        runs[run].1.push(ask);
+    }
+    runs
+}
+
+/// The first queued asks that add to what is lacking, and whether they cover it.
+fn asks_up_to(
+    view: View,
+    app: AppId,
+    mut lacking: Total,
+    only_placeholders: bool,
+) -> (Vec<AskId>, bool) {
+    let is_covered = |lacking: &Total| lacking.iter().all(|(_, amount)| amount < 0);
+    let mut chosen = Vec::new();
+    for id in view.agenda.queued_asks(app) {
+        if is_covered(&lacking) {
+            break;
+        }
+        let is_eligible = view[id].flags.placeholder || !only_placeholders;
+        if is_eligible && view.size(id).kinds().any(|kind| lacking.get(kind) > 0) {
+            lacking.subtract(view.size(id).iter());
+            chosen.push(id);
+        }
+    }
+    (chosen, is_covered(&lacking))
+}
+
+/// The placeholder that a real ask replaces: one that is large enough, on a node that suits if any does.
+pub(crate) fn placeholder_for(view: View, real: AskId) -> Option<AskId> {
+    let ask @ Ask { shape, .. } = &view[real];
+    let free =
+        view.ledger.task_group(ask.app, ask.task_group()?)?.free.iter().map(|(_, _, id)| *id);
+    let mut large_enough =
+        free.filter(|id| view[*shape].lacks(|kind| view.size(*id).amount(kind)).is_none());
+    let suits =
+        |id: &AskId| view[*id].node().is_some_and(|on| view.nodes.suits((on, *shape), None));
+    large_enough.clone().find(suits).or_else(|| large_enough.next())
+}

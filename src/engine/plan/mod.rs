@@ -1,0 +1,20 @@
+//! The planners. Each reads the owners and returns a plan, or the reason why there is none.
+//! None changes anything that outlasts the call.
+
+pub(crate) mod demand;
+pub(crate) mod escalation;
+pub(crate) mod fit;
+pub(crate) mod gang;
+pub(crate) mod gate;
+pub(crate) mod keys;
+pub(crate) mod overdue;
+pub(crate) mod parking;
+pub(crate) mod place;
+pub(crate) mod precedence;
+pub(crate) mod preemption;
+pub(crate) mod reservation;
+mod rooms;
+mod view;
+
+pub(crate) use rooms::CurrentRooms;
+pub(crate) use view::{Scene, View};

@@ -1,0 +1,174 @@
+//! How a blocked ticket waits: for which changes, and with which other tickets.
+
+use super::fit::lacks_slot;
+use super::reservation::Refusal;
+use super::view::{Scene, View};
+use crate::engine::agenda::{Block, Condition, Conditions, GateBlock, Parking, Site};
+use crate::engine::collections::{BlockClass, Id, RankId};
+use crate::engine::common::{DemandId, QueueId, QuotaId, TicketId, WakeCause};
+use crate::engine::ledger::QuotaOwner;
+use crate::resource::Kind;
+
+/// Why the tickets of a class are blocked alike.
+#[derive(Clone, Copy)]
+enum Alike {
+    Demand,
+    Gate,
+    Slots,
+    Reservation,
+}
+
+fn class(alike: Alike, demand: Option<DemandId>, quota: Option<QuotaId>) -> BlockClass {
+    let number = |index: Option<usize>| index.map_or(0, |index| index as u64 + 1);
+    BlockClass(number(demand.map(Id::index)) << 32 | number(quota.map(Id::index)), alike as u32)
+}
+
+fn until(cause: WakeCause) -> Conditions {
+    Conditions::from_iter([Condition::on(cause)])
+}
+
+fn rank_of_leaf(view: View, id: TicketId) -> RankId {
+    view.agenda[view.app_of(id).queue].rank
+}
+
+/// For a ticket that cannot start.
+pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking {
+    let on_nodes = (block == Block::Nodes).then(|| for_nodes(scene, id));
+    let view = scene.view();
+    let (demand, own) = (Some(view[id].demand), view[id].rank);
+    let (alike, root) = (class(Alike::Demand, demand, None), view.agenda[QueueId::ROOT].rank);
+    let rank_of = |quota: QuotaId| view.agenda[view[quota].queue].rank;
+    let enough = |cause, kind| {
+        Conditions::from_iter([Condition::amount(cause, kind, view.need(id).get(kind))])
+    };
+    let (class, top, mut conditions) = match block {
+        Block::Gate(gate) => {
+            let (top, conditions) = at_gate(view, id, gate);
+            (class(Alike::Gate, demand, None), top, conditions)
+        }
+        Block::Slots(quota) if view[quota].is_out_of_slots() => {
+            (class(Alike::Slots, None, Some(quota)), rank_of(quota), until(WakeCause::Slots(quota)))
+        }
+        Block::Slots(quota) => (alike, own, until(WakeCause::Slots(quota))),
+        Block::Quota(quota, kind) => {
+            let limit = (view[quota].owner != QuotaOwner::Queue).then_some(quota);
+            (
+                class(Alike::Demand, demand, limit),
+                rank_of(quota),
+                enough(WakeCause::Quota(quota), kind),
+            )
+        }
+        Block::Room(kind) => (alike, root, enough(WakeCause::Room, kind)),
+        Block::Nodes => (alike, root, on_nodes.unwrap_or_default()),
+    };
+    let (has_hold, has_claim) = (view.holds.of(id).is_some(), view.app_of(id).has_claim());
+    let may_backfill = view.demand(id).run_time.is_some()
+        && matches!(block, Block::Quota(..) | Block::Nodes | Block::Slots(_));
+    conditions.extend(has_hold.then_some(Condition::on(WakeCause::Capacity)));
+    // A smaller cluster may never admit it, and then its claim must end.
+    conditions.extend(has_claim.then_some(Condition::on(WakeCause::Nodes)));
+    conditions.extend(may_backfill.then_some(Condition::on(WakeCause::Backfill)));
+    // With a hold or a claim it sees room that others do not, so it waits alone.
+    let top = if has_hold || has_claim { own } else { top };
+    Parking { class, top, conditions, block: Some(block) }
+}
+
+/// Below a guarantee the gate has other rules, so a class reaches only up to the first one.
+fn at_gate(view: View, id: TicketId, block: GateBlock) -> (RankId, Conditions) {
+    let (app, GateBlock { queue: gate, kind, passage, never }) = (view.app_of(id), block);
+    let path = view.ledger.below(app.queue, gate);
+    let guaranteed = path.filter(|(_, queue)| !queue.guaranteed.is_empty()).map(|(id, _)| id);
+    let top = guaranteed.clone().next().unwrap_or(gate);
+    let room = Condition::amount(WakeCause::Gate(gate, passage), kind, app.lacking().amount(kind));
+    let guarantees = guaranteed.map(|queue| Condition::on(WakeCause::Gate(queue, passage)));
+    let growth = (top != gate).then_some(Condition::on(WakeCause::Nodes));
+    let conditions = guarantees.chain([room]).chain(growth).collect();
+    (view.agenda[top].rank, if never { until(WakeCause::Nodes) } else { conditions })
+}
+
+fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
+    let (demand, mut conditions) = (scene.agenda.demand_of(id), Conditions::new());
+    // The best node for one member decides what is left for the next, so any change may help.
+    let mut watches_nodes = demand.runs.len() > 1 || demand.site != Site::Anywhere;
+    for &(id, _) in &demand.runs {
+        scene.nodes.prepare(id);
+        let shape = &scene.nodes[id];
+        let fits = |cause, kind| Condition {
+            shape: Some(id),
+            ..Condition::amount(cause, kind, shape.size.amount(kind))
+        };
+        if let Some(shortlist) = scene.nodes.shortlist(shape, demand.within()) {
+            let first = shape.size.kinds().next().unwrap_or(Kind::FIRST);
+            conditions.extend(shortlist.into_iter().map(|node| fits(WakeCause::Node(node), first)));
+            watches_nodes = true;
+        } else {
+            let scarce = scene.nodes.scarce_kinds(shape);
+            conditions.extend(scarce.map(|(group, kind)| fits(WakeCause::Group(group), kind)));
+        }
+        conditions.extend(shape.counters_read().map(WakeCause::Counter).map(Condition::on));
+        watches_nodes |= shape.counters_read().next().is_some();
+    }
+    conditions.extend(watches_nodes.then_some(Condition::on(WakeCause::Nodes)));
+    conditions
+}
+
+/// For a gate ticket that cannot claim.
+pub(crate) fn unclaimed(view: View, id: TicketId, block: GateBlock) -> Parking {
+    let cause = if block.never { WakeCause::Nodes } else { WakeCause::Claim(block.queue) };
+    let class = class(Alike::Gate, Some(view[id].demand), None);
+    Parking { class, top: rank_of_leaf(view, id), conditions: until(cause), block: None }
+}
+
+/// For a ticket that cannot reserve.
+pub(crate) fn unreserved(view: View, id: TicketId, refusal: Refusal) -> Parking {
+    let (demand, leaf) = (view.demand(id), rank_of_leaf(view, id));
+    let alike = class(Alike::Demand, Some(view[id].demand), None);
+    let (class, top, conditions) = match refusal {
+        Refusal::Taken(quota) => {
+            // Whether a ticket displaces the reservation depends on these alone.
+            let BlockClass(by_quota, first) = class(Alike::Reservation, None, Some(quota));
+            let priority = u64::from(demand.priority.cast_unsigned()) << 32;
+            let haste = 2 * u32::from(demand.urgent) + u32::from(view.pinned_shape(id).is_some());
+            let class = BlockClass(priority | by_quota, first + haste);
+            (class, leaf, until(WakeCause::Reservation(quota)))
+        }
+        Refusal::TooLarge => {
+            // Its user's limit may be what it is too large for.
+            let has_limit = view.app_of(id).quotas.len() > view.leaf_of(id).depth + 1;
+            let top = if has_limit { view.agenda[view[id].app].rank } else { leaf };
+            (alike, top, until(WakeCause::Capacity))
+        }
+        Refusal::NoNodes => {
+            let counters =
+                demand.runs.iter().flat_map(|(shape, _)| view.nodes[*shape].counters_read());
+            let causes = counters.map(WakeCause::Counter).chain([WakeCause::Reservable]);
+            (
+                class(Alike::Gate, Some(view[id].demand), None),
+                leaf,
+                causes.map(Condition::on).collect(),
+            )
+        }
+        Refusal::NoSlot(quota) => (alike, view[id].rank, until(WakeCause::Slots(quota))),
+    };
+    Parking { class, top, conditions, block: None }
+}
+
+/// For a ticket that has no more victims to take. `limit` is what no victim could lift.
+pub(crate) fn without_victims(view: View, id: TicketId, limit: Option<QuotaId>) -> Parking {
+    let app = view.app_of(id);
+    // An application is never its own victim, so others may find more than it did.
+    let spares_itself =
+        view.leaf_of(id).settings.preempt_by_priority || view.pinned_shape(id).is_some();
+    let top = if view.holds.of(id).is_some() || app.has_claim() {
+        view[id].rank
+    } else if (spares_itself && app.allocations > 0) || (limit.is_some() && app.has_slot) {
+        view.agenda[view[id].app].rank
+    } else {
+        rank_of_leaf(view, id)
+    };
+    let class = match limit {
+        Some(_) if lacks_slot(view, id).is_some() => class(Alike::Slots, None, limit),
+        _ => class(Alike::Demand, Some(view[id].demand), limit),
+    };
+    Parking { class, top, conditions: until(WakeCause::Preemption), block: None }
+}

@@ -1,0 +1,46 @@
+//! Tells the agenda how much there is of what parked tickets wait for.
+
+use super::gate;
+use crate::engine::agenda::{Offer, Rooms};
+use crate::engine::common::*;
+use crate::engine::ledger::Ledger;
+use crate::engine::nodes::{Capacity, Nodes};
+use crate::resource::Kind;
+
+pub(crate) struct CurrentRooms<'a>(pub &'a Nodes, pub &'a Ledger);
+
+impl Rooms for CurrentRooms<'_> {
+    fn layout(&self) -> u64 {
+        self.0.layout()
+    }
+
+    fn queue_of(&self, quota: QuotaId) -> Option<QueueId> {
+        Some(self.1.quotas().get(quota)?.queue)
+    }
+
+    fn group_of(&self, node: NodeId) -> Option<Option<GroupId>> {
+        Some(self.0.all().get(node)?.group())
+    }
+
+    fn room(&self, cause: WakeCause, kind: Kind) -> Option<i128> {
+        let Self(nodes, ledger) = *self;
+        match cause {
+            WakeCause::Node(node) => Some(nodes[node].room(Capacity::Free, kind)),
+            WakeCause::Quota(quota) => ledger[quota].room(kind),
+            WakeCause::Room => Some(nodes.totals().schedulable.free.get(kind)),
+            WakeCause::Gate(queue, passage) => {
+                let gate = gate::Gate::new(nodes, ledger, queue, kind);
+                Some(gate.limit()?.1 - gate.taken(passage))
+            }
+            _ => None,
+        }
+    }
+
+    fn offer(&self, on: Assignment) -> Offer {
+        match self.0.lacks(on, Capacity::Free) {
+            Some(kind) => Offer::Short(kind, self.0[on.1].size.amount(kind)),
+            None if self.0.suits(on, None) => Offer::Fits,
+            None => Offer::Unsuited,
+        }
+    }
+}
