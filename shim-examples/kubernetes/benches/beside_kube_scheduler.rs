@@ -1,6 +1,6 @@
 //! Allot and kube-scheduler bind the same pods on one API server, in turn. Linux only.
 
-#[expect(dead_code, reason = "the tests use the rest")]
+#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/cluster/harness/mod.rs"]
 mod harness;
 

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::users::QueueLimits;
-use crate::config::{Acl, PreemptionPolicy, QueueSettings, Template};
+use crate::config::{Acl, PreemptionPolicy, QueueLimits, QueueSettings, Template};
 use crate::engine::api::{ApplicationState, QueueCounters, Subject, Time};
 use crate::engine::collections::Multiset;
 use crate::engine::common::{AppId, Passage, QueueId, QuotaId, VictimClass};

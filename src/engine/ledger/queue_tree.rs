@@ -8,7 +8,6 @@ use foldhash::HashSet;
 
 use super::queue::{Queue, Quota};
 use super::state::{Ledger, PartitionSettings};
-use super::users::QueueLimits;
 use crate::config::*;
 use crate::engine::api::{EventKind, Rejection};
 use crate::engine::common::{AppId, Change, Context, QueueId, QuotaId, Timer};

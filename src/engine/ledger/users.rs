@@ -1,52 +1,14 @@
-//! The limits that a queue sets for users and groups, and the groups that users are in.
+//! The groups that users are in.
 
 use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::config::{Limit, User};
+use crate::config::User;
 use crate::engine::api::Time;
 use crate::resource::Name;
 
-const ANYONE: &str = "*";
 const GROUPS_KEPT_FOR: Duration = Duration::from_secs(300);
-
-/// The `limits` of one queue, by name.
-#[derive(Clone, Default)]
-pub(super) struct QueueLimits {
-    entries: Vec<Limit>,
-    users: HashMap<Name, usize>,
-    /// The entry, and the position of the name among all the groups listed.
-    groups: HashMap<Name, (usize, usize)>,
-}
-
-impl QueueLimits {
-    pub fn new(entries: &[Limit]) -> Self {
-        let mut limits = Self { entries: entries.to_vec(), ..Self::default() };
-        for (index, entry) in entries.iter().enumerate() {
-            limits.users.extend(entry.users.iter().map(|user| (user.clone(), index)));
-            for group in &entry.groups {
-                limits.groups.insert(group.clone(), (index, limits.groups.len()));
-            }
-        }
-        limits
-    }
-
-    pub fn of_user(&self, name: &Name) -> Option<&Limit> {
-        self.entries.get(*self.users.get(name).or_else(|| self.users.get(ANYONE))?)
-    }
-
-    pub fn of_group(&self, name: &Name) -> Option<&Limit> {
-        self.entries.get(self.groups.get(name)?.0)
-    }
-
-    pub fn group_for(&self, user: &User) -> Option<Name> {
-        let listed =
-            user.groups.iter().filter_map(|group| Some((self.groups.get(group)?.1, group)));
-        let anyone = || self.groups.contains_key(ANYONE).then(|| ANYONE.into());
-        listed.min().map(|(_, group)| group.clone()).or_else(anyone)
-    }
-}
 
 /// The groups that users lately named, for their applications that name none.
 #[derive(Clone, Default)]
