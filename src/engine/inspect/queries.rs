@@ -67,6 +67,11 @@ impl Engine {
         self.views().map(partition_view).collect()
     }
 
+    /// Each application's latest change of state, for a shim that may have missed it.
+    pub fn announced_states(&self) -> impl Iterator<Item = Decision> {
+        self.views().flat_map(|view| view.ledger.announced_states())
+    }
+
     pub fn queues(&self, partition: &str, page: PageRequest) -> Found<Page<QueueView>> {
         let view = self.partition(partition)?;
         Ok(page_of(view.ledger.queues(), page, |id, _| queue_view(view, id)))

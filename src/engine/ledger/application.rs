@@ -25,6 +25,8 @@ pub(crate) struct Application {
     pub quotas: Quotas,
     pub state: ApplicationState,
     pub history: History,
+    /// The message with which the shim was told of this state, if it was.
+    pub(super) announced: Option<Name>,
     /// Why it is failing.
     pub cause: Name,
     pub submitted: Time,
@@ -82,6 +84,8 @@ pub(crate) struct Finished {
     pub queue: Name,
     pub submitted: Time,
     pub history: History,
+    /// The shim has been told of its last state.
+    pub(super) announced: bool,
     pub message: Name,
 }
 

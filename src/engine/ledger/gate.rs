@@ -10,7 +10,7 @@ use crate::resource::Vector;
 impl Ledger {
     pub(super) fn arrive_at_gate(&mut self, cx: &mut Context, id: AppId, minimum: Vector) {
         if minimum.is_empty() {
-            self.queues[self.apps[id].queue].counters.admitted_applications += 1;
+            self.tally(self.apps[id].queue, |it| it.admitted_applications += 1);
             return;
         }
         let (promise, claimed, was_admitted) = Default::default();
@@ -35,7 +35,7 @@ impl Ledger {
         let admission = self.apps[id].admission.as_mut();
         let Some(admission) = admission.filter(|it| it.stage != Stage::Admitted) else { return };
         if !std::mem::replace(&mut admission.was_admitted, true) {
-            self.queues[self.apps[id].queue].counters.admitted_applications += 1;
+            self.tally(self.apps[id].queue, |it| it.admitted_applications += 1);
         }
         self.set_stage(cx, id, Stage::Admitted);
         self.watch_idleness(cx, id);

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashSet;
+
 use super::application::{Application, Finished, History};
 use super::gang::Gang;
 use super::state::Ledger;
@@ -87,6 +89,7 @@ impl Ledger {
             queue,
             submitted: now,
             history,
+            announced: false,
             message: why.message.as_str().into(),
         });
     }
@@ -122,16 +125,16 @@ impl Ledger {
             cx.report(Change::CancelTimer(timer(id)));
         }
         cx.report(Change::ApplicationRemoved(id));
-        let Application { spec, queue, state, history, submitted, .. } = self.apps.remove(id);
+        let Application { spec, queue, state, history, submitted, announced, .. } =
+            self.apps.remove(id);
         self.app_ids.remove(&spec.id);
-        let leaf = &mut self.queues[queue];
-        leaf.apps.remove(&id);
-        match state {
-            Failed => leaf.counters.failed_applications += 1,
-            _ => leaf.counters.completed_applications += 1,
-        }
-        let path = leaf.path.clone();
-        self.remember(Finished { spec, queue: path, submitted, history, message });
+        self.queues[queue].apps.remove(&id);
+        self.tally(queue, |it| match state {
+            Failed => it.failed_applications += 1,
+            _ => it.completed_applications += 1,
+        });
+        let (path, announced) = (self.queues[queue].path.clone(), announced.is_some());
+        self.remember(Finished { spec, queue: path, submitted, history, announced, message });
         self.drop_queue_when_idle(cx, queue);
     }
 
@@ -155,7 +158,7 @@ impl Ledger {
             app.history.remove(0);
         }
         app.history.push((cx.now, state));
-        app.state = state;
+        (app.state, app.announced) = (state, None);
         if std::mem::take(&mut app.lingers) {
             cx.report(Change::CancelTimer(Timer::Complete(id)));
         }
@@ -171,8 +174,29 @@ impl Ledger {
         message: Name,
     ) {
         self.note_state(cx, id, state);
+        self.apps[id].announced = Some(message.clone());
         let id = self.apps[id].spec.id.clone();
         cx.decide(Decision::ApplicationUpdated { id, state, at: cx.now, message });
+    }
+
+    /// The latest change of state that the shim was told of, for each application that is remembered.
+    pub fn announced_states(&self) -> impl Iterator<Item = Decision> {
+        let update = |spec: &ApplicationSpec, history: &History, message: &Name| {
+            let (id, &(at, state)) = (spec.id.clone(), history.last()?);
+            Some(Decision::ApplicationUpdated { id, state, at, message: message.clone() })
+        };
+        let live = (self.apps.iter())
+            .filter_map(move |(_, app)| update(&app.spec, &app.history, app.announced.as_ref()?));
+        // An id that was used again speaks only of its latest application.
+        let mut seen = HashSet::default();
+        let ended = self.finished.iter().rev().filter(move |it| {
+            let was_rejected = it.history.last().is_some_and(|(_, state)| *state == Rejected);
+            !was_rejected
+                && !self.app_ids.contains_key(&it.spec.id)
+                && seen.insert(&it.spec.id)
+                && it.announced
+        });
+        live.chain(ended.filter_map(move |it| update(&it.spec, &it.history, &it.message)))
     }
 
     /// The shim has removed it, and so needs no telling.

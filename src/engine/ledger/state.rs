@@ -11,7 +11,7 @@ use super::ask::Ask;
 use super::queue::{Queue, Quota, QuotaOwner};
 use super::users::KnownGroups;
 use crate::config::{PlacementRules, SortPolicy};
-use crate::engine::api::{Cause, Decision, Event, EventKind, Rejection, Subject, Time};
+use crate::engine::api::*;
 use crate::engine::collections::{Arena, indexed};
 use crate::engine::common::{AppId, AskId, Change, Context, QueueId, QuotaId};
 use crate::resource::{Kind, Kinds, Name};
@@ -27,6 +27,8 @@ pub(crate) struct Ledger {
     /// Queues whose delay above `max` has run out.
     pub(super) over_max: BTreeSet<QueueId>,
     pub(super) known_groups: KnownGroups,
+    /// Of all queues, dropped ones too, since they were last taken.
+    counters: QueueCounters,
 
     pub(super) apps: Arena<AppId, Application>,
     pub(super) app_ids: HashMap<Name, AppId>,
@@ -77,6 +79,16 @@ impl Ledger {
     /// It has left the configuration and has nothing left to run.
     pub fn is_drained(&self) -> bool {
         self.settings.draining && self.apps.len() == 0
+    }
+
+    pub fn take_counters(&mut self) -> QueueCounters {
+        std::mem::take(&mut self.counters)
+    }
+
+    /// Counts in a queue and in the partition.
+    pub(super) fn tally(&mut self, queue: QueueId, count: impl Fn(&mut QueueCounters)) {
+        count(&mut self.queues[queue].counters);
+        count(&mut self.counters);
     }
 
     pub fn queues(&self) -> &Arena<QueueId, Queue> {

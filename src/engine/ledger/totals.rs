@@ -163,7 +163,7 @@ impl Ledger {
 
     /// An allocation of this application has been counted in for the first time.
     pub fn note_placed(&mut self, cx: &mut Context, app: AppId) {
-        self.queues[self.apps[app].queue].counters.allocations += 1;
+        self.tally(self.apps[app].queue, |it| it.allocations += 1);
         self.review_slot(cx, app);
         self.start_run_time(cx, app);
         self.note_if_minimum_met(cx, app);
@@ -173,7 +173,7 @@ impl Ledger {
     pub fn note_unplaced(&mut self, cx: &mut Context, id: AskId) {
         let app = self.asks[id].app;
         self.asks[id].state = AskState::Loose;
-        self.queues[self.apps[app].queue].counters.releases += 1;
+        self.tally(self.apps[app].queue, |it| it.releases += 1);
         if !self.exempt_until.is_empty() {
             self.exempt_until.remove(&id);
         }
@@ -185,7 +185,7 @@ impl Ledger {
         let app = &self.apps[ask.app];
         ask.marks.requeued = false;
         cx.budgets.spend(ask.budgets(), &(app.spec.id.clone(), ask.key.clone()));
-        self.queues[app.queue].counters.preemptions += 1;
+        self.tally(app.queue, |it| it.preemptions += 1);
     }
 
     /// The shim could not release a victim.

@@ -7,6 +7,7 @@ use crate::config::{Config, DEFAULT_PARTITION};
 use crate::engine::api::*;
 use crate::engine::common::{Change, Context};
 use crate::engine::plan::{Scene, View};
+use crate::resource::Name;
 
 /// The node attribute that picks a partition.
 const NODE_PARTITION: &str = "si/node-partition";
@@ -119,6 +120,12 @@ impl Engine {
 
     pub fn take_decisions(&mut self) -> std::vec::Drain<'_, Decision> {
         self.cx.decisions.drain(..)
+    }
+
+    /// What each partition has counted since the last call.
+    pub fn take_counters(&mut self) -> impl Iterator<Item = (Name, QueueCounters)> {
+        let ledgers = self.partitions.iter_mut().map(|partition| &mut partition.ledger);
+        ledgers.map(|ledger| (ledger.settings().name.clone(), ledger.take_counters()))
     }
 
     pub fn config(&self) -> &Arc<Config> {
