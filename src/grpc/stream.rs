@@ -141,7 +141,7 @@ pub struct Replies {
 enum Phase {
     Unowned(oneshot::Receiver<Owner>),
     Attached(Owner),
-    /// Waits for the reader's verdict.
+    /// It never had a shim, and waits for the reader's verdict.
     Ending,
     Ended,
 }
@@ -165,7 +165,15 @@ impl Stream for Replies {
                                 &shim.id, shim.epoch, items,
                             ))));
                         }
-                        Taken::Finished => this.phase = Phase::Ending,
+                        Taken::Finished => {
+                            // A failure is sent before the intake is dropped, so it is here by now.
+                            let failure = this.failure.try_recv().ok();
+                            if failure.is_none() {
+                                attachment.note_delivered();
+                            }
+                            this.phase = Phase::Ended;
+                            return Poll::Ready(failure.map(Err));
+                        }
                         Taken::Closed(closed) => {
                             this.phase = Phase::Ended;
                             return Poll::Ready(Some(Err(closed.into())));

@@ -84,6 +84,9 @@ impl Driver {
             self.publish();
             self.finish_streams();
         }
+        // The next registration counts on from here.
+        let counted = self.engine.take_counters();
+        self.journal.update(|stats| counted.for_each(|more| stats.add_counters(more)));
     }
 
     fn wait(&self, inbox: &Receiver<Message>) -> Option<Message> {
@@ -148,18 +151,21 @@ impl Driver {
     fn open(&mut self, now: Time, lane: Lane, stream: StreamId) {
         self.newest[lane as usize] = stream;
         self.half_closed.retain(|&(other, _)| other != lane);
-        let mut unconfirmed = Vec::new();
+        let mut again = Vec::new();
         if lane == Lane::Allocation {
             self.within_request = false;
             self.publish();
             self.engine.handle(now, Command::ResendReleases);
             let decisions = self.engine.take_decisions();
             self.journal.record(decisions, |lane, decision| match decision {
-                Decision::Released(release) => unconfirmed.push(release),
+                Decision::Released(_) => again.push(decision),
                 other => self.staged[lane as usize].push_back(Outgoing::Decision(other)),
             });
+        } else if lane == Lane::Application && self.outbox.may_have_lost(lane) {
+            self.publish();
+            again.extend(self.engine.announced_states());
         }
-        self.outbox.open(lane, stream, unconfirmed);
+        self.outbox.open(lane, stream, again);
     }
 
     /// Sorts the engine's decisions, and then `last`, into their lanes.

@@ -1,13 +1,14 @@
 //! What is remembered of a shim across its registrations: counts and recent events.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::sync::watch;
 
 use super::{Lane, lock};
-use crate::engine::{ApplicationState, Cause, Decision, Event, EventKind};
+use crate::engine::{ApplicationState, Cause, Decision, Engine, Event, EventKind, QueueCounters};
+use crate::resource::Name;
 
 const EVENTS_KEPT: usize = 10_000;
 
@@ -48,9 +49,21 @@ pub struct Stats {
     pub releases: u64,
     pub registrations: u64,
     pub faults: u64,
+    /// By partition, as of the latest [`Journal::collect`].
+    pub partitions: BTreeMap<Name, QueueCounters>,
 }
 
 impl Stats {
+    pub(super) fn add_counters(&mut self, (partition, more): (Name, QueueCounters)) {
+        let sum = self.partitions.entry(partition).or_default();
+        sum.admitted_applications += more.admitted_applications;
+        sum.completed_applications += more.completed_applications;
+        sum.failed_applications += more.failed_applications;
+        sum.allocations += more.allocations;
+        sum.releases += more.releases;
+        sum.preemptions += more.preemptions;
+    }
+
     fn count(&mut self, decision: &Decision) {
         let mut rejected = |lane: Lane, cause: Cause| {
             self.rejections[lane as usize][cause as usize] += 1;
@@ -100,6 +113,15 @@ pub struct EventPage {
 impl Journal {
     pub fn stats(&self) -> Stats {
         lock(&self.stats).clone()
+    }
+
+    /// Adds what the engine has counted since the last time, and forgets the partitions that have gone.
+    pub fn collect(&self, engine: &mut Engine) {
+        let counted: BTreeMap<_, _> = engine.take_counters().collect();
+        self.update(|stats| {
+            stats.partitions.retain(|name, _| counted.contains_key(name));
+            counted.into_iter().for_each(|more| stats.add_counters(more));
+        });
     }
 
     pub fn latest_event(&self) -> u64 {

@@ -145,6 +145,8 @@ struct Queue {
     bytes: usize,
     /// The length after the last compaction.
     compacted: usize,
+    /// A stream has taken items, and none has ended with `OK` since.
+    in_doubt: bool,
     newest: StreamId,
     reader: Option<Reader>,
 }
@@ -191,20 +193,20 @@ impl Outbox {
         Ok(Attachment { outbox: Arc::clone(self), lane, stream, ended })
     }
 
-    /// Lets a stream read, after queueing those of `releases` that are not there already.
-    pub fn open(&self, lane: Lane, stream: StreamId, mut releases: Vec<Release>) {
+    /// Lets a stream read, after queueing those of `again` that are not there already.
+    pub fn open(&self, lane: Lane, stream: StreamId, mut again: Vec<Decision>) {
         let queue = &mut lock(&self.state).lanes[lane as usize];
-        if !releases.is_empty() {
+        if !again.is_empty() {
             let queued: HashSet<_> = (queue.items.iter())
                 .filter_map(|item| match item {
-                    Outgoing::Decision(Decision::Released(release)) => Some(identity(release)),
-                    _ => None,
+                    Outgoing::Decision(decision) => identity(decision),
+                    Outgoing::Acknowledged(_) => None,
                 })
                 .collect();
-            releases.retain(|release| !queued.contains(&identity(release)));
+            again.retain(|decision| !identity(decision).is_some_and(|it| queued.contains(&it)));
         }
         let before = queue.items.len();
-        queue.items.extend(releases.into_iter().map(Decision::Released).map(Outgoing::Decision));
+        queue.items.extend(again.into_iter().map(Outgoing::Decision));
         queue.bytes += bytes(queue.items.range(before..));
         if let Some(reader) = queue.reader_of(stream) {
             reader.open = true;
@@ -268,6 +270,11 @@ impl Outbox {
         lock(&self.state).lanes[lane as usize].reader.is_some()
     }
 
+    /// Whether items may have been on their way when an earlier stream broke.
+    pub fn may_have_lost(&self, lane: Lane) -> bool {
+        lock(&self.state).lanes[lane as usize].in_doubt
+    }
+
     pub fn unsent(&self, lane: Lane) -> usize {
         lock(&self.state).lanes[lane as usize].items.len()
     }
@@ -288,13 +295,21 @@ impl Outbox {
     }
 }
 
-fn identity(release: &Release) -> (Name, Name, Name, Termination) {
-    (
-        release.partition.clone(),
-        release.application.clone(),
-        release.key.clone(),
-        release.termination,
-    )
+/// What a decision that may be sent again is about.
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Release([Name; 3], Termination),
+    State(Name),
+}
+
+fn identity(decision: &Decision) -> Option<Identity> {
+    match decision {
+        Decision::Released(Release { partition, application, key, termination, .. }) => {
+            Some(Identity::Release([partition, application, key].map(Name::clone), *termination))
+        }
+        Decision::ApplicationUpdated { id, .. } => Some(Identity::State(id.clone())),
+        _ => None,
+    }
 }
 
 impl Reader {
@@ -381,6 +396,7 @@ impl Attachment {
         let count = count(&queue.items).clamp(1, queued);
         reader.remaining = reader.remaining.map(|remaining| remaining.saturating_sub(count));
         let items: Vec<_> = queue.items.drain(..count).collect();
+        queue.in_doubt = true;
         if count == queued {
             queue.items.shrink_to(PAUSE_AT);
         }
@@ -393,6 +409,12 @@ impl Attachment {
             self.outbox.wake_driver();
         }
         Poll::Ready(Taken::Items(items))
+    }
+
+    /// The stream ends with `OK`, so the shim gets all that it took.
+    pub fn note_delivered(&self) {
+        let queue = &mut lock(&self.outbox.state).lanes[self.lane as usize];
+        queue.in_doubt &= queue.newest != self.stream;
     }
 }
 

@@ -142,3 +142,31 @@ async fn a_key_that_is_released_and_used_again_is_reported_in_that_order() {
     assert_eq!((first.released.len(), first.new.len()), (1, 0));
     assert_eq!(keys(&second.new), ["a"]);
 }
+
+#[tokio::test]
+async fn states_that_a_broken_stream_took_are_sent_again() {
+    let server = Server::start().await;
+    let shim = server.cluster("vcore=4").await;
+    let brief = si::AddApplicationRequest {
+        max_run_time_milli_seconds: 1,
+        ..application("brief", "root.default")
+    };
+    shim.submit([brief, application("idle", "root.default"), application("gone", "root.default")])
+        .await;
+    let remove =
+        vec![si::RemoveApplicationRequest { application_id: "gone".into(), ..Default::default() }];
+    shim.application_call(si::ApplicationRequest { remove, ..Default::default() }).await;
+
+    let mut broken = shim.application_stream().await;
+    let mut allocations = shim.allocation_stream().await;
+    allocations.send(asking([ask("app", "a", "vcore=1"), ask("brief", "b", "vcore=1")]));
+    let timed_out = allocations.until(|all| !all.released.is_empty()).await.released;
+    allocations.send(releasing(timed_out));
+    let taken = broken.until(|all| all.updated.iter().any(|it| it.state == "Failed")).await.updated;
+    drop(broken);
+
+    let latest = |id| taken.iter().rfind(|it| it.application_id == id).unwrap().clone();
+    assert_eq!(latest("app").state, "Running");
+    assert_eq!(shim.submit([]).await.updated, [latest("app"), latest("brief")]);
+    assert_eq!(shim.submit([]).await.updated, [], "the stream before ended with OK");
+}
