@@ -73,7 +73,7 @@ groups:
           description: "`allot apps --waiting` says what holds its applications."
 
       - alert: AllotReleasesAreUnconfirmed
-        expr: allot_queue_releasing{queue="root"} > 0 and ignoring (queue, resource) sum without (queue) (increase(allot_releases_total[10m])) == 0
+        expr: allot_queue_releasing{queue="root"} > 0 and ignoring (queue, resource) increase(allot_partition_releases_total[10m]) == 0
         for: 10m
         labels: {severity: warning}
         annotations:

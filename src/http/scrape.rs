@@ -41,6 +41,12 @@ families! {
     PENDING_ASKS: Gauge "allot_pending_asks" "Asks that wait.",
     RUNNING: Gauge "allot_running_allocations" "Allocations that hold room.",
     RESERVATIONS: Gauge "allot_reservations" "Reservations for work that has waited.",
+    ALL_ADMITTED: Counter "allot_partition_admitted_applications_total" "Applications that passed the overcommit gate, in all queues.",
+    ALL_COMPLETED: Counter "allot_partition_completed_applications_total" "Applications that completed, in all queues.",
+    ALL_FAILED: Counter "allot_partition_failed_applications_total" "Applications that failed, in all queues.",
+    ALL_ALLOCATIONS: Counter "allot_partition_allocations_total" "Allocations that were made, in all queues.",
+    ALL_RELEASES: Counter "allot_partition_releases_total" "Allocations that were released, in all queues.",
+    ALL_PREEMPTIONS: Counter "allot_partition_preemptions_total" "Allocations that were preempted, in all queues.",
 
     QUEUE_ALLOCATED: Gauge "allot_queue_allocated" "Resources allocated in the queue's subtree.",
     QUEUE_PENDING: Gauge "allot_queue_pending" "Resources asked for in the queue's subtree.",
@@ -125,8 +131,12 @@ impl Metrics {
 }
 
 async fn snapshot(shim: &Arc<Shim>, with_nodes: bool) -> Result<Snapshot, Closed> {
-    let (recovering, views) =
-        shim.query(|engine, _| (engine.is_recovering(), engine.partitions())).await?;
+    let journal = Arc::clone(&shim.journal);
+    let look = move |engine: &mut Engine, _| {
+        journal.collect(engine);
+        (engine.is_recovering(), engine.partitions())
+    };
+    let (recovering, views) = shim.query(look).await?;
     let mut snapshot = Snapshot { recovering, ..Snapshot::default() };
     // A partition that goes meanwhile is left out.
     for partition in views {
@@ -179,6 +189,19 @@ fn add_shim(series: &mut Exposition, shim: &Shim, snapshot: &Snapshot) {
 fn add_stats(series: &mut Exposition, labels: &Labels, stats: &Stats) {
     series.add(REGISTRATIONS, labels.clone(), stats.registrations as f64);
     series.add(FAULTS, labels.clone(), stats.faults as f64);
+    for (partition, counters) in &stats.partitions {
+        let counts = [
+            (ALL_ADMITTED, counters.admitted_applications),
+            (ALL_COMPLETED, counters.completed_applications),
+            (ALL_FAILED, counters.failed_applications),
+            (ALL_ALLOCATIONS, counters.allocations),
+            (ALL_RELEASES, counters.releases),
+            (ALL_PREEMPTIONS, counters.preemptions),
+        ];
+        for (family, count) in counts {
+            series.add(family, labels.with("partition", partition), count as f64);
+        }
+    }
     for (lane, counts) in Lane::ALL.iter().zip(stats.rejections) {
         let labels = labels.with("stream", lane.as_str());
         for (cause, count) in Cause::ALL.iter().zip(counts) {

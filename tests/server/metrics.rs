@@ -41,6 +41,35 @@ async fn counters_start_at_zero_and_follow_the_work() {
 }
 
 #[tokio::test]
+async fn a_partitions_counters_outlast_its_queues_and_its_registration() {
+    let server = Server::start().await;
+    let counts = async || {
+        let scrape = server.scrape().await;
+        ["admitted_applications", "completed_applications", "allocations", "releases"]
+            .map(|what| scrape.sum(&format!("allot_partition_{what}_total"), &[("shim", "rm")]))
+    };
+    let shim = server.shim("rm", &queues(&["{name: default}"])).await;
+    assert_eq!(counts().await, [Some(0.0); 4]);
+
+    let shim = shim.with_cluster("vcore=2").await;
+    shim.allocation_call(asking([ask("app", "a", "vcore=1"), ask("app", "b", "vcore=1")])).await;
+    let remove =
+        vec![si::RemoveApplicationRequest { application_id: "app".into(), ..Default::default() }];
+    shim.application_call(si::ApplicationRequest { remove, ..Default::default() }).await;
+    let config = queues(&["{name: other}"]);
+    let request = admin::UpdateConfigRequest { shim: "rm".into(), config, epoch: shim.epoch };
+    server.admin().update_config(request).await.unwrap();
+    until("the queue goes", async || server.queue("rm", "root.default").await.is_none()).await;
+    assert_eq!(counts().await, [1.0, 1.0, 2.0, 2.0].map(Some));
+
+    // No scrape sees this registration.
+    let shim = server.shim("rm", &queues(&["{name: default}"])).await.with_cluster("vcore=2").await;
+    shim.allocation_call(asking([ask("app", "c", "vcore=1")])).await;
+    server.shim("rm", "").await;
+    until("it is counted", async || counts().await == [2.0, 1.0, 3.0, 2.0].map(Some)).await;
+}
+
+#[tokio::test]
 async fn every_family_is_well_named_and_documented() {
     let server = Server::start().await;
     let config = queues(&["{name: default, resources: {guaranteed: {vcore: 1}, max: {vcore: 2}}}"]);

@@ -45,7 +45,10 @@ fn throughputs(jobs: &str) -> (f64, f64) {
     let workload = format!("nodes: [{{count: 10, resources: {{vcore: 32}}}}]\njobs:\n{jobs}");
     let report = simulate(&[("w.yaml", &workload)], &["w.yaml", "--server", &server.grpc]).unwrap();
     let all = report.figure("Total jobs");
-    wait_for(&address, &format!("sum(allot_admitted_applications_total offset 5s) == {all}"));
+    wait_for(
+        &address,
+        &format!("sum(allot_partition_admitted_applications_total offset 5s) == {all}"),
+    );
     (report.figure("Max job throughput (jobs/s)"), wait_for(&address, documented_query()))
 }
 

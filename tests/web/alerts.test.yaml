@@ -28,8 +28,8 @@ tests:
       - {series: 'allot_queue_guaranteed{queue="ill"}', values: 10x70}
       - {series: 'allot_queue_releasing{queue="root", resource="vcore", shim="well"}', values: 1x70}
       - {series: 'allot_queue_releasing{queue="root", resource="vcore", shim="ill"}', values: 1x70}
-      - {series: 'allot_releases_total{queue="root.a", shim="well"}', values: 0+1x70}
-      - {series: 'allot_releases_total{queue="root.a", shim="ill"}', values: 5x70}
+      - {series: 'allot_partition_releases_total{shim="well"}', values: 0+1x70}
+      - {series: 'allot_partition_releases_total{shim="ill"}', values: 5x70}
       - {series: 'allot_events_total{kind="bind_failed", shim="well"}', values: 0x60 3x10}
       - {series: 'allot_events_total{kind="bind_failed", shim="ill"}', values: 0+5x70}
       - {series: 'allot_rejections_total{reason="limit", shim="well"}', values: 3x70}
