@@ -124,6 +124,7 @@ fields! {
 
     pub struct PodStatus {
         pub phase: String,
+        pub nominated_node_name: String,
         #[serde(deserialize_with = "scheduling_conditions")]
         pub conditions: Box<[Condition]>,
         /// Where servers before 1.33 report a resize.

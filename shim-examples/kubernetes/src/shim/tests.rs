@@ -138,6 +138,21 @@ fn a_decision_that_the_cluster_has_outdated_is_given_back() {
 }
 
 #[test]
+fn a_nominated_pod_takes_its_room_again_on_a_node_that_returns() {
+    let mut rig = Rig::new();
+    let mut theirs = pod("theirs");
+    theirs["spec"]["schedulerName"] = json!("default-scheduler");
+    theirs["status"] = json!({"nominatedNodeName": "n"});
+    let kept = rig.submit(theirs);
+    assert_eq!((&*kept.node_id, &*kept.application_id), ("n", ""));
+
+    rig.shim.update(Update::Nodes(Change::Delete("n".into())));
+    rig.talk();
+    rig.shim.update(node("2"));
+    assert_eq!(rig.talk()[0].allocations, [kept]);
+}
+
+#[test]
 fn a_replay_counts_a_bind_under_way_and_starts_none_until_it_is_over() {
     let mut rig = Rig::new();
     for uid in ["a", "b"] {

@@ -90,3 +90,22 @@ async fn what_must_not_be_bound_stays_pending() {
     cluster.count_bound("", 2).await;
     cluster.books_agree().await;
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn room_that_another_scheduler_has_made_stays_its_pods() {
+    let cluster = Cluster::start([node("a", "4")]).await;
+    let nominate = async |node: Value| {
+        let status = json!({"status": {"nominatedNodeName": node}});
+        cluster.patch(&format!("{}/status", pod_path("theirs")), status).await;
+    };
+    cluster.create(pod("theirs", "3").spec(json!({"schedulerName": "other"}))).await;
+    nominate(json!("a")).await;
+    cluster.create_all([pod("fits-beside", "1"), pod("large", "3")]).await;
+    cluster.bound("fits-beside").await;
+    cluster.pending("large", "Unschedulable", "").await;
+
+    nominate(Value::Null).await;
+    assert_eq!(cluster.bound("large").await, "a");
+    cluster.books_agree().await;
+}

@@ -21,6 +21,8 @@ pub struct PodState {
     ours: bool,
     request: Resources,
     place: Option<(String, Stage)>,
+    /// Where its own scheduler has made room for it. Were that room taken, it would evict again.
+    nomination: Option<String>,
 }
 
 impl PodState {
@@ -34,6 +36,11 @@ impl PodState {
 
     pub fn node(&self) -> Option<&str> {
         self.place.as_ref().map(|(node, _)| node.as_str())
+    }
+
+    /// The node on which it takes room, which for another scheduler's pod may precede its bind.
+    pub fn room_on(&self) -> Option<&str> {
+        self.node().or(self.nomination.as_deref())
     }
 
     pub fn stage(&self) -> Option<Stage> {
@@ -67,6 +74,7 @@ pub struct Pods {
     loads: HashMap<String, Load>,
     by_namespace: Index,
     by_claim: Index,
+    by_nomination: Index,
     claimants: HashSet<Key>,
 }
 
@@ -101,6 +109,11 @@ impl Pods {
         self.loads.get(name).into_iter().flat_map(|load| &load.pods)
     }
 
+    /// Those on the node, and those that are nominated for it.
+    pub fn with_room_on(&self, name: &str) -> impl Iterator<Item = &Key> + use<'_> {
+        self.on_node(name).chain(self.by_nomination.get(name))
+    }
+
     pub fn used(&self, node: &str, resource: &str) -> i128 {
         self.loads.get(node).and_then(|load| load.used.get(resource)).copied().unwrap_or(0)
     }
@@ -129,10 +142,21 @@ impl Pods {
         }
         (state.ours, state.request) = (ours, request);
         self.index(pod, true, ours && pod.node().is_none());
+        let waits = !ours && pod.node().is_none() && !pod.metadata.is_terminating();
+        let nominated = Some(&pod.status.nominated_node_name).filter(|it| waits && !it.is_empty());
+        self.nominate(&pod.metadata.uid, nominated.cloned());
+    }
+
+    fn nominate(&mut self, uid: &Key, node: Option<String>) {
+        let Some(state) = self.states.get_mut(uid) else { return };
+        state.nomination.iter().for_each(|old| self.by_nomination.set(old, uid, false));
+        node.iter().for_each(|new| self.by_nomination.set(new, uid, true));
+        state.nomination = node;
     }
 
     /// The pod must have no place.
     pub(super) fn remove(&mut self, pod: &Pod) {
+        self.nominate(&pod.metadata.uid, None);
         self.states.remove(&pod.metadata.uid);
         self.index(pod, false, false);
     }

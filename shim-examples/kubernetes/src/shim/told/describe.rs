@@ -78,7 +78,7 @@ impl Description<'_> {
             allocation_tags: tags,
             resource_per_alloc: Some(resources),
             priority: pod.spec.priority,
-            node_id: state.node().unwrap_or_default().to_owned(),
+            node_id: state.room_on().unwrap_or_default().to_owned(),
             application_id: application.unwrap_or_default().to_owned(),
             preemption_policy: Some(application::preemption_policy(pod, known.cluster())),
             constraints: Some(constraints),

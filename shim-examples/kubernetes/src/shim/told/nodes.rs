@@ -108,8 +108,8 @@ impl Nodes {
         let fingerprint = fingerprint([info.encode_to_vec()]);
         let (action, drained) = match self.sent.get(name) {
             None => {
-                known.pods().on_node(name).for_each(|uid| asks.touch(uid));
-                match is_live && known.pods().on_node(name).next().is_some() {
+                known.pods().with_room_on(name).for_each(|uid| asks.touch(uid));
+                match is_live && known.pods().with_room_on(name).next().is_some() {
                     true => (ActionFromRm::CreateDrain, true),
                     false => (ActionFromRm::Create, false),
                 }
@@ -136,7 +136,7 @@ impl Nodes {
         name: String,
     ) -> Option<NodeInfo> {
         self.sent.remove(&name)?;
-        for uid in known.pods().on_node(&name) {
+        for uid in known.pods().with_room_on(&name) {
             asks.invalidate(uid);
             cx.note(Change::Recheck(uid.clone()));
         }

@@ -66,7 +66,7 @@ impl Sync<'_> {
         let (pod, state) = known.pod(uid).zip(known.pods().get(uid))?;
         self.rollouts.report(known, pod, true);
         let it = Description { known, sharing: self.nodes.sharing(), pod, state };
-        let wanted = match state.node() {
+        let wanted = match state.room_on() {
             None if state.is_ours() => self.wanted_ask(it),
             Some(node) if self.nodes.has(node) => self.wanted_allocation(it),
             _ => Wanted::Nothing,
@@ -123,8 +123,8 @@ impl Sync<'_> {
             _ => None,
         };
         // Until it is bound, the core may have to place it again.
-        let full =
-            (it.state.stage() != Some(Stage::Bound)).then(|| it.constraints().ok()).flatten();
+        let is_tentative = it.state.stage().is_some_and(|stage| stage != Stage::Bound);
+        let full = is_tentative.then(|| it.constraints().ok()).flatten();
         Wanted::This(id, full.or_else(|| it.exclusions().ok()).unwrap_or_default().into())
     }
 
