@@ -28,7 +28,7 @@ impl Seeds {
             steps += catch_unwind(AssertUnwindSafe(|| history(seed))).unwrap_or_else(|_| {
                 let thread = std::thread::current();
                 let test = thread.name().unwrap_or_default();
-                panic!("replay: ALLOT_TEST_SEED={seed} cargo test -p allot --test engine {test}")
+                panic!("replay: ALLOT_TEST_SEED={seed} cargo test --workspace --test engine {test}")
             });
             seed += 1;
         }
