@@ -17,6 +17,7 @@ pub mod federation;
 #[doc(hidden)]
 pub mod grpc;
 mod http;
+mod past_usage;
 mod policy;
 #[doc(hidden)]
 pub mod proto;

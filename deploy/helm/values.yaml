@@ -43,7 +43,8 @@ core:
   # Servers that run elsewhere, as https://HOST:PORT. The pod then has no core of
   # its own, and existingSecret needs only ca.crt and shim.token.
   addresses: []
-  # The claim that the chart makes for rollouts. It outlasts the release.
+  # The claim that the chart makes for rollouts, or if `queues` has a share.halflife.
+  # It outlasts the release.
   claim:
     # Empty means the cluster's default.
     storageClass: ""

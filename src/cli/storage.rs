@@ -1,14 +1,17 @@
-//! Where `allot serve` keeps its rollouts.
+//! Where `allot serve` keeps rollouts and past use.
 
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use crate::etcd::{Election, Term};
+use crate::past_usage;
 use crate::rollout::Rollouts;
 use crate::runtime::Registry;
-use crate::store::{Embedded, InEtcd, Retention, StoreError};
+use crate::store::{Backend, Embedded, InEtcd, Retention, StoreError};
 
 /// Before the next campaign, so that a server which cannot read the store lets another try.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -17,7 +20,7 @@ type Prepared = Pin<Box<dyn Future<Output = anyhow::Result<()>> + Send>>;
 
 #[derive(Debug, clap::Args)]
 pub struct StorageArgs {
-    /// Where rollouts are kept without --etcd [default: allot-data, made by the first rollout]
+    /// Where rollouts and past use are kept without --etcd [default: allot-data, made on first use]
     #[arg(long, env = "ALLOT_DATA_DIR", value_name = "DIR", help_heading = "Rollouts")]
     data_dir: Option<PathBuf>,
     /// How many rollouts that have ended are kept of each application
@@ -49,6 +52,21 @@ fn history_age(text: &str) -> anyhow::Result<Duration> {
     Ok(age)
 }
 
+/// Takes up all that a store holds. Returns what stops that again.
+async fn begin(
+    rollouts: &Rollouts,
+    registry: Arc<Registry>,
+    backend: Backend,
+    retention: Retention,
+) -> Result<CancellationToken, StoreError> {
+    let stopped =
+        rollouts.begin(Arc::clone(&registry), backend.clone(), retention).await?.stopped.clone();
+    past_usage::begin(registry, backend, stopped.clone())
+        .await
+        .inspect_err(|_| stopped.cancel())?;
+    Ok(stopped)
+}
+
 impl StorageArgs {
     fn retention(&self) -> Retention {
         Retention { per_application: self.rollout_history as usize, age: self.rollout_history_age }
@@ -60,10 +78,10 @@ impl StorageArgs {
         registry: &Arc<Registry>,
     ) -> Result<(), StoreError> {
         let file = Embedded::in_directory(self.data_dir.as_deref(), "rollouts")?;
-        rollouts.begin(Arc::clone(registry), file.into(), self.retention()).await.map(drop)
+        begin(rollouts, Arc::clone(registry), file.into(), self.retention()).await.map(drop)
     }
 
-    /// What takes up the rollouts in etcd for one term. A store that is refused stops the server.
+    /// What takes up the store in etcd for one term. A store that is refused stops the server.
     pub fn each_term(
         &self,
         election: &Election,
@@ -82,12 +100,12 @@ impl StorageArgs {
             Box::pin(async move {
                 let begun = async {
                     let store = InEtcd::open(etcd, &prefix, Some(Arc::clone(&term))).await?;
-                    rollouts.begin(registry, store.into(), retention).await
+                    begin(&rollouts, registry, store.into(), retention).await
                 };
                 match begun.await {
-                    Ok(supervisor) => drop(tokio::spawn(async move {
+                    Ok(stopped) => drop(tokio::spawn(async move {
                         term.ended().await;
-                        supervisor.stop();
+                        stopped.cancel();
                     })),
                     Err(refusal @ (StoreError::Newer { .. } | StoreError::Damaged { .. })) => {
                         return Err(refusal.into());

@@ -15,6 +15,9 @@ const DEFAULT_TEXT: &str = r#"partitions:
     queues:
       - name: root
         submitacl: "*"
+        childtemplate:
+          properties:
+            preemption.priority: everywhere
     placementrules:
       - name: tag
         value: namespace

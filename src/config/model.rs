@@ -97,8 +97,14 @@ pub struct QueueSettings {
     pub preemption_delay: Duration,
     /// `quota.preemption.delay`
     pub quota_preemption_delay: Option<Duration>,
-    /// `preemption.priority: enabled`, inherited: a higher priority may preempt a lower in this leaf.
-    pub preempt_by_priority: bool,
+    /// `preemption.priority`, inherited: where this leaf's asks may preempt a lower priority.
+    pub preempt_by_priority: PriorityReach,
+    /// `share.weight`, never inherited. `None` counts as 1.
+    pub weight: Option<f64>,
+    /// `share.reclaim`, inherited: this leaf's asks may preempt up to a weighted share.
+    pub reclaims_share: bool,
+    /// `share.halflife`, inherited: how long the past use of its children or users counts.
+    pub half_life: Option<Duration>,
     /// `preemption.min.runtime`, inherited: how long an allocation runs before it can be a victim.
     pub preemption_min_runtime: Duration,
     /// `reservation.delay`, inherited: how long work waits before it may reserve. `None` is `off`.
@@ -120,7 +126,10 @@ impl Default for QueueSettings {
             preemption_policy: PreemptionPolicy::Default,
             preemption_delay: Duration::from_secs(30),
             quota_preemption_delay: None,
-            preempt_by_priority: false,
+            preempt_by_priority: PriorityReach::Nowhere,
+            weight: None,
+            reclaims_share: false,
+            half_life: None,
             preemption_min_runtime: Duration::ZERO,
             reservation_delay: Some(Duration::from_secs(2)),
             admission_timeout: Duration::from_secs(30),
@@ -134,6 +143,13 @@ pub enum PreemptionPolicy {
     Default,
     Fence,
     Disabled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PriorityReach {
+    Nowhere,
+    OwnLeaf,
+    Everywhere,
 }
 
 /// The factors of one gate. `None` is `off`.

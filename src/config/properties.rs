@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::field::{Field, Reading, choose, closest, quoted};
 use super::{
-    ConfigError, Factor, Overcommit, PreemptionPolicy, QueueSettings, SortPolicy, resources,
+    ConfigError, Factor, Overcommit, PreemptionPolicy, PriorityReach, QueueSettings, SortPolicy,
+    resources,
 };
 use crate::resource::VCORE;
 
@@ -21,7 +22,7 @@ struct Property {
     set: fn(&mut QueueSettings, &str) -> Result<(), String>,
 }
 
-const PROPERTIES: [Property; 13] = [
+const PROPERTIES: [Property; 16] = [
     Property {
         key: "application.sort.policy",
         default: "fifo",
@@ -77,8 +78,25 @@ const PROPERTIES: [Property; 13] = [
         key: "preemption.priority",
         default: "disabled",
         set: |settings, text| {
-            choose(text, &SWITCH).map(|value| settings.preempt_by_priority = value)
+            use PriorityReach::{Everywhere, Nowhere, OwnLeaf};
+            let reaches = [("enabled", OwnLeaf), ("disabled", Nowhere), ("everywhere", Everywhere)];
+            choose(text, &reaches).map(|value| settings.preempt_by_priority = value)
         },
+    },
+    Property {
+        key: "share.weight",
+        default: "1",
+        set: |settings, text| share_weight(text).map(|value| settings.weight = Some(value)),
+    },
+    Property {
+        key: "share.reclaim",
+        default: "disabled",
+        set: |settings, text| choose(text, &SWITCH).map(|value| settings.reclaims_share = value),
+    },
+    Property {
+        key: "share.halflife",
+        default: "off",
+        set: |settings, text| or_off(text, positive).map(|value| settings.half_life = value),
     },
     Property {
         key: "preemption.min.runtime",
@@ -112,7 +130,7 @@ pub fn of_root() -> QueueSettings {
 pub fn inherit(parent: &QueueSettings) -> QueueSettings {
     let disabled = parent.preemption_policy == PreemptionPolicy::Disabled;
     let passes_down = |key: &str| match key {
-        "priority.policy" | "priority.offset" => false,
+        "priority.policy" | "priority.offset" | "share.weight" => false,
         "preemption.policy" => disabled,
         _ => !is_factor(key),
     };
@@ -121,6 +139,7 @@ pub fn inherit(parent: &QueueSettings) -> QueueSettings {
         properties: properties.map(|(key, value)| (key.clone(), value.clone())).collect(),
         priority_fence: false,
         priority_offset: 0,
+        weight: None,
         preemption_policy: if disabled {
             parent.preemption_policy
         } else {
@@ -200,6 +219,11 @@ fn factor(text: &str) -> Result<Factor, String> {
         }
         _ => Err(format!("{} is not off or a factor of 1 or more, to 9 decimals", quoted(text))),
     }
+}
+
+fn share_weight(text: &str) -> Result<f64, String> {
+    let parsed = text.parse().ok().filter(|weight| (1e-6..=1e9).contains(weight));
+    parsed.ok_or_else(|| format!("{} is not a weight from 0.000001 to 1000000000", quoted(text)))
 }
 
 fn or_off<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {

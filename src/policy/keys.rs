@@ -34,6 +34,12 @@ impl QueueFacts {
     }
 }
 
+/// Has the past use of an application's user count next after priority, or first without that.
+/// The least of three shares makes way.
+pub(crate) fn with_past_use([a, b, c, d, e, f]: Key, by_priority: bool, past: Share) -> Key {
+    if by_priority { [a, past, b, c, e, f] } else { [past, a, b, d, e, f] }
+}
+
 /// Lower for a higher priority.
 pub(crate) fn priority_key(priority: Option<i32>) -> u64 {
     u64::from(i32::MAX.abs_diff(priority.unwrap_or(i32::MIN)))

@@ -8,5 +8,5 @@ mod nodes;
 mod table;
 
 pub use applications::SortPolicy;
-pub(crate) use keys::{ApplicationFacts, QueueFacts, priority_key, ratio};
+pub(crate) use keys::{ApplicationFacts, QueueFacts, priority_key, ratio, with_past_use};
 pub use nodes::NodePolicy;

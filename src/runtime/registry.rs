@@ -57,7 +57,8 @@ struct Shared {
     config: ConfigState,
     epoch: u64,
     tenure: Option<Arc<dyn Tenure>>,
-    opening: Opening,
+    /// By who gives them.
+    openings: BTreeMap<&'static str, Opening>,
 }
 
 /// The commands that a new engine is given before any of its shim's, by the shim's id.
@@ -70,8 +71,9 @@ impl Registry {
             Some(config) => ConfigState::new(ConfigSource::File, Arc::new(config)),
             None => ConfigState::new(ConfigSource::Default, Arc::new(Config::parse("")?)),
         };
-        let opening = Box::new(|_: &str| Vec::new());
-        let shared = Mutex::new(Shared { config, epoch: 0, tenure: None, opening });
+
+        let shared =
+            Mutex::new(Shared { config, epoch: 0, tenure: None, openings: BTreeMap::new() });
         let leading = watch::Sender::new(true);
         Ok(Self { shims: DashMap::new(), clock: Clock::start(), shared, leading })
     }
@@ -95,8 +97,12 @@ impl Registry {
         self.leading.send_replace(true);
     }
 
-    pub(crate) fn open_with(&self, opening: impl Fn(&str) -> Vec<Command> + Send + 'static) {
-        lock(&self.shared).opening = Box::new(opening);
+    pub(crate) fn open_with(
+        &self,
+        giver: &'static str,
+        opening: impl Fn(&str) -> Vec<Command> + Send + 'static,
+    ) {
+        lock(&self.shared).openings.insert(giver, Box::new(opening));
     }
 
     pub fn clock(&self) -> Clock {
@@ -120,7 +126,8 @@ impl Registry {
         let journal = earlier.as_ref().map(|shim| Arc::clone(&shim.journal)).unwrap_or_default();
         let (epoch, tenure) = (shared.epoch, shared.tenure.clone());
         let shim = Arc::new(Shim::start(registration, config, epoch, self.clock, journal, tenure)?);
-        (shared.opening)(&shim.id).into_iter().for_each(|command| shim.command(command));
+        let commands = shared.openings.values().flat_map(|opening| opening(&shim.id));
+        commands.for_each(|command| shim.command(command));
         shim.journal.update(|stats| stats.registrations += 1);
         self.shims.insert(shim.id.clone(), Arc::clone(&shim));
         if let Some(earlier) = earlier {

@@ -6,6 +6,7 @@ mod etcd;
 mod log;
 mod record;
 mod rollouts;
+mod usage;
 
 pub(crate) use backend::Version;
 pub use backend::{Backend, Batch, Entry, Write};
@@ -14,6 +15,7 @@ pub use etcd::InEtcd;
 pub use log::Log;
 pub use record::{Change, Record};
 pub use rollouts::{Filter, Retention, RolloutStore};
+pub use usage::UsageStore;
 
 /// The version of the stored format. A store of a later one is refused.
 pub(crate) const FORMAT: u64 = 1;

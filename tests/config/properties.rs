@@ -33,7 +33,7 @@ const CASES: [(&str, bool, Change); 15] = [
     ("quota.preemption.delay: 1h30m", true, |s| {
         s.quota_preemption_delay = Some(Duration::from_mins(90))
     }),
-    ("preemption.priority: enabled", true, |s| s.preempt_by_priority = true),
+    ("preemption.priority: enabled", true, |s| s.preempt_by_priority = PriorityReach::OwnLeaf),
     ("preemption.min.runtime: 5M", true, |s| s.preemption_min_runtime = Duration::from_mins(5)),
     ("reservation.delay: 0", true, |s| s.reservation_delay = Some(Duration::ZERO)),
     ("reservation.delay: Off", true, |s| s.reservation_delay = None),

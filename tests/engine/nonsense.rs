@@ -107,6 +107,7 @@ fn any_ask(dice: &mut Dice) -> Command {
         priority: dice.pick(&[0, 0, 1, i32::MIN, i32::MAX]),
         node: dice.chance(20).then(|| dice.pick(&NODES).into()),
         created: dice.chance(10).then(|| Time(dice.pick(&[0, u64::MAX]))),
+        started: dice.chance(10).then(|| Time(dice.pick(&[0, u64::MAX]))),
         foreign: dice.chance(8),
         flags: AskFlags {
             placeholder: dice.chance(30),
@@ -126,6 +127,7 @@ fn any_ask(dice: &mut Dice) -> Command {
             ask.prefers("zone=a", i32::MAX).prefers("zone=a", i32::MAX).prefers("zone=b", i32::MIN)
         }
         2 => ask.budget("b").budget("b").budget(""),
+        12 => ask.details(|it| it.group_minimum = Some(dice.pick(&[0, 1, u32::MAX]))),
         3 => ask.requires(dice.pick(&NODES)),
         4..12 => ask.details(|it| it.instance = Some(dice.pick(&INSTANCES))),
         _ => ask,

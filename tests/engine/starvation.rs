@@ -13,8 +13,34 @@ const LEAVES: [&str; 5] = ["p.a", "p.b", "c", "d", "e"];
 const CORES: usize = 4;
 const TICK: u64 = 5;
 const LONGEST_RUN: u64 = 40;
-/// An overdue reservation comes after a minute. Older small work, and then the nodes, must drain.
-const BOUND: u64 = 60 + 8 * LONGEST_RUN;
+const DELAY: u64 = 2;
+
+/// The bound of `docs/scheduling.md`, for work with nothing before it.
+fn bound(typical_run: u64, longest_run: u64) -> u64 {
+    DELAY + (8 * typical_run).max(2 * longest_run) + longest_run
+}
+
+/// What keeps the large work out, beside the room that small work takes.
+#[derive(Clone, Copy, PartialEq)]
+enum Clash {
+    Nothing,
+    HostPort,
+    SmallShunsLarge,
+    LargeShunsSmall,
+}
+
+impl Clash {
+    fn of(self, ask: Ask, is_large: bool) -> Ask {
+        match (self, is_large) {
+            (Self::Nothing, _) => ask,
+            (Self::HostPort, _) => ask.port(80, "TCP", ""),
+            (Self::SmallShunsLarge, false) | (Self::LargeShunsSmall, true) => {
+                ask.away_from("is=shunned", HOST)
+            }
+            _ => ask.labels("is=shunned"),
+        }
+    }
+}
 
 struct Stream {
     engine: Engine,
@@ -28,10 +54,15 @@ struct Stream {
     /// Small asks join one old application in each leaf, or each brings its own.
     is_one_application: bool,
     has_minimums: bool,
+    /// Each small application says that it runs for the longest run at most.
+    declares: bool,
+    shortest_run: u64,
+    clash: Clash,
     waiting: BTreeSet<(&'static str, Name)>,
     ends: BTreeSet<(u64, Name)>,
     serial: u64,
     big_members_placed: usize,
+    is_big_admitted: bool,
 }
 
 impl Stream {
@@ -59,7 +90,11 @@ impl Stream {
                 }
                 Decision::Allocated(Allocation { key, waited: Some(_), .. }) => {
                     self.waiting.retain(|(_, other)| *other != key);
-                    self.ends.insert((self.second + self.rng.u64(TICK..=LONGEST_RUN), key));
+                    self.ends
+                        .insert((self.second + self.rng.u64(self.shortest_run..=LONGEST_RUN), key));
+                }
+                Decision::Event(event) if event.kind == EventKind::Admitted => {
+                    self.is_big_admitted |= event.subject.application == "big";
                 }
                 Decision::ApplicationRejected { rejection, .. }
                 | Decision::AskRejected { rejection, .. } => panic!("{rejection}"),
@@ -75,10 +110,16 @@ impl Stream {
                 let mut id = leaf.to_owned();
                 if !self.is_one_application {
                     id = format!("small{}", self.serial);
-                    self.tell(app(&id, leaf).min(if self.has_minimums { size } else { "" }));
+                    let small = app(&id, leaf).min(if self.has_minimums { size } else { "" });
+                    self.tell(if self.declares {
+                        small.runs_at_most(LONGEST_RUN + TICK)
+                    } else {
+                        small
+                    });
                 }
                 let key = format!("{id}/{}", self.serial);
-                self.tell(ask(&key, size));
+                let clash = if self.rng.u32(..3) == 0 { self.clash } else { Clash::Nothing };
+                self.tell(clash.of(ask(&key, size), false));
                 self.waiting.insert((leaf, key.into()));
             }
         }
@@ -100,8 +141,8 @@ impl Stream {
     }
 }
 
-/// Returns how long the large work waited, and the number of commands.
-fn wait_of_large_work(seed: u64) -> (u64, u64) {
+/// Returns how long the large work waited, its bound, and the number of commands.
+fn wait_of_large_work(seed: u64) -> (u64, u64, u64) {
     let mut rng = Rng::with_seed(seed);
     let nodes = rng.usize(1..=4);
     let members = if rng.bool() { rng.usize(1..=nodes) } else { 1 };
@@ -129,10 +170,22 @@ fn wait_of_large_work(seed: u64) -> (u64, u64) {
         sizes: rng.choice([&["1"][..], &["1", "2"], &["1", "1", "3"]]).unwrap(),
         is_one_application: rng.u32(..3) == 0,
         has_minimums: rng.bool(),
+        declares: rng.u32(..3) == 0,
+        shortest_run: rng.choice([TICK, TICK, LONGEST_RUN]).unwrap(),
+        clash: rng
+            .choice([
+                Clash::Nothing,
+                Clash::Nothing,
+                Clash::HostPort,
+                Clash::SmallShunsLarge,
+                Clash::LargeShunsSmall,
+            ])
+            .unwrap(),
         waiting: BTreeSet::new(),
         ends: BTreeSet::new(),
         serial: 0,
         big_members_placed: 0,
+        is_big_admitted: false,
         rng: rng.fork(),
     };
     (0..nodes).for_each(|index| stream.tell(node(&format!("n{index}"), &CORES.to_string())));
@@ -148,34 +201,40 @@ fn wait_of_large_work(seed: u64) -> (u64, u64) {
 
     // Everything that waits already may rightly go first.
     let older: Vec<_> = stream.waiting.iter().cloned().collect();
+    let asks_once_admitted = !is_gang && !has_driver && rng.u32(..3) == 0;
     if is_gang {
         stream.tell(app("big", "p.a").gang(&total));
     } else if !has_driver {
-        stream.tell(app("big", "p.a").min(if rng.bool() { &total } else { "" }));
+        stream.tell(app("big", "p.a").min(if asks_once_admitted || rng.bool() {
+            &total
+        } else {
+            ""
+        }));
     }
-    for index in 0..members {
-        let member = ask(&format!("big/{index}"), &size);
+    for index in (0..members).filter(|_| !asks_once_admitted) {
+        let member = stream.clash.of(ask(&format!("big/{index}"), &size), true);
         stream.tell(if is_gang { member.placeholder("w") } else { member });
     }
     let (arrived, older_work) = (stream.second, older.len() as u64 * LONGEST_RUN / nodes as u64);
-    let bound = BOUND + older_work + if has_driver { 600 } else { 0 };
-    while stream.big_members_placed < members {
+    let bound = bound(LONGEST_RUN, LONGEST_RUN) + older_work;
+    while stream.big_members_placed < members && !(asks_once_admitted && stream.is_big_admitted) {
         assert!(stream.second - arrived <= bound, "it starves: {:?}", {
             stream.engine.explain(stream.now(), "default", "big", None).unwrap().reason.summary
         });
         stream.tick();
     }
     assert_eq!(stream.engine.audit(), [""; 0]);
-    (stream.second - arrived, stream.serial)
+    (stream.second - arrived, bound, stream.serial)
 }
 
 #[test]
-fn large_work_starts_under_any_stream_of_small_work() {
-    let mut longest = 0;
+fn large_work_starts_within_the_bound_and_some_takes_half_of_it() {
+    let mut closest = 0.0_f64;
     Seeds { steps: 60_000 }.run(|seed| {
-        let (waited, steps) = wait_of_large_work(seed);
-        longest = longest.max(waited);
+        let (waited, bound, steps) = wait_of_large_work(seed);
+        closest = closest.max(waited as f64 / bound as f64);
         steps
     });
-    println!("the longest wait was {longest} s");
+    println!("the longest wait was {closest:.2} of its bound");
+    assert!(Seeds::replaying() || closest >= 0.5, "the bound is loose: {closest}");
 }

@@ -95,3 +95,61 @@ async fn epochs_rise_across_restarts() {
     let after = Server::start().await.shim("rm", "").await.epoch;
     assert!(0 < before && before < after);
 }
+
+const TWO_QUEUES: &str = "
+partitions:
+- name: default
+  queues:
+  - name: root
+    submitacl: '*'
+    properties: {share.halflife: 7d, preemption.delay: 1ms}
+    queues: [{name: a}, {name: b}, {name: owner, resources: {guaranteed: {vcore: 1}}}]
+";
+
+#[tokio::test]
+async fn a_replay_says_when_each_allocation_started() {
+    let server = Server::start().await;
+    let shim = server.shim("rm", TWO_QUEUES).await;
+    shim.nodes([node("n1", "vcore=2")]).await;
+    shim.submit([application("a", "root.a"), application("owner", "root.owner")]).await;
+    let running = |key, started_unix_milli_seconds| si::Allocation {
+        node_id: "n1".into(),
+        started_unix_milli_seconds,
+        ..ask("a", key, "vcore=1")
+    };
+    let policy = si::PreemptionPolicy { allow_preempt_other: true, ..Default::default() };
+    let urgent = si::Allocation { preemption_policy: Some(policy), ..ask("owner", "x", "vcore=1") };
+    let mut stream = shim.allocation_stream().await;
+    stream.send(asking([
+        running("younger", 1_700_000_000_000),
+        running("older", 1_600_000_000_000),
+        urgent,
+    ]));
+    assert_eq!(
+        stream.until(|it| !it.released.is_empty()).await.released[0].allocation_key,
+        "younger"
+    );
+}
+
+#[tokio::test]
+async fn past_use_survives_a_restart() {
+    let directory = tempfile::tempdir().unwrap();
+    let (args, store) = (
+        ["--data-dir", directory.path().to_str().unwrap()],
+        directory.path().join("rollouts.redb"),
+    );
+    for first in ["a", "b"] {
+        let mut server = Server::with_args(&args).await;
+        let shim = server.shim("rm", TWO_QUEUES).await;
+        shim.nodes([node("n1", "vcore=1")]).await;
+        shim.submit([application("a", "root.a"), application("b", "root.b")]).await;
+        let both = asking(["a", "b"].map(|id| ask(id, id, "vcore=1")));
+        assert_eq!(keys(&shim.allocation_call(both).await.new), [first]);
+        let is_saved = || std::fs::read(&store).unwrap().windows(6).any(|it| it == b"root.a");
+        for _ in (0..600).take_while(|_| !is_saved()) {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+        server.process.signal(rustix::process::Signal::TERM);
+        server.process.exit().await;
+    }
+}

@@ -3,8 +3,14 @@
 mod etcd;
 mod file;
 mod suite;
+mod usage;
 
 use allot::store::{Backend, Embedded, InEtcd};
+
+mod checks {
+    pub use crate::suite::*;
+    pub use crate::usage::*;
+}
 
 macro_rules! on_both {
     ($($test:ident),+ $(,)?) => {
@@ -15,7 +21,7 @@ macro_rules! on_both {
                 async fn $test() {
                     let directory = tempfile::tempdir().unwrap();
                     let file = Embedded::open(&directory.path().join("store.redb")).unwrap();
-                    suite::$test(Backend::from(file)).await;
+                    checks::$test(Backend::from(file)).await;
                 }
             )+
         }
@@ -28,7 +34,7 @@ macro_rules! on_both {
                 async fn $test() {
                     let server = allot_harness::rig::EtcdServer::start().await;
                     let etcd = InEtcd::open(server.client.clone(), "/test", None).await.unwrap();
-                    suite::$test(Backend::from(etcd)).await;
+                    checks::$test(Backend::from(etcd)).await;
                 }
             )+
         }
@@ -48,4 +54,6 @@ on_both!(
     what_an_unfinished_write_left_is_ignored,
     damaged_records_are_refused_and_left,
     the_fixture_of_format_1_is_read,
+    past_use_comes_back_and_each_save_replaces_the_last,
+    the_sample_of_past_use_is_read_and_damage_is_refused,
 );

@@ -85,10 +85,15 @@ securityContext:
 {{- $name }}
 {{- end }}
 
-{{/* Whether the chart makes a claim for the store: there are rollouts, and no other place for them. */}}
+{{/* Whether there is anything to store: rollouts, or the past use of queues. */}}
+{{- define "allot.stores" -}}
+{{- if or (include "allot.on" .Values.rollouts) (contains "share.halflife" (toYaml .Values.queues)) }}true{{ end }}
+{{- end }}
+
+{{/* Whether the chart makes a claim for the store: there is no other place for it. */}}
 {{- define "allot.hasClaim" -}}
 {{- $hasEtcd := regexMatch "(^| )--etcd[= ]" (join " " .Values.core.extraArgs) }}
 {{- if not (or .Values.core.addresses .Values.core.dataVolume $hasEtcd) }}
-{{- include "allot.on" .Values.rollouts }}
+{{- include "allot.stores" . }}
 {{- end }}
 {{- end }}

@@ -10,7 +10,7 @@
 {{- $hasDefault = or $hasDefault (eq $mark "true") }}
 {{- end }}
 {{- if not $hasDefault }}
-{{- fail "rollouts need a durable store, and the cluster has no default StorageClass; set core.claim.storageClass or core.dataVolume" }}
+{{- fail "rollouts and share.halflife need a durable store, and the cluster has no default StorageClass; set core.claim.storageClass or core.dataVolume" }}
 {{- end }}
 {{- end }}
 apiVersion: v1

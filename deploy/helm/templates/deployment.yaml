@@ -6,6 +6,9 @@
 {{- if and (include "allot.on" .Values.rollouts) (gt (int .Values.replicas) 1) (not .Values.core.addresses) }}
 {{- fail "rollouts needs replicas: 1, or core.addresses: each pod's own core would know other rollouts" }}
 {{- end }}
+{{- if and (include "allot.hasClaim" .) (gt (int .Values.replicas) 1) }}
+{{- fail "share.halflife needs replicas: 1, --etcd or core.addresses: each pod's own core would know other past use" }}
+{{- end }}
 {{- $store := .Values.core.dataVolume }}
 {{- if include "allot.hasClaim" . }}
 {{- $store = dict "persistentVolumeClaim" (dict "claimName" $name) }}

@@ -8,5 +8,5 @@ mod waking;
 
 pub(crate) use state::Agenda;
 pub(crate) use ticket::{Demand, LaneKey, LineKind, Site, Ticket, Work};
-pub(crate) use waits::{Block, Condition, Conditions, GateBlock, Parking};
+pub(crate) use waits::{Block, Condition, Conditions, GateBlock, Obstacle, Parking};
 pub(crate) use waking::{Offer, Rooms};

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::ops::{Index, IndexMut};
 
 use super::ticket::{Demand, LaneEntry, LaneKey, LineKind, Ticket, Work};
 use super::timers::Timers;
-use super::waits::{Block, Parking, Wait, Waits};
+use super::waits::{Block, Obstacle, Parking, Wait, Waits};
 use crate::engine::api::Time;
 use crate::engine::collections::*;
 use crate::engine::common::*;
@@ -18,7 +19,11 @@ pub(crate) struct Agenda {
     pub(super) tickets: Arena<TicketId, Ticket>,
     tickets_made: u64,
     demands: Interner<DemandId, Demand>,
-    pub(super) lines: [Line<TicketId>; LineKind::COUNT],
+    /// Whether the empty cluster would hold each demand, where that is known.
+    fits_empty: SideTable<DemandId, Option<bool>>,
+    /// Tickets that may have become stuck, or ceased to be.
+    unchecked: Vec<TicketId>,
+    pub(super) lines: Lines,
     pub(super) waits: Waits,
     pub(super) timers: Timers,
     /// When each ticket that has waited long enough to reserve is next looked at.
@@ -32,6 +37,33 @@ indexed!(Agenda {
     TicketId => tickets: Ticket,
     DemandId => demands: Demand,
 });
+
+#[derive(Clone)]
+pub(super) struct Lines([Line<TicketId>; LineKind::COUNT]);
+
+impl Default for Lines {
+    fn default() -> Self {
+        let order = |index| match index == LineKind::Backfill as usize {
+            true => Order::Backfill,
+            false => Order::Scheduling,
+        };
+        Self(std::array::from_fn(|index| Line::new(order(index))))
+    }
+}
+
+impl Index<LineKind> for Lines {
+    type Output = Line<TicketId>;
+
+    fn index(&self, line: LineKind) -> &Self::Output {
+        &self.0[line as usize]
+    }
+}
+
+impl IndexMut<LineKind> for Lines {
+    fn index_mut(&mut self, line: LineKind) -> &mut Self::Output {
+        &mut self.0[line as usize]
+    }
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct QueueEntry {
@@ -48,6 +80,8 @@ pub(crate) struct AppEntry {
     pub gate: Option<TicketId>,
     /// Whether its lanes are in line.
     pub open: bool,
+    /// How many of its tickets are stuck.
+    pub stuck: u64,
     pub(super) gated: bool,
     pub(super) waited_for_slot: bool,
 }
@@ -60,6 +94,7 @@ pub(super) struct News {
     /// The layout of node groups that the waits were filed under.
     pub layout: u64,
     pub victims: bool,
+    pub nodes: bool,
     /// The earliest that failed searches for victims are repeated.
     pub next_preemption: Option<Time>,
 }
@@ -84,13 +119,18 @@ impl Agenda {
     }
 
     pub fn is_in(&self, line: LineKind, ticket: TicketId) -> bool {
-        self.lines[line as usize].contains(self.tickets[ticket].rank)
+        self.lines[line].contains(self.tickets[ticket].rank)
     }
 
     /// The block that a ticket is parked for.
     pub fn block_of(&self, id: TicketId) -> Option<Block> {
         let ticket = &self.tickets[id];
-        self.waits.waits[self.lines[ticket.line? as usize].wait_of(ticket.rank)?].block
+        self.waits.waits[self.lines[ticket.line?].wait_of(ticket.rank)?].block
+    }
+
+    /// What its latest search for victims ran into.
+    pub fn obstacle_of(&self, id: TicketId) -> Option<Obstacle> {
+        self.waits.waits[self.lines[LineKind::Preemption].wait_of(self.tickets[id].rank)?].obstacle
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
@@ -98,7 +138,7 @@ impl Agenda {
     }
 
     pub fn live_records(&self, queues: usize) -> usize {
-        let in_lines: usize = self.lines.iter().map(|line| line.len()).sum();
+        let in_lines: usize = self.lines.0.iter().map(|line| line.len()).sum();
         let tickets = self.tickets.len() + self.demands.len() + self.reviews.len();
         self.ranking.len() - queues + in_lines + tickets + self.waits.len() + self.timers.len()
     }
@@ -141,9 +181,28 @@ impl Agenda {
         self.ranking.set_key(rank, key);
     }
 
+    pub fn set_backfill_key(&mut self, app: AppId, key: Key) {
+        self.ranking.set_backfill_key(self.apps[app].rank, key);
+    }
+
+    pub fn has_ready(&self, line: LineKind) -> bool {
+        self.lines[line].has_ready()
+    }
+
+    /// The first ticket if these ranks stood behind all their siblings, in this order.
+    pub fn first_before(&mut self, line: LineKind, last: &[RankId]) -> Option<TicketId> {
+        let keys: Vec<_> = last.iter().map(|rank| (*rank, *self.ranking.key(*rank))).collect();
+        for (place, (rank, _)) in (0..).zip(&keys) {
+            self.ranking.set_key(*rank, [u64::MAX, u64::MAX, u64::MAX, 0, 0, place]);
+        }
+        let first = self.first(line);
+        keys.into_iter().for_each(|(rank, key)| self.ranking.set_key(rank, key));
+        first
+    }
+
     /// The first ticket in a line that is not parked. The keys must be current.
     pub fn first(&mut self, line: LineKind) -> Option<TicketId> {
-        self.lines[line as usize].first(&self.ranking)
+        self.lines[line].first(&self.ranking)
     }
 
     pub fn pop_due(&mut self, now: Time) -> Option<Timer> {
@@ -161,8 +220,19 @@ impl Agenda {
         let rank = self.ranking.add(Some(entry.rank), work.key());
         self.tickets_made += 1;
         let (demand, number) = (self.share(demand), self.tickets_made);
-        let (line, waited, review_at) = Default::default();
-        self.tickets.insert(Ticket { app, rank, demand, work, line, waited, review_at, number });
+        let (line, waited, is_stuck, review_at) = Default::default();
+        self.tickets.insert(Ticket {
+            app,
+            rank,
+            demand,
+            work,
+            line,
+            waited,
+            is_stuck,
+            review_at,
+            number,
+        });
+        self.unchecked.push(id);
         self.enter_line(id);
         id
     }
@@ -171,6 +241,7 @@ impl Agenda {
         self.leave_lines(id);
         let ticket = self.tickets.remove(id);
         let entry = &mut self.apps[ticket.app];
+        entry.stuck -= u64::from(ticket.is_stuck);
         match ticket.work {
             Work::Each { key, .. } => _ = entry.lanes.remove(&key),
             Work::AllAtOnce { .. } => entry.all_at_once = None,
@@ -185,6 +256,7 @@ impl Agenda {
         self.leave_lines(id);
         let new = self.share(demand);
         self.demands.release(std::mem::replace(&mut self.tickets[id].demand, new));
+        self.unchecked.push(id);
         self.enter_line(id);
     }
 
@@ -195,7 +267,53 @@ impl Agenda {
     fn share(&mut self, demand: Demand) -> DemandId {
         let hash = self.demands.hash(&demand);
         let known = self.demands.share(hash, |known| *known == demand);
-        known.unwrap_or_else(|| self.demands.insert(hash, demand))
+        known.unwrap_or_else(|| {
+            let id = self.demands.insert(hash, demand);
+            self.fits_empty[id] = None;
+            id
+        })
+    }
+
+    /// What a ticket's quotas allow has changed.
+    pub fn doubt(&mut self, id: TicketId) {
+        self.unchecked.push(id);
+    }
+
+    pub fn next_unchecked(&mut self) -> Option<TicketId> {
+        std::iter::from_fn(|| self.unchecked.pop()).find(|id| self.tickets.get(*id).is_some())
+    }
+
+    /// Returns whether that is new.
+    pub fn set_stuck(&mut self, id: TicketId, is_stuck: bool) -> bool {
+        let ticket = &mut self.tickets[id];
+        let is_new = std::mem::replace(&mut ticket.is_stuck, is_stuck) != is_stuck;
+        if is_new {
+            if is_stuck { Sign::Plus } else { Sign::Minus }.step(&mut self.apps[ticket.app].stuck);
+        }
+        is_new
+    }
+
+    pub fn fits_empty(&self, id: DemandId) -> Option<bool> {
+        self.fits_empty[id]
+    }
+
+    pub fn set_fits_empty(&mut self, id: DemandId, fits: bool) {
+        self.fits_empty[id] = Some(fits);
+    }
+
+    /// The demands to check against the empty cluster again: all, if the nodes have changed.
+    pub fn take_doubtful_demands(&mut self) -> Vec<DemandId> {
+        match std::mem::take(&mut self.news.nodes) {
+            true => self.demands.iter().map(|(id, _)| id).collect(),
+            false => Vec::new(),
+        }
+    }
+
+    /// The answers for these demands have changed.
+    pub fn forget_fits_empty(&mut self, demands: &[DemandId]) {
+        demands.iter().for_each(|id| self.fits_empty[*id] = None);
+        let tickets = self.tickets.iter().filter(|(_, it)| self.fits_empty[it.demand].is_none());
+        self.unchecked.extend(tickets.map(|(id, _)| id));
     }
 
     /// Puts an ask in a lane or takes it out. Returns the lane's head.
@@ -237,11 +355,20 @@ impl Agenda {
             self.withdraw(old, id);
         }
         self.offer(line, id);
+        if self.tickets[id].waited {
+            self.withdraw(LineKind::Backfill, id);
+        }
+        if self.demand_of(id).may_reclaim {
+            self.offer(LineKind::Covered, id);
+        }
     }
 
     pub fn leave_lines(&mut self, id: TicketId) {
         if let Some(line) = self.tickets[id].line.take() {
             self.withdraw(line, id);
+            if self.demand_of(id).may_reclaim {
+                self.withdraw(LineKind::Covered, id);
+            }
         }
         if self.tickets[id].waited {
             self.timers.cancel(Timer::Escalate(id));
@@ -251,20 +378,14 @@ impl Agenda {
     }
 
     /// Puts a blocked ticket in the lines that it is due in, and sets a timer for the others.
-    pub fn escalate(
-        &mut self,
-        now: Time,
-        id: TicketId,
-        due: [Option<Time>; 3],
-        review: Option<Time>,
-    ) {
+    pub fn escalate(&mut self, now: Time, id: TicketId, due: [Option<Time>; 4]) {
         for (line, due) in LineKind::ESCALATIONS.into_iter().zip(due) {
             match due.filter(|_| self.tickets[id].line.is_some()) {
                 Some(due) if due > now => self.timers.hasten(Timer::Escalate(id), due),
                 Some(_) if !self.is_in(line, id) => {
                     self.offer(line, id);
                     if line == LineKind::Starving && self.tickets[id].review_at.is_none() {
-                        self.plan_review(id, review);
+                        self.plan_review(id, Some(now));
                     }
                 }
                 _ => {}
@@ -289,26 +410,26 @@ impl Agenda {
     }
 
     fn offer(&mut self, line: LineKind, ticket: TicketId) {
-        self.lines[line as usize].offer(&self.ranking, self.tickets[ticket].rank, ticket);
+        self.lines[line].offer(&self.ranking, self.tickets[ticket].rank, ticket);
         self.forget_ended_waits(line);
     }
 
     pub fn withdraw(&mut self, line: LineKind, ticket: TicketId) {
-        self.lines[line as usize].remove(self.tickets[ticket].rank);
+        self.lines[line].remove(self.tickets[ticket].rank);
         self.forget_ended_waits(line);
     }
 
     pub fn park(&mut self, line: LineKind, id: TicketId, parking: Parking) {
-        let Parking { class, top, conditions, block } = parking;
+        let Parking { class, top, conditions, block, obstacle } = parking;
         let (ticket, wait) = (&mut self.tickets[id], self.waits.waits.next_id());
         ticket.waited |= block.is_some();
         self.apps[ticket.app].waited_for_slot |= matches!(block, Some(Block::Slots(_)));
-        let branch = self.lines[line as usize].park(&self.ranking, ticket.rank, class, top, wait);
-        self.waits.add(Wait { line, branch, block, conditions });
+        let branch = self.lines[line].park(&self.ranking, ticket.rank, class, top, wait);
+        self.waits.add(Wait { line, branch, block, obstacle, conditions });
         self.forget_ended_waits(line);
     }
 
     pub(super) fn forget_ended_waits(&mut self, line: LineKind) {
-        self.lines[line as usize].ended_waits.drain(..).for_each(|id| self.waits.remove(id));
+        self.lines[line].ended_waits.drain(..).for_each(|id| self.waits.remove(id));
     }
 }

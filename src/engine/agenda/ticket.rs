@@ -23,12 +23,17 @@ pub(crate) enum LineKind {
     /// Tickets that have waited long enough to reserve.
     Starving,
     Preemption,
+    /// Blocked tickets, tried again with the reserved room that they may borrow.
+    Backfill,
+    /// Tickets that may be entitled to room that other work is about to take.
+    Covered,
 }
 
 impl LineKind {
-    pub const COUNT: usize = 6;
+    pub const COUNT: usize = 8;
     /// The lines that a blocked ticket joins once it has waited.
-    pub const ESCALATIONS: [Self; 3] = [Self::Claims, Self::Starving, Self::Preemption];
+    pub const ESCALATIONS: [Self; 4] =
+        [Self::Claims, Self::Starving, Self::Preemption, Self::Backfill];
 }
 
 #[derive(Clone)]
@@ -41,6 +46,8 @@ pub(crate) struct Ticket {
     pub line: Option<LineKind>,
     /// It has been blocked at least once.
     pub waited: bool,
+    /// It could not start even on the empty cluster.
+    pub is_stuck: bool,
     pub(super) review_at: Option<Time>,
     /// Breaks ties: higher for a newer ticket.
     pub(super) number: u64,
@@ -86,6 +93,10 @@ pub(crate) struct Demand {
     pub priority_domain: QueueId,
     pub urgent: bool,
     pub may_preempt: bool,
+    /// A guarantee or a share could entitle it to victims.
+    pub may_reclaim: bool,
+    /// Its members are a gang's.
+    pub is_gang: bool,
     pub run_time: Option<Duration>,
     pub site: Site,
 }
@@ -95,6 +106,8 @@ pub(crate) enum Site {
     Anywhere,
     Within(Domain),
     OneDomain(GangTopology),
+    /// In one of these if it can be, and else anywhere.
+    Near(Vec<Domain>),
 }
 
 impl Demand {

@@ -15,6 +15,8 @@ use crate::resource::{Kind, Total};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Block {
     Gate(GateBlock),
+    /// An overdue application has a claim at this gate.
+    Claimed(QueueId),
     Slots(QuotaId),
     Quota(QuotaId, Kind),
     /// The cluster as a whole has too little free.
@@ -29,6 +31,20 @@ pub(crate) struct GateBlock {
     pub passage: Passage,
     /// It would not pass even if nothing else were there.
     pub never: bool,
+}
+
+/// Why there are no victims that would let a ticket start.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Obstacle {
+    /// No guarantee or share covers it, and it may not preempt by priority.
+    NoGround,
+    MaxApplications,
+    Gate,
+    NoVictims,
+    Floors,
+    Budgets,
+    TooYoung,
+    TooLittle,
 }
 
 /// A ticket is woken when `cause` offers at least `amount` of `kind`.
@@ -49,6 +65,7 @@ pub(crate) struct Parking {
     pub top: RankId,
     pub conditions: Conditions,
     pub block: Option<Block>,
+    pub obstacle: Option<Obstacle>,
 }
 
 #[derive(Clone)]
@@ -56,6 +73,7 @@ pub(super) struct Wait {
     pub line: LineKind,
     pub branch: BranchId,
     pub block: Option<Block>,
+    pub obstacle: Option<Obstacle>,
     pub conditions: Conditions,
 }
 
@@ -71,6 +89,12 @@ struct Waiters {
     /// The last field says which of the wait's conditions this is.
     entries: BTreeSet<(Kind, i64, WaitId, usize)>,
     signalled: bool,
+}
+
+impl Parking {
+    pub fn new(class: BlockClass, top: RankId, conditions: Conditions) -> Self {
+        Self { class, top, conditions, block: None, obstacle: None }
+    }
 }
 
 impl Condition {

@@ -68,7 +68,10 @@ impl Agenda {
             Change::NodeFreed(node) => self.news.freed_nodes.mark(node),
             Change::QuotaEased(quota) => self.news.eased_quotas.mark(quota),
             Change::Victims => self.news.victims = true,
-            Change::Signal(cause) => self.waits.signal(cause),
+            Change::Signal(cause) => {
+                self.news.nodes |= cause == WakeCause::Nodes;
+                self.waits.signal(cause);
+            }
             Change::SetTimer(timer, at) => self.timers.set(timer, at),
             Change::HastenTimer(timer, at) => self.timers.hasten(timer, at),
             Change::CancelTimer(timer) => self.timers.cancel(timer),
@@ -87,6 +90,9 @@ impl Agenda {
     /// Wakes whoever the absorbed changes may have unblocked. It is put off until
     /// scheduling, so that a batch of commands wakes each ticket once at most.
     pub fn wake(&mut self, rooms: &impl Rooms) {
+        if self.has_new_room() {
+            self.waits.signal(WakeCause::Backfill);
+        }
         if std::mem::replace(&mut self.news.layout, rooms.layout()) != rooms.layout() {
             let on_nodes = self.waits.waits.iter().filter(|(_, it)| it.block == Some(Block::Nodes));
             on_nodes.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.end(id));
@@ -133,7 +139,7 @@ impl Agenda {
 
     fn end(&mut self, id: WaitId) {
         if let Some(&Wait { line, branch, .. }) = self.waits.waits.get(id) {
-            self.lines[line as usize].wake(&self.ranking, branch);
+            self.lines[line].wake(&self.ranking, branch);
             self.forget_ended_waits(line);
         }
     }
@@ -157,6 +163,11 @@ impl Agenda {
         } else if self.news.victims {
             self.timers.hasten(Timer::RetryPreemption, self.news.next_preemption.unwrap_or(now));
         }
+    }
+
+    /// Nothing is reserved any more, so time changes nothing about loans.
+    pub fn stop_lending(&mut self) {
+        self.timers.cancel(Timer::Backfill);
     }
 
     pub fn retry_preemption(&mut self) {

@@ -40,6 +40,8 @@ pub enum Command {
     },
     /// Repeats every release that the shim has not confirmed.
     ResendReleases,
+    /// Brings back what [`Engine::past_usage`](crate::engine::Engine::past_usage) gave.
+    RestoreUsage(Vec<PastUsage>),
     /// Cannot fail: what the configuration drops is drained.
     Reconfigure(Arc<Config>),
     /// Nothing is placed, gated, preempted or timed out until `FinishRecovery`.
@@ -106,6 +108,8 @@ pub struct AskSpec {
     pub node: Option<Name>,
     /// From the tag `creationTime`. `None` means on arrival.
     pub created: Option<Time>,
+    /// Since when it has run on `node`. `None` means now.
+    pub started: Option<Time>,
     /// From the tag `foreign`.
     pub foreign: bool,
     pub flags: AskFlags,
@@ -126,6 +130,8 @@ pub struct AskFlags {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AskDetails {
     pub task_group: Name,
+    /// How many members its task group needs, where a replay has no placeholders to count.
+    pub group_minimum: Option<u32>,
     /// Kept only to be shown.
     pub tags: BTreeMap<Name, Name>,
     pub labels: Labels,
@@ -174,4 +180,17 @@ pub struct PlaceSpec {
     pub node: Option<Name>,
     /// From when it is secured.
     pub keep_for: Duration,
+}
+
+/// What a queue, or a user in a leaf, has used, as it stood at one time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PastUsage {
+    pub partition: Name,
+    pub queue: Name,
+    /// Empty for the queue itself.
+    pub user: Name,
+    /// Its mean share of the cluster, in which each moment counts half as much after a half-life.
+    pub share: f64,
+    pub half_life: Duration,
+    pub at: Time,
 }

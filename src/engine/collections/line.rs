@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use super::arena::{Arena, id};
 use super::ordered_set::OrderedSet;
-use super::ranking::{Key, RankId, Ranking};
+use super::ranking::{Key, Order, RankId, Ranking};
 
 id!(BranchId);
 id!(WaitId);
@@ -25,6 +25,7 @@ const READY: BlockClass = BlockClass(u64::MAX, u32::MAX);
 /// `T` is what a ticket stands for.
 #[derive(Clone)]
 pub(crate) struct Line<T> {
+    order: Order,
     branches: Arena<BranchId, Branch<T>>,
     inner: HashMap<(RankId, BlockClass), BranchId>,
     tickets: HashMap<RankId, BranchId>,
@@ -57,9 +58,10 @@ enum Link {
     Parked(WaitId),
 }
 
-impl<T> Default for Line<T> {
-    fn default() -> Self {
+impl<T: Copy> Line<T> {
+    pub fn new(order: Order) -> Self {
         Self {
+            order,
             branches: Arena::default(),
             inner: HashMap::default(),
             tickets: HashMap::default(),
@@ -67,9 +69,11 @@ impl<T> Default for Line<T> {
             ended_waits: Vec::new(),
         }
     }
-}
 
-impl<T: Copy> Line<T> {
+    /// Whether any ticket is not parked.
+    pub fn has_ready(&self) -> bool {
+        self.root.is_some()
+    }
     pub fn len(&self) -> usize {
         self.branches.len()
     }
@@ -230,7 +234,7 @@ impl<T: Copy> Line<T> {
     /// Returns whether the key had changed.
     fn rekey(&mut self, ranking: &Ranking, child: BranchId, parent: BranchId) -> bool {
         let branch = &mut self.branches[child];
-        let current = ranking.key(branch.rank);
+        let current = ranking.key_in(self.order, branch.rank);
         if branch.key == *current {
             return false;
         }
@@ -246,7 +250,8 @@ impl<T: Copy> Line<T> {
 
     fn hang(&mut self, ranking: &Ranking, id: BranchId, parent: BranchId) {
         let branch = &mut self.branches[id];
-        (branch.key, branch.link) = (*ranking.key(branch.rank), Link::ChildOf(parent));
+        (branch.key, branch.link) =
+            (*ranking.key_in(self.order, branch.rank), Link::ChildOf(parent));
         let entry = (branch.key, id);
         self.branches[parent].children.insert(entry);
     }

@@ -14,7 +14,7 @@ pub(crate) use arena::{Arena, Id, id, indexed};
 pub(crate) use interner::Interner;
 pub(crate) use line::{BlockClass, BranchId, Line, WaitId};
 pub(crate) use multiset::Multiset;
-pub(crate) use ranking::{Key, RankId, Ranking};
+pub(crate) use ranking::{Key, Order, RankId, Ranking};
 pub(crate) use side_table::{MarkedIds, SideTable};
 pub(crate) use sign::Sign;
 pub(crate) use sorted_deque::SortedDeque;

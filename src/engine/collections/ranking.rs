@@ -6,6 +6,8 @@
 
 use std::collections::VecDeque;
 
+use foldhash::HashMap;
+
 use super::arena::{Arena, id};
 
 id!(RankId);
@@ -13,9 +15,18 @@ id!(RankId);
 /// Lower goes first. Siblings never have equal keys.
 pub(crate) type Key = [u64; 6];
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Order {
+    #[default]
+    Scheduling,
+    Backfill,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Ranking {
     ranks: Arena<RankId, Rank>,
+    /// The keys that differ in [`Order::Backfill`].
+    backfill_keys: HashMap<RankId, Key>,
 }
 
 #[derive(Clone)]
@@ -47,6 +58,9 @@ impl Ranking {
     }
 
     pub fn remove(&mut self, rank: RankId) {
+        if !self.backfill_keys.is_empty() {
+            self.backfill_keys.remove(&rank);
+        }
         if let Some(parent) = self.ranks.remove(rank).parent {
             self.ranks[parent].children -= 1;
         }
@@ -64,20 +78,35 @@ impl Ranking {
         &self.ranks[rank].key
     }
 
-    pub fn set_key(&mut self, rank: RankId, key: Key) {
-        let record = &mut self.ranks[rank];
-        let rose = key < record.key;
-        record.key = key;
-        if let (true, Some(parent)) = (rose, record.parent) {
-            let parent = &mut self.ranks[parent];
-            parent.rises += 1;
-            // Past half of the children, reading them all is as cheap as reading the log.
-            let keep = parent.children as usize / 2;
-            if keep > 0 {
-                parent.risen.push_back(rank);
-            }
-            parent.risen.drain(..parent.risen.len().saturating_sub(keep));
+    pub fn key_in(&self, order: Order, rank: RankId) -> &Key {
+        match order {
+            Order::Scheduling => self.key(rank),
+            Order::Backfill => self.backfill_keys.get(&rank).unwrap_or(self.key(rank)),
         }
+    }
+
+    pub fn set_key(&mut self, rank: RankId, key: Key) {
+        if key < std::mem::replace(&mut self.ranks[rank].key, key) {
+            self.note_rise(rank);
+        }
+    }
+
+    pub fn set_backfill_key(&mut self, rank: RankId, key: Key) {
+        if self.backfill_keys.insert(rank, key).is_none_or(|old| key < old) {
+            self.note_rise(rank);
+        }
+    }
+
+    fn note_rise(&mut self, rank: RankId) {
+        let Some(parent) = self.ranks[rank].parent else { return };
+        let parent = &mut self.ranks[parent];
+        parent.rises += 1;
+        // Past half of the children, reading them all is as cheap as reading the log.
+        let keep = parent.children as usize / 2;
+        if keep > 0 {
+            parent.risen.push_back(rank);
+        }
+        parent.risen.drain(..parent.risen.len().saturating_sub(keep));
     }
 
     pub fn rises(&self, rank: RankId) -> u64 {

@@ -24,6 +24,10 @@ impl<T: Ord + Copy> SortedDeque<T> {
         self.first.as_ref()
     }
 
+    pub fn len(&self) -> usize {
+        usize::from(self.first.is_some()) + self.chunks.iter().map(VecDeque::len).sum::<usize>()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.first.iter().chain(self.chunks.iter().flatten())
     }

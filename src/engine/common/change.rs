@@ -55,7 +55,7 @@ pub(crate) enum WakeCause {
     Reservable,
     /// What the nodes would offer if only foreign allocations ran has changed.
     Capacity,
-    /// The start of a reservation's owner may have moved later.
+    /// Reserved room may be lent to more work than before.
     Backfill,
     Preemption,
 }
@@ -80,5 +80,6 @@ pub(crate) enum Timer {
     IdleQueue(QueueId),
     OverMax(QueueId),
     RetryPreemption,
+    Backfill,
     Place(PlaceId),
 }

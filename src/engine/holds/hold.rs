@@ -19,13 +19,25 @@ pub(crate) struct Hold {
     /// What it keeps in each of `quotas`.
     pub need: Total,
     pub quotas: Quotas,
-    /// A cache: the earliest that it can be met, after the sequence number when that was found.
-    pub met_at: Cell<Option<(u64, Time)>>,
+    /// A cache, with the time and the sequence number that it holds for.
+    pub outlook: Cell<Option<((Time, u64), Outlook)>>,
+}
+
+/// When the room that something waits for is expected to be there.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Outlook {
+    pub moment: Time,
+    /// It would be short of room even if all that runs there ended.
+    pub is_hopeless: bool,
+    /// Lasting work is in the way.
+    pub is_blocked_for_long: bool,
+    /// Work is in the way that cannot be evicted, and has run for half of the wait or more.
+    pub is_blocked_by_old_work: bool,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum HoldKind {
-    /// Yields to higher priority, and to work that is known to end in time.
+    /// Yields to higher priority, and is lent to work that will not delay its owner.
     Reservation {
         ticket: TicketId,
         /// The leaf, user or group whose one reservation this is.

@@ -4,5 +4,5 @@ mod hold;
 mod places;
 mod state;
 
-pub(crate) use hold::{Hold, HoldKind};
+pub(crate) use hold::{Hold, HoldKind, Outlook};
 pub(crate) use state::Holds;

@@ -20,6 +20,7 @@ pub(crate) struct Holds {
     in_quota: SideTable<QuotaId, HeldQuota>,
     /// The reservations that have nodes.
     reserved: BTreeSet<HoldId>,
+    reservations: usize,
     places: Places,
 }
 
@@ -56,6 +57,11 @@ impl Holds {
         self.reserved.iter().copied()
     }
 
+    /// How many there are, with nodes or without.
+    pub fn reservations(&self) -> usize {
+        self.reservations
+    }
+
     pub fn places(&self) -> &Places {
         &self.places
     }
@@ -78,6 +84,7 @@ impl Holds {
             let there = &mut self.on_node[*node];
             there.extend((!there.contains(&id)).then_some(id));
         }
+        self.reservations += usize::from(!hold.is_firm());
         if !hold.is_firm() && !hold.assignments.is_empty() {
             self.reserved.insert(id);
         }
@@ -96,6 +103,7 @@ impl Holds {
             cx.signal(WakeCause::Slots(quota));
         }
         if let HoldKind::Reservation { counted_by, .. } = hold.kind {
+            self.reservations -= 1;
             cx.signal(WakeCause::Reservation(counted_by));
         }
         if self.reserved.remove(&id) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::no_victims::add_preemption;
 use super::quota_turn::lacks_quota_in_turn;
 use super::reasons::{describe, describe_gate, in_line, reason, why_no_place};
 use crate::engine::agenda::{Block, Site, Work};
@@ -9,8 +10,8 @@ use crate::engine::api::*;
 use crate::engine::common::{AppId, AskId, Passage, TicketId};
 use crate::engine::ledger::AskState;
 use crate::engine::nodes::{Capacity, Search};
+use crate::engine::plan::loans::Terms;
 use crate::engine::plan::place::{self, Instance};
-use crate::engine::plan::precedence::room_that_yields_to;
 use crate::engine::plan::{Scene, View, fit, gang, gate};
 use crate::resource::{Kind, Name};
 
@@ -30,15 +31,14 @@ pub(super) fn explain(
     let ask = key.map(named).transpose()?.or_else(|| first_pending(scene.view(), app));
     let ticket = ticket_for(scene.view(), app, ask);
     let mut reason = match &ticket {
-        Ok(id) => {
-            fit::attempt(scene, *id).map_or_else(|it| explain_block(scene, *id, it), |_| in_line())
-        }
+        Ok(id) => fit::attempt(scene, *id, Terms::Nothing)
+            .map_or_else(|it| explain_block(scene, *id, it), |_| in_line()),
         Err(reason) => (**reason).clone(),
     };
-    let view = scene.view();
+    let (view, ticket) = (scene.view(), ticket.ok());
     if reason.more_nodes_would_help
         && reason.kind != ReasonKind::NoPlace
-        && let Some(quota) = lacks_quota_in_turn(view, app, own_turn(view, ask, ticket.ok()))
+        && let Some(quota) = lacks_quota_in_turn(view, app, own_turn(view, ask, ticket))
     {
         reason.more_nodes_would_help = false;
         let owner = ledger.owner_of(quota);
@@ -46,6 +46,7 @@ pub(super) fn explain(
             "; more nodes would not help, as {owner} has no quota for it after the work before it"
         );
     }
+    add_preemption(view, app, ticket, &mut reason);
     Ok(Explanation {
         application: view[app].spec.id.clone(),
         ask: ask.map(|ask| view[ask].key.clone()),
@@ -71,10 +72,14 @@ fn own_turn(view: View, ask: Option<AskId>, ticket: Option<TicketId>) -> Option<
 
 /// Why an application waits, from the block that scheduling recorded. Empty if it does not.
 pub(super) fn recorded_reason(view: View, app: AppId) -> String {
-    let reason = match ticket_for(view, app, first_pending(view, app)) {
-        Ok(id) => view.agenda.block_of(id).map_or_else(in_line, |block| describe(view, id, block)),
-        Err(reason) => *reason,
+    let ticket = ticket_for(view, app, first_pending(view, app));
+    let mut reason = match &ticket {
+        Ok(id) => {
+            view.agenda.block_of(*id).map_or_else(in_line, |block| describe(view, *id, block))
+        }
+        Err(reason) => (**reason).clone(),
     };
+    add_preemption(view, app, ticket.ok(), &mut reason);
     if reason.kind == ReasonKind::NotWaiting { String::new() } else { reason.summary }
 }
 
@@ -130,6 +135,12 @@ fn ticket_for(view: View, id: AppId, ask: Option<AskId>) -> Result<TicketId, Box
         )
     };
     let Some(ask) = ask.filter(|_| !app.unsettled) else { return Err(Box::new(in_line())) };
+    if app.gang.as_ref().is_some_and(|gang| gang.awaits_members()) {
+        return because(
+            ReasonKind::GangIncomplete,
+            "its gang was evicted, and returns once all of its members have asked again",
+        );
+    }
     if let Some(gang) = app.gang.as_ref().filter(|_| app.is_gathering()) {
         if gang.is_going() {
             return awaiting();
@@ -143,6 +154,9 @@ fn ticket_for(view: View, id: AppId, ask: Option<AskId>) -> Result<TicketId, Box
     }
     match (view.agenda[id].all_at_once, ask.state) {
         _ if app.state == ApplicationState::Resuming => awaiting(),
+        (None, _) if app.gang.as_ref().is_some_and(|it| it.is_returning && it.is_going()) => {
+            awaiting()
+        }
         (_, AskState::Replacing(_)) => awaiting(),
         (Some(ticket), _) => Ok(ticket),
         (None, AskState::Queued(lane)) if view.agenda[id].open => Ok(lane),
@@ -232,9 +246,8 @@ fn explain_block(scene: &mut Scene, id: TicketId, block: Block) -> Reason {
 fn count_misfits(scene: &mut Scene, id: TicketId) -> (usize, Vec<NodeCount>) {
     let (runs, within) =
         (gang::largest_first(scene.view(), id), scene.agenda.demand_of(id).within());
-    let yielding = room_that_yields_to(scene.view(), id);
+    fit::open_holds(scene, id, Terms::Nothing);
     let nodes = &mut scene.nodes;
-    nodes.lift(yielding);
     let members =
         runs.into_iter().flat_map(|(shape, count, _)| std::iter::repeat_n(shape, count as usize));
     let homeless = members

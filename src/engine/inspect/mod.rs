@@ -2,6 +2,7 @@
 
 mod audit;
 mod explain;
+mod no_victims;
 mod queries;
 mod quota_turn;
 mod reasons;

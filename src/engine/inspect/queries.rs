@@ -257,6 +257,11 @@ impl Engine {
             .collect()
     }
 
+    /// What queues and users have used, to be stored. It is empty without a `share.halflife`.
+    pub fn past_usage(&self, now: Time) -> Vec<PastUsage> {
+        self.views().flat_map(|view| view.ledger.past_usage(now)).collect()
+    }
+
     /// How many records of any kind are kept beside queues and nodes. It is 0 when all work has gone.
     pub fn live_records(&self) -> usize {
         self.views().map(audit::live_records).sum()

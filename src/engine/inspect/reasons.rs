@@ -7,8 +7,8 @@ use crate::engine::ledger::QuotaOwner;
 use crate::engine::nodes::Capacity;
 use crate::engine::plan::View;
 use crate::engine::plan::gate::{self, Gate};
+use crate::engine::plan::loans::{Terms, quota_kept};
 use crate::engine::plan::place::Instance;
-use crate::engine::plan::precedence::{binds, quota_held};
 use crate::engine::plan::preemption::is_full;
 use crate::resource::{Kind, Total, format_quantity};
 
@@ -97,6 +97,16 @@ pub(super) fn describe(view: View, id: TicketId, block: Block) -> Reason {
     let (kind, mut summary) = match (block, demand.shapes().count()) {
         (Block::Gate(gate), _) => return describe_gate(view, ticket.app, gate),
         (Block::Quota(quota, kind), _) => return describe_quota(view, id, quota, kind),
+        (Block::Claimed(gate), _) => {
+            let path = &view[gate].path;
+            let summary = format!(
+                "the gate at {path} keeps room for the minimum of an application that has waited"
+            );
+            return Reason {
+                queue: Some(path.clone()),
+                ..reason(ReasonKind::HeldForOthers, summary)
+            };
+        }
         (Block::Slots(quota), _) if !view[quota].is_out_of_slots() => {
             let owner = view.ledger.owner_of(quota);
             let summary = format!("{owner} keeps its last slot for an application that has waited");
@@ -112,7 +122,7 @@ pub(super) fn describe(view: View, id: TicketId, block: Block) -> Reason {
             let queue = Some(view[view[quota].queue].path.clone());
             return Reason { queue, ..reason(ReasonKind::MaxApplications, summary) };
         }
-        (_, members) if view[ticket.app].is_assembling() => (
+        (_, members) if demand.is_gang => (
             ReasonKind::GangDoesNotFit,
             format!("the {members} members of its gang do not fit at once"),
         ),
@@ -143,8 +153,7 @@ fn describe_quota(view: View, id: TicketId, quota_id: QuotaId, kind: Kind) -> Re
     let (quota, needed) = (&view[quota_id], view.need(id).get(kind));
     let room = quota.room(kind).unwrap_or_default();
     let is_held = needed <= room;
-    let held =
-        if is_held { quota_held(view, quota_id, kind, |hold| binds(view, hold, id)) } else { 0 };
+    let held = if is_held { quota_kept(view, quota_id, kind, id, Terms::Nothing) } else { 0 };
     let shortfall = Shortfall::new(view, kind, needed, room - held, quota.max.amount(kind));
     let (kind, state) = match quota.owner {
         _ if is_held => (ReasonKind::HeldForOthers, "keeps other work's share"),

@@ -31,7 +31,7 @@ pub(super) fn partition_view(view: View) -> PartitionView {
         applications: counted(&root.states),
         pending_asks: root.pending_asks,
         allocations: root.allocations,
-        reservations: view.holds.all().iter().filter(|(_, hold)| !hold.is_firm()).count(),
+        reservations: view.holds.reservations(),
         node_policy: view.nodes.policy(),
     }
 }

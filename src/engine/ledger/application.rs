@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::gang::Gang;
 use crate::config::User;
-use crate::engine::api::{ApplicationSpec, ApplicationState, Time};
+use crate::engine::api::{ApplicationSpec, ApplicationState, Domain, Time};
 use crate::engine::collections::Multiset;
 use crate::engine::common::{AskId, QueueId, Quotas};
 use crate::resource::{Name, Total, Vector};
@@ -18,6 +18,8 @@ pub(crate) type History = SmallVec<[(Time, ApplicationState); 3]>;
 pub(crate) struct Application {
     pub spec: Arc<ApplicationSpec>,
     pub user: User,
+    /// A hash of the user's name.
+    pub user_print: u64,
     pub group: Option<Name>,
     pub queue: QueueId,
     pub sequence: u64,
@@ -34,6 +36,14 @@ pub(crate) struct Application {
     pub created: Time,
     /// When its run time is up.
     pub deadline: Option<Time>,
+    /// When the latest of its allocations started, and which that was.
+    pub last_start: Time,
+    pub(super) last_started: AskId,
+    /// The priority that counts for its queue.
+    pub(super) lent_priority: Option<i32>,
+    /// What its user's past use grows by, and that use.
+    pub(super) charged: i128,
+    pub past_use: f64,
 
     /// Its asks and allocations, by the hash of their key.
     pub asks: HashTable<AskId>,
@@ -106,9 +116,14 @@ impl Application {
         lacking.filter(|(_, amount)| *amount > 0).collect()
     }
 
-    /// The priority of its highest pending ask.
+    /// At the gate: the priority of its highest pending ask, or the default while it has none.
     pub fn priority(&self) -> i32 {
-        self.priorities.max().unwrap_or(i32::MIN)
+        self.priorities.max().unwrap_or(0)
+    }
+
+    /// The gates count what it still lacks of its minimum.
+    pub fn is_promised(&self) -> bool {
+        self.admission.as_ref().is_some_and(|admission| admission.stage == Stage::Admitted)
     }
 
     /// It has placeholders that wait to be placed together, so its other asks wait too.
@@ -117,6 +132,17 @@ impl Application {
             let is_empty = gang.asked.is_zero() && gang.placeholders.is_zero();
             !gang.placed && !is_empty
         })
+    }
+
+    /// Where its gang must stay, once it has a member there.
+    pub fn domain(&self) -> Option<&Domain> {
+        self.spec.gang_topology.as_ref().filter(|topology| topology.required)?;
+        self.gang.as_ref()?.domains.first()
+    }
+
+    /// It was evicted whole, and its members wait to be placed together again.
+    pub fn is_returning(&self) -> bool {
+        self.gang.as_ref().is_some_and(|gang| gang.is_returning)
     }
 
     /// It is assembling, and some placeholders have yet to come or to be confirmed.

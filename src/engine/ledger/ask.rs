@@ -29,6 +29,8 @@ pub(crate) struct AskMarks {
     pub requeued: bool,
     /// Its node was lost, and the shim may yet send that release back.
     pub expects_echo: bool,
+    /// It was replayed without its start.
+    pub start_is_unknown: bool,
     pub failed_binds: u8,
 }
 

@@ -19,8 +19,13 @@ pub(crate) struct Gang {
     pub started: bool,
     /// How old the application was when it was added.
     pub age: Duration,
-    /// Where it must stay, once it has a member there.
-    pub domain: Option<Domain>,
+    /// It was evicted whole, and its members wait to be placed together again.
+    pub is_returning: bool,
+    /// Where its members were placed. It stays in the first, if it requires a domain.
+    pub domains: Vec<Domain>,
+    /// It was replayed without the minimums of its task groups, so its total stands in.
+    pub lacks_minimums: bool,
+    /// Every task group that one of its asks has named.
     pub groups: BTreeMap<Name, TaskGroup>,
     /// Placeholders that are being replaced, and by what.
     pub successors: BTreeMap<AskId, AskId>,
@@ -35,6 +40,16 @@ pub(crate) struct Gang {
 
 #[derive(Clone, Default)]
 pub(crate) struct TaskGroup {
+    /// A placeholder has named it, so its real asks look for one.
+    pub has_placeholders: bool,
+    /// How many members it needs.
+    pub minimum: u64,
+    /// Allocations that are not on their way out. Like `asked`, only counted if the gang has a total.
+    pub staying: u64,
+    /// Pending real asks.
+    pub asked: u64,
+    /// How many members must return together: its minimum, less those that had finished.
+    pub due: u64,
     /// Allocated placeholders that nothing has taken yet.
     pub free: BTreeSet<AskOrder>,
     /// Real asks, by priority and order.
@@ -43,13 +58,18 @@ pub(crate) struct TaskGroup {
     pub coming: u64,
     /// Placeholders that are being released, and not to be replaced.
     pub going: u64,
-    /// Real members lost with their node, whose new asks will be urgent.
+    /// Real members lost with their node or to a drain, whose new asks will be urgent.
     pub owed: u64,
     /// Placeholders that were put back in line, for a new ask to stand in for.
     pub requeued: Vec<AskId>,
 }
 
 impl TaskGroup {
+    /// How many members have yet to return.
+    pub fn missing(&self) -> u64 {
+        self.due.saturating_sub(self.staying)
+    }
+
     pub fn waiting(&self) -> Vec<AskId> {
         self.waiting.iter().map(|(_, (_, _, id))| *id).collect()
     }
@@ -72,12 +92,17 @@ impl Gang {
         if ask.flags.placeholder {
             self.asked.add_times(size.iter(), sign.times());
             self.group_of(ask).into_iter().for_each(|group| sign.step(&mut group.coming));
+        } else if !self.total.is_empty() {
+            self.group_of(ask).into_iter().for_each(|group| sign.step(&mut group.asked));
         }
     }
 
     pub fn count_placed(&mut self, id: AskId, ask: &Ask, size: &Vector, sign: Sign) {
         if ask.releasing().is_some() {
             self.releasing.add_times(size.iter(), sign.times());
+        }
+        if !ask.is_leaving() && !self.total.is_empty() {
+            self.group_of(ask).into_iter().for_each(|group| sign.step(&mut group.staying));
         }
         if !ask.flags.placeholder {
             return;
@@ -90,6 +115,19 @@ impl Gang {
             (Some(Termination::PlaceholderReplaced), _) => {}
             (Some(_), _) => sign.step(&mut group.going),
         }
+    }
+
+    /// Whether it is returning, and some of its members have yet to ask again.
+    pub fn awaits_members(&self) -> bool {
+        self.is_returning
+            && self.groups.values().any(|group| group.asked + group.coming < group.missing())
+    }
+
+    /// Has it be placed whole again, by placeholders.
+    pub fn start_over(&mut self) {
+        (self.placed, self.started, self.is_returning, self.lacks_minimums) = Default::default();
+        self.domains.clear();
+        self.groups.values_mut().for_each(|group| group.minimum = 0);
     }
 
     /// What its pending placeholders must add up to.

@@ -59,7 +59,7 @@ impl Ledger {
         let (app_id, name) = (ask.app, ask.task_group()?.clone());
         let app = &mut self.apps[app_id];
         if !ask.flags.placeholder {
-            let group = app.gang.as_mut()?.groups.get_mut(&name)?;
+            let group = app.gang.as_mut()?.groups.entry(name).or_default();
             self.asks[id].marks.urgent = group.owed > 0;
             group.owed = group.owed.saturating_sub(1);
             return None;
@@ -71,9 +71,10 @@ impl Ledger {
         let has_gone = holds_nothing && gang.successors.is_empty() && gang.asked.is_zero();
         if has_gone && !gang.total.is_empty() {
             // It starts over, so it must be placed whole again.
-            (gang.placed, gang.started, gang.domain) = (false, false, None);
+            gang.start_over();
         }
         let group = gang.groups.entry(name.clone()).or_default();
+        group.has_placeholders = true;
         let is_requeued = |old: &Ask| {
             (old.app, old.task_group(), old.marks.requeued) == (app_id, Some(&name), true)
                 && (old.is_pending() || old.releasing().is_some())
@@ -96,7 +97,9 @@ impl Ledger {
     pub fn await_placeholder(&mut self, id: AskId) -> bool {
         let ask = &mut self.asks[id];
         let group = self.apps[ask.app].gang.as_mut().and_then(|gang| gang.group_of(ask));
-        let Some(group) = group.filter(|_| !ask.flags.placeholder && !ask.marks.urgent) else {
+        let Some(group) =
+            group.filter(|it| it.has_placeholders && !ask.flags.placeholder && !ask.marks.urgent)
+        else {
             return false;
         };
         group.waiting.insert((Reverse(ask.priority), ask.order(id)));
@@ -130,30 +133,40 @@ impl Ledger {
         }
     }
 
-    /// Binds a gang that requires a domain to that of a member's node. Returns whether that is new.
+    /// Notes the domain of a member's node. Returns whether that changes where its gang's asks go.
     pub fn enter_domain(&mut self, member: AskId, labels: &Labels) -> bool {
         let app = &mut self.apps[self.asks[member].app];
         let (Some(gang), Some(topology)) = (&mut app.gang, &app.spec.gang_topology) else {
             return false;
         };
-        if !topology.required || gang.domain.is_some() || self.asks[member].task_group().is_none() {
-            return false;
-        }
-        let key = topology.label_key.clone();
-        gang.domain = labels.get(&key).map(|value| Domain { key, value: value.clone() });
-        gang.domain.is_some()
+        let is_bound = topology.required && !gang.domains.is_empty();
+        let value = labels.get(&topology.label_key).filter(|value| {
+            !is_bound
+                && self.asks[member].task_group().is_some()
+                && gang.domains.iter().all(|known| known.value != **value)
+        });
+        let key = || topology.label_key.clone();
+        gang.domains.extend(value.map(|value| Domain { key: key(), value: value.clone() }));
+        value.is_some()
     }
 
     /// An allocation has been announced, which may start its application and complete its gang.
-    pub fn note_started(&mut self, cx: &mut Context, id: AskId) {
+    pub fn note_started(&mut self, cx: &mut Context, id: AskId, runs_already: bool) {
         let app = self.asks[id].app;
         if !self.asks[id].flags.placeholder {
             self.note_start(cx, app);
         }
         let ask = &self.asks[id];
         let (Some(gang), Some(name)) = (&mut self.apps[app].gang, ask.task_group()) else { return };
-        if !gang.groups.contains_key(name) {
-            gang.groups.insert(name.clone(), TaskGroup::default());
+        let Some(group) = gang.groups.get_mut(name) else { return };
+        match ask.details.as_ref().and_then(|details| details.group_minimum) {
+            _ if gang.total.is_empty() => {}
+            Some(stated) => group.minimum = stated.into(),
+            None if !gang.placed && ask.flags.placeholder => group.minimum += 1,
+            None if !gang.placed || (runs_already && gang.lacks_minimums) => {
+                (group.minimum, gang.lacks_minimums) = (group.minimum.max(1), true);
+            }
+            None => {}
         }
         gang.started |= !ask.flags.placeholder;
         if !gang.placed && (gang.started || gang.placeholders.covers(&gang.total)) {
@@ -175,6 +188,7 @@ impl Ledger {
         let left = match app.state {
             ApplicationState::Failing | ApplicationState::Resuming => None,
             ApplicationState::New => Some(timeout),
+            _ if gang.awaits_members() => Some(timeout),
             _ if gang.placed => gang.free().next().map(|_| shortened),
             _ => app.is_gathering().then_some(shortened),
         };
@@ -192,14 +206,18 @@ impl Ledger {
     ) -> Option<GangTimeout> {
         let (subject, app) = (self.app_subject(id), &mut self.apps[id]);
         let gang = app.gang.as_mut()?;
-        if gang.placed {
+        if gang.placed && !gang.awaits_members() {
             let message = format!("{} placeholders were never used", gang.free().count());
             self.record(cx, EventKind::GangTimedOut, subject, message);
             let message = Name::new_static("the placeholder was never used");
             return Some(GangTimeout { only_placeholders: true, message });
         }
         let (asked, total) = (kinds.quantities(gang.asked.iter()), &app.spec.placeholder_ask);
-        let message = format!("its placeholder asks come to {{{asked}}}, not {{{total}}}");
+        let message = match gang.is_returning {
+            true => "not all of its evicted members have asked again".to_owned(),
+            false => format!("its placeholder asks come to {{{asked}}}, not {{{total}}}"),
+        };
+        gang.start_over();
         (gang.total, gang.placed) = (Vector::default(), true);
         let (has_run, is_hard) = (app.allocations > app.placeholders, app.spec.hard_gang);
         self.record(cx, EventKind::GangTimedOut, subject, message);
@@ -213,6 +231,38 @@ impl Ledger {
         Some(GangTimeout { only_placeholders: has_run, message: TIMED_OUT })
     }
 
+    /// All of a gang is about to be evicted.
+    pub fn note_evicted_whole(&mut self, id: AppId) {
+        let Some(gang) = &mut self.apps[id].gang else { return };
+        for group in gang.groups.values_mut() {
+            let least = if gang.lacks_minimums { group.staying } else { group.minimum };
+            let known = if gang.is_returning { group.due } else { 0 };
+            group.due = least.min(group.staying + group.asked).max(known);
+        }
+        gang.is_returning = true;
+        gang.domains.clear();
+    }
+
+    /// Ends the return of a gang that has all the members that were due.
+    pub fn note_if_returned(&mut self, id: AppId) {
+        let has_returned = |gang: &&mut Box<Gang>| {
+            gang.is_returning && gang.groups.values().all(|group| group.missing() == 0)
+        };
+        self.apps[id]
+            .gang
+            .as_mut()
+            .filter(has_returned)
+            .into_iter()
+            .for_each(|gang| gang.is_returning = false);
+    }
+
+    /// A real member has gone through no fault of its own, so the next of its task group is urgent.
+    pub fn note_owed(&mut self, id: AskId) {
+        let ask = &self.asks[id];
+        let group = self.apps[ask.app].gang.as_mut().and_then(|gang| gang.group_of(ask));
+        group.into_iter().for_each(|group| group.owed += 1);
+    }
+
     /// An allocation is going with its node. Returns whether it is a placeholder that must wait again.
     pub fn note_lost(&mut self, id: AskId) -> bool {
         let ask = &self.asks[id];
@@ -223,7 +273,7 @@ impl Ledger {
             return false;
         };
         if !ask.flags.placeholder {
-            gang.group_of(ask).into_iter().for_each(|group| group.owed += 1);
+            self.note_owed(id);
             return false;
         }
         gang.group_of(ask).into_iter().for_each(|group| group.requeued.push(id));
@@ -235,7 +285,7 @@ impl Ledger {
     /// Has a gang that has not started be placed whole again. Returns the placeholders to release.
     pub fn start_over(&mut self, cx: &mut Context, id: AppId) -> Option<Vec<AskId>> {
         let gang = self.apps[id].gang.as_mut().filter(|it| !it.started && !it.total.is_empty())?;
-        (gang.placed, gang.domain) = (false, None);
+        gang.start_over();
         for group in gang.groups.values_mut() {
             group.requeued.extend(group.free.iter().map(|(_, _, id)| *id));
         }

@@ -116,6 +116,7 @@ impl Ledger {
             self.drop_claims(cx, rival);
         }
         if let Some(admission) = &mut self.apps[id].admission {
+            self.claims += u64::from(admission.claimed.is_none());
             admission.claimed.get_or_insert(cx.next_sequence());
         }
         if self.queues[gate].gate.claimant.replace(id) != Some(id) {
@@ -127,6 +128,7 @@ impl Ledger {
         if self.apps[id].admission.as_mut().and_then(|it| it.claimed.take()).is_none() {
             return;
         }
+        self.claims -= 1;
         for queue in self.path(self.apps[id].queue).map(|(queue, _)| queue).collect::<Vec<_>>() {
             if self.queues[queue].gate.claimant.take_if(|claimant| *claimant == id).is_some() {
                 cx.signal(WakeCause::Claim(queue));

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 
 use super::application::{Application, Finished, History};
 use super::gang::Gang;
+use super::run_times::fingerprint;
 use super::state::Ledger;
 use crate::config::{ApplicationTags, Submission, User};
 use crate::engine::api::ApplicationState::{self, *};
@@ -63,6 +64,7 @@ impl Ledger {
         let gang = spec.is_gang().then(|| Gang::new(minimum.clone(), age.unwrap_or_default()));
         let id = self.apps.insert(Application {
             spec: spec.clone(),
+            user_print: fingerprint(&user.name),
             user,
             queue,
             sequence: cx.next_sequence(),
@@ -118,6 +120,8 @@ impl Ledger {
     /// It must be in a final state, and have left the gate with no ask or ticket.
     pub fn remove_application(&mut self, cx: &mut Context, id: AppId, message: Name) {
         self.review_slot(cx, id);
+        self.lend_priority(id, None);
+        self.charge_user(cx.now, id, |_| 0.0);
         self.detach_limits(id, &Total::default());
         self.count_state(id, Sign::Minus);
         self.stop_run_time(id);
@@ -267,11 +271,12 @@ impl Ledger {
         self.leave_gate(cx, id);
     }
 
-    /// The run time counts from the first allocation.
-    pub(super) fn start_run_time(&mut self, cx: &mut Context, id: AppId) {
-        let app = &mut self.apps[id];
-        if let (None, Some(run_time)) = (app.deadline, app.spec.max_run_time) {
-            let deadline = *app.deadline.insert(cx.now + run_time);
+    /// The run time counts from the earliest allocation.
+    pub(super) fn start_run_time(&mut self, cx: &mut Context, id: AppId, since: Time) {
+        let Some(deadline) = self.apps[id].spec.max_run_time.map(|it| since + it) else { return };
+        if self.apps[id].deadline.is_none_or(|known| deadline < known) {
+            self.stop_run_time(id);
+            self.apps[id].deadline = Some(deadline);
             self.deadlines.insert((deadline, id));
             cx.report(Change::SetTimer(Timer::RunTime(id), deadline));
         }

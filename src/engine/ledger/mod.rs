@@ -8,11 +8,14 @@ mod gate;
 mod life_cycle;
 mod queue;
 mod queue_tree;
+mod run_times;
 mod state;
 mod totals;
+mod usage;
 mod users;
 
 pub(crate) use application::{Application, Finished};
 pub(crate) use ask::{Ask, AskState, Placement};
+pub(crate) use gang::Gang;
 pub(crate) use queue::{Queue, Quota, QuotaOwner};
 pub(crate) use state::Ledger;

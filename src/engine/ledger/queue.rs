@@ -19,6 +19,8 @@ pub(crate) struct Queue {
     pub quota: QuotaId,
     pub children: BTreeSet<QueueId>,
     pub apps: BTreeSet<AppId>,
+    /// Those of `apps` that have an allocation.
+    pub running_apps: BTreeSet<AppId>,
 
     pub is_parent: bool,
     pub dynamic: bool,
@@ -30,6 +32,9 @@ pub(crate) struct Queue {
     pub(super) limits: QueueLimits,
     /// What shares are measured against, where that is not the cluster.
     pub divisors: Vector,
+    /// Its children stand by weight and past use.
+    pub splits_by_weight: bool,
+    pub past_use: f64,
 
     /// Those of the children and applications that have something pending.
     pub priorities: Multiset<i32>,

@@ -38,6 +38,7 @@ impl Ledger {
             preemption_enabled: config.preemption_enabled,
             quota_preemption_enabled: config.quota_preemption_enabled,
         };
+        self.close_accounts(cx.now);
         let mut listed = HashSet::default();
         for config in config.root.subtree() {
             let id = self.queue_named(&config.path);
@@ -61,6 +62,7 @@ impl Ledger {
         }
         for &id in queues.iter().rev() {
             self.find_divisors(id);
+            self.find_weights(id);
             self.refresh_priority(id);
             self.watch_max(cx, id);
         }
@@ -126,6 +128,7 @@ impl Ledger {
                 queue.settings = Arc::new(template.settings.clone());
             }
             self.find_divisors(at);
+            self.find_weights(at);
         }
         self.drop_queue_when_idle(cx, at);
         Ok(at)
@@ -171,6 +174,7 @@ impl Ledger {
             && let Some(parent) = self.queues[id].parent
         {
             self.watch_max(cx, id);
+            self.charge_queue(cx.now, id, |_| 0.0);
             let queue = self.queues.remove(id);
             self.queue_ids.remove(&queue.path);
             self.queues[parent].children.remove(&id);
@@ -225,6 +229,14 @@ impl Ledger {
         }
         self.queues[id].divisors = nearest.into_iter().collect();
         self.touch_queue(id);
+    }
+
+    fn find_weights(&mut self, id: QueueId) {
+        let queue = &self.queues[id];
+        let children = queue.children.iter().map(|child| &*self.queues[*child].settings);
+        let mut below = children.chain(queue.template.as_ref().map(|it| &it.settings));
+        self.queues[id].splits_by_weight = queue.settings.half_life.is_some()
+            || below.any(|settings| settings.weight.is_some() || settings.reclaims_share);
     }
 
     /// Works out a queue's priority again, and that of the ancestors that it changes.

@@ -9,6 +9,8 @@ use smallvec::SmallVec;
 use super::application::{Application, Finished};
 use super::ask::Ask;
 use super::queue::{Queue, Quota, QuotaOwner};
+use super::run_times::RunTimes;
+use super::usage::Usage;
 use super::users::KnownGroups;
 use crate::config::{PlacementRules, SortPolicy};
 use crate::engine::api::*;
@@ -35,6 +37,10 @@ pub(crate) struct Ledger {
     pub(super) finished: VecDeque<Finished>,
     /// The applications whose run time is counting, by its end.
     pub(super) deadlines: BTreeSet<(Time, AppId)>,
+    /// How many applications have a claim at a gate.
+    pub(super) claims: u64,
+    pub(super) run_times: RunTimes,
+    pub(super) usage: Usage,
 
     pub(super) asks: Arena<AskId, Ask>,
     pub(super) key_hasher: foldhash::fast::RandomState,
@@ -115,6 +121,10 @@ impl Ledger {
         &self.deadlines
     }
 
+    pub fn has_claims(&self) -> bool {
+        self.claims > 0
+    }
+
     pub fn over_max(&self) -> &BTreeSet<QueueId> {
         &self.over_max
     }
@@ -137,6 +147,16 @@ impl Ledger {
         let mut asks: Vec<AskId> = self.apps[app].asks.iter().copied().collect();
         asks.sort_unstable_by_key(|id| self.asks[*id].sequence);
         asks
+    }
+
+    /// Its newest allocation if that still runs, and else the one that arrived last.
+    pub fn sample_allocation(&self, id: AppId) -> Option<AskId> {
+        let app = &self.apps[id];
+        let runs =
+            |ask: &AskId| self.asks.get(*ask).is_some_and(|it| it.app == id && it.node().is_some());
+        let newest =
+            || app.asks.iter().copied().filter(runs).max_by_key(|ask| self.asks[*ask].sequence);
+        Some(app.last_started).filter(runs).or_else(newest)
     }
 
     /// The asks of one instance, or with `None` of all, in the order of their instances.
@@ -263,10 +283,17 @@ impl Ledger {
         self.apps[app].quotas.iter().for_each(|quota| cx.report(Change::QuotaEased(*quota)));
     }
 
-    /// Something about an application has changed, so its key and those of its queues may have.
+    /// Something about an application has changed, so its tickets and its key may have to.
     pub fn touch(&mut self, id: AppId) {
+        self.touch_key(id);
+        if self.apps[id].admission.is_some() || self.apps[id].gang.is_some() {
+            self.unsettle(id);
+        }
+    }
+
+    /// Its key and those of its queues may have changed.
+    pub fn touch_key(&mut self, id: AppId) {
         let app = &mut self.apps[id];
-        let has_minimum = app.admission.is_some() || app.gang.is_some();
         if !std::mem::replace(&mut app.stale, true) {
             self.stale.apps.push(id);
             let mut at = Some(app.queue);
@@ -274,9 +301,6 @@ impl Ledger {
                 self.touch_queue(queue);
                 at = self.queues[queue].parent;
             }
-        }
-        if has_minimum {
-            self.unsettle(id);
         }
     }
 
@@ -310,7 +334,8 @@ impl Ledger {
         if std::mem::take(&mut self.stale.shares) {
             for id in self.queues.ids() {
                 self.touch_queue(id);
-                if self.queues[id].settings.sort_policy != SortPolicy::Fifo {
+                let settings = &self.queues[id].settings;
+                if settings.sort_policy != SortPolicy::Fifo || settings.half_life.is_some() {
                     self.stale.apps.extend(&self.queues[id].apps);
                 }
             }

@@ -121,11 +121,19 @@ impl Ledger {
             }
         });
         if highest != highest_before {
-            self.queues[leaf].priorities.replace(highest_before, highest);
-            self.refresh_priority(leaf);
             self.watch_idleness(cx, app_id);
         }
         self.touch(app_id);
+    }
+
+    /// Sets the priority that an application gives its queue.
+    pub fn lend_priority(&mut self, id: AppId, priority: Option<i32>) {
+        let app = &mut self.apps[id];
+        let (old, leaf) = (std::mem::replace(&mut app.lent_priority, priority), app.queue);
+        if old != priority {
+            self.queues[leaf].priorities.replace(old, priority);
+            self.refresh_priority(leaf);
+        }
     }
 
     /// Counts an allocation in or out as it stands. One that requires its node is never a victim.
@@ -161,11 +169,18 @@ impl Ledger {
         self.touch(app_id);
     }
 
-    /// An allocation of this application has been counted in for the first time.
-    pub fn note_placed(&mut self, cx: &mut Context, app: AppId) {
+    /// An allocation has been counted in for the first time.
+    pub fn note_placed(&mut self, cx: &mut Context, id: AskId, since: Time) {
+        let app = self.asks[id].app;
+        let record = &mut self.apps[app];
+        record.last_started = id;
+        record.last_start = since.max(record.last_start);
+        if record.allocations == 1 {
+            self.queues[record.queue].running_apps.insert(app);
+        }
         self.tally(self.apps[app].queue, |it| it.allocations += 1);
         self.review_slot(cx, app);
-        self.start_run_time(cx, app);
+        self.start_run_time(cx, app, since);
         self.note_if_minimum_met(cx, app);
     }
 
@@ -173,6 +188,9 @@ impl Ledger {
     pub fn note_unplaced(&mut self, cx: &mut Context, id: AskId) {
         let app = self.asks[id].app;
         self.asks[id].state = AskState::Loose;
+        if self.apps[app].allocations == 0 {
+            self.queues[self.apps[app].queue].running_apps.remove(&app);
+        }
         self.tally(self.apps[app].queue, |it| it.releases += 1);
         if !self.exempt_until.is_empty() {
             self.exempt_until.remove(&id);

@@ -28,6 +28,7 @@ impl Nodes {
             ..Node::default()
         });
         self.ids.insert(name, id);
+        self.by_last_start.insert((Default::default(), id));
         self.index_labels(id, Sign::Plus);
         self.count_node(id, Sign::Plus);
         self.regroup_node(id);
@@ -43,6 +44,7 @@ impl Nodes {
         self.nodes[id].schedulable = false;
         self.regroup_node(id);
         self.index_labels(id, Sign::Minus);
+        self.by_last_start.remove(&(self.nodes[id].last_start[1], id));
         self.ids.remove(&self.nodes.remove(id).name);
         cx.signal(WakeCause::Node(id));
         report_changed(cx, id);
@@ -111,10 +113,22 @@ impl Nodes {
     }
 
     /// Returns its index among the node's residents.
-    pub fn add_resident(&mut self, node: NodeId, resident: Resident) -> u32 {
-        let residents = &mut self.nodes[node].residents;
+    pub fn add_resident(&mut self, id: NodeId, resident: Resident) -> u32 {
+        let Node { residents, last_start: [last_start, _], .. } = &mut self.nodes[id];
+        *last_start = resident.since.max(*last_start);
+        self.started_on.mark(id);
         residents.push(resident);
         residents.len() as u32 - 1
+    }
+
+    /// Put off until a search needs it, so that a start costs next to nothing.
+    pub(super) fn sort_by_last_start(&mut self) {
+        while let Some(id) = self.started_on.pop() {
+            if let Some(Node { last_start: [new, old], .. }) = self.nodes.get_mut(id) {
+                self.by_last_start.remove(&(std::mem::replace(old, *new), id));
+                self.by_last_start.insert((*new, id));
+            }
+        }
     }
 
     /// Returns the allocation that now has this index.
@@ -180,9 +194,7 @@ fn report_more_capacity(cx: &mut Context, node: NodeId) {
     report_freed(cx, node);
     cx.report(Change::QuotaEased(QuotaId::ROOT));
     cx.report(Change::Victims);
-    cx.changes.extend(
-        [WakeCause::Reservable, WakeCause::Capacity, WakeCause::Backfill].map(Change::Signal),
-    );
+    cx.changes.extend([WakeCause::Reservable, WakeCause::Capacity].map(Change::Signal));
 }
 
 fn report_changed(cx: &mut Context, node: NodeId) {

@@ -43,6 +43,8 @@ pub(super) struct Count {
     pub matches: u64,
     /// Allocations that have this term as anti-affinity.
     pub shunners: u64,
+    /// Matches that have reserved room. They count for anti-affinity alone.
+    pub awaited: u64,
 }
 
 impl PeerTerm {

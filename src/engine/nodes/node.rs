@@ -32,6 +32,8 @@ pub(crate) struct Node {
     pub(super) position: Option<(GroupId, Position)>,
     /// Its position is out of date.
     pub(super) moved: bool,
+    /// When an allocation last started on it, and that time as `Nodes::by_last_start` has it.
+    pub(super) last_start: [Time; 2],
 }
 
 /// An allocation as its node knows it, so that a search for victims need not fetch it.
@@ -42,6 +44,7 @@ pub(crate) struct Resident {
     pub queue: QueueId,
     pub priority: i32,
     pub class: VictimClass,
+    pub since: Time,
     /// Higher for one that was placed later.
     pub sequence: u64,
 }
@@ -65,6 +68,7 @@ pub(crate) enum Capacity {
     AfterReleases,
     /// All but what foreign allocations use, since those may never end.
     WhenEmpty,
+    Whole,
 }
 
 impl Node {
@@ -76,6 +80,7 @@ impl Node {
                 Capacity::Free => self.used.get(kind),
                 Capacity::AfterReleases => unheld() - self.releasing.get(kind),
                 Capacity::WhenEmpty => self.foreign_used.get(kind),
+                Capacity::Whole => 0,
             }
     }
 

@@ -4,10 +4,10 @@ use foldhash::HashMap;
 
 use super::counter::{Count, Counter, PeerTerm, Scope};
 use super::node::Resident;
-use super::shape::PeerCounters;
+use super::shape::{PeerCounters, Shape};
 use super::state::Nodes;
 use crate::engine::api::{AffinityTerm, Constraints, Labels, Spread};
-use crate::engine::common::{Assignment, CounterId, ShapeId};
+use crate::engine::common::{Assignment, CounterId, NodeId, ShapeId};
 use crate::resource::Name;
 
 impl Nodes {
@@ -77,7 +77,7 @@ impl Nodes {
         for (id, node) in self.nodes.iter().take_while(|_| !matching.is_empty()) {
             let matches = node.shapes().filter(|shape| matching.contains(shape)).count() as u64;
             if matches > 0 {
-                by_node.insert(id, Count { matches, shunners: 0 });
+                by_node.insert(id, Count { matches, ..Count::default() });
             }
         }
         let (by_domain, levels) = Default::default();
@@ -106,6 +106,7 @@ impl Nodes {
                 counter.change_domain(&self.nodes[node], |count| {
                     count.matches += here.matches;
                     count.shunners += here.shunners;
+                    count.awaited += here.awaited;
                 });
             }
         }
@@ -123,6 +124,39 @@ impl Nodes {
     ) -> impl Iterator<Item = (CounterId, &Name)> {
         let domain = move |id: CounterId| self.counters[id].term.domain(&self.nodes[node]);
         self.shapes[shape].counters.affinity.iter().filter_map(move |&id| Some((id, domain(id)?)))
+    }
+
+    /// The allocations whose ports or anti-affinity keep a prepared shape off a node, each with its node.
+    pub fn conflicts(&self, (id, shape): Assignment) -> Vec<(NodeId, Resident)> {
+        let (node, shape, mut found) = (&self.nodes[id], &self.shapes[shape], Vec::new());
+        let mut look_on = |id: NodeId, is_in_conflict: &dyn Fn(&Shape) -> bool| {
+            let there = self.nodes[id].residents.iter();
+            found.extend(
+                there.filter(|it| is_in_conflict(&self.shapes[it.shape])).map(|it| (id, *it)),
+            );
+        };
+        for port in &shape.constraints.host_ports {
+            look_on(id, &|it| it.constraints.host_ports.iter().any(|used| port.clashes_with(used)));
+        }
+        let shunned = shape.counters.anti_affinity.iter().map(|counter| (counter, true));
+        for (counter, shuns) in
+            shunned.chain(shape.counters.matched_by.iter().map(|it| (it, false)))
+        {
+            let (key, here) =
+                (&self.counters[*counter].term.topology_key, self.counters[*counter].at(node));
+            if here.is_some_and(|here| 0 < if shuns { here.matches } else { here.shunners }) {
+                let domain = || self.labelled.get(key)?.get(node.traits.labels.get(key)?);
+                for &id in domain().into_iter().flatten() {
+                    look_on(id, &|Shape { counters, .. }| {
+                        if shuns { &counters.matched_by } else { &counters.anti_affinity }
+                            .contains(counter)
+                    });
+                }
+            }
+        }
+        found.sort_unstable_by_key(|(_, resident)| resident.sequence);
+        found.dedup_by_key(|(_, resident)| resident.sequence);
+        found
     }
 
     /// The allocations that meet an affinity term in a domain, in no order.

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::filters::{self, Pairing, Refusal};
 use super::node::{Capacity, Node};
-use super::shape::{PreferenceScore, Shape};
+use super::shape::{PreferenceScore, Reach, Shape};
 use super::state::Nodes;
 use crate::engine::api::{Domain, LabelTest, Misfit, Requirement};
 use crate::engine::common::{Assignment, GroupId, NodeId, ShapeId};
@@ -174,54 +174,56 @@ impl Nodes {
 
     /// False when no node that may suit a prepared shape would hold it even if empty.
     pub fn may_ever_fit(&self, shape: &Shape) -> bool {
-        let holds =
-            |need: &[i64], largest: &[i64]| need.iter().zip(largest).all(|(need, has)| need <= has);
-        shape.is_pinned()
-            || shape.reach.iter().any(|reach| holds(&reach.need, &self.groups[reach.group].largest))
+        shape.is_pinned() || shape.reach.iter().any(|reach| self.may_hold(reach))
     }
 
-    pub(super) fn emptiest(
+    fn may_hold(&self, reach: &Reach) -> bool {
+        reach.need.iter().zip(&self.groups[reach.group].largest).all(|(need, has)| need <= has)
+    }
+
+    /// Offers the nodes that suit a shape, the emptiest of each group first, until `offer` breaks
+    /// for that group. With `has_room` it leaves out those that the shape does not fit now.
+    pub(super) fn visit_suitable(
         &mut self,
         id: ShapeId,
         within: Option<&Domain>,
-        per_group: usize,
-        passes: impl Fn(&Self, NodeId) -> bool,
-    ) -> Vec<NodeId> {
+        has_room: bool,
+        mut offer: impl FnMut(&Self, NodeId) -> ControlFlow<()>,
+    ) {
         self.prepare(id);
         self.sort_moved_nodes();
         let shape = &self.shapes[id];
-        let is_wanted = |node: NodeId| self.suits((node, id), within) && passes(self, node);
         if let Some(shortlist) = self.shortlist(shape, within) {
-            return shortlist.into_iter().filter(|id| is_wanted(*id)).collect();
+            let is_wanted = |node: &NodeId| {
+                self.suits((*node, id), within)
+                    && (!has_room || self.lacks((*node, id), Capacity::Unheld).is_none())
+            };
+            return shortlist.into_iter().filter(is_wanted).for_each(|node| _ = offer(self, node));
         }
-        let mut found = Vec::new();
-        for reach in &shape.reach {
-            let enough = found.len() + per_group;
-            self.groups[reach.group].tree.visit(&[], !self.policy.spreads(), |id, _| {
-                found.extend(is_wanted(id).then_some(id));
-                if found.len() < enough {
-                    ControlFlow::Continue(())
-                } else {
-                    ControlFlow::Break(())
-                }
+        for reach in shape.reach.iter().filter(|reach| self.may_hold(reach)) {
+            let need = if has_room { &reach.need[..] } else { &[] };
+            self.groups[reach.group].tree.visit(need, !self.policy.spreads(), |node, _| match self
+                .suits((node, id), within)
+            {
+                true => offer(self, node),
+                false => ControlFlow::Continue(()),
             });
         }
-        found
     }
 
-    /// The domains of a label whose room covers `need`, the one with the least free first.
-    pub fn domains(&self, key: &Name, need: &Total, capacity: Capacity) -> Vec<Domain> {
+    /// The domains of a label, the one with the least free of `need` first. With a `capacity`,
+    /// only those where that covers it.
+    pub fn domains(&self, key: &Name, need: &Total, capacity: Option<Capacity>) -> Vec<Domain> {
         let mut ranked = Vec::new();
         for (value, nodes) in self.labelled.get(key).into_iter().flatten() {
-            let nodes = || nodes.iter().map(|id| &self.nodes[*id]).filter(|node| node.schedulable);
-            if need.iter().all(|(kind, amount)| {
-                nodes().map(|node| node.room(capacity, kind).max(0)).sum::<i128>() >= amount
-            }) {
-                let free = |kind| {
-                    nodes().map(|node| node.room(Capacity::Unheld, kind).max(0)).sum::<i128>()
-                };
-                let spare = need.iter().map(|(kind, amount)| ratio(free(kind), amount).to_bits());
-                ranked.push((spare.min(), value));
+            let room = |capacity, kind| -> i128 {
+                let nodes = nodes.iter().map(|id| &self.nodes[*id]).filter(|node| node.schedulable);
+                nodes.map(|node| node.room(capacity, kind).max(0)).sum()
+            };
+            if capacity.is_none_or(|it| need.iter().all(|(kind, amount)| room(it, kind) >= amount))
+            {
+                let spare = |(kind, amount)| ratio(room(Capacity::Unheld, kind), amount).to_bits();
+                ranked.push((need.iter().map(spare).min(), value));
             }
         }
         ranked.sort();

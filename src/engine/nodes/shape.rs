@@ -72,6 +72,15 @@ impl Shape {
         self.size.iter().find(|(kind, amount)| room(*kind) < *amount).map(|(kind, _)| kind)
     }
 
+    /// How many times it fits in `room`.
+    pub fn copies_in(&self, room: impl Fn(Kind) -> i128) -> i128 {
+        self.size
+            .iter()
+            .map(|(kind, amount)| room(kind).max(0) / amount)
+            .min()
+            .unwrap_or(u32::MAX.into())
+    }
+
     /// The counters whose change may let this shape run where it could not.
     pub fn counters_read(&self) -> impl Iterator<Item = CounterId> {
         self.counters.own().chain(self.counters.matched_by.iter().copied())

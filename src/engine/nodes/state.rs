@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use super::counter::Counter;
 use super::node::{Capacity, Group, Node};
 use super::shape::Shape;
-use crate::engine::collections::{Arena, Interner, Multiset, Sign, indexed};
+use crate::engine::api::Time;
+use crate::engine::collections::{Arena, Interner, MarkedIds, Multiset, Sign, indexed};
 use crate::engine::common::{Assignment, CounterId, GroupId, NodeId, ShapeId};
 use crate::policy::{NodePolicy, ratio};
 use crate::resource::{Kind, Kinds, Name, Total};
@@ -32,6 +33,9 @@ pub(crate) struct Nodes {
     /// Rises whenever a shape's list of groups may be out of date.
     pub(super) layout: u64,
     pub(super) moved: Vec<NodeId>,
+    pub(super) by_last_start: BTreeSet<(Time, NodeId)>,
+    /// Those whose entry there is out of date.
+    pub(super) started_on: MarkedIds<NodeId>,
 
     pub(super) counters: Interner<CounterId, Counter>,
     /// Rises whenever a node comes, goes or is relabelled.
@@ -40,6 +44,7 @@ pub(crate) struct Nodes {
     pub(super) named_labels: BTreeSet<Name>,
     /// What the open trials have to undo.
     pub(super) journal: Vec<(Effect, Assignment, Sign)>,
+    pub(super) lent: Vec<(NodeId, Total)>,
 }
 
 indexed!(Nodes { NodeId => nodes: Node, ShapeId => shapes: Shape, });
@@ -51,6 +56,8 @@ pub(super) enum Effect {
     Holds,
     /// Its ports and labels count, and its size does not.
     Peer,
+    /// It is not there yet, but its ports and anti-affinity keep others away.
+    Wards,
 }
 
 #[derive(Clone, Default)]
@@ -162,17 +169,17 @@ impl Nodes {
                 }
                 node.used.add_times(size.iter(), times);
             }
-            Effect::Peer => {}
+            Effect::Peer | Effect::Wards => {}
         }
         if effect != Effect::Holds && record.has_peer_rules() {
-            self.count_peer((id, shape), sign);
+            self.count_peer((id, shape), effect, sign);
         }
-        if effect != Effect::Peer {
+        if matches!(effect, Effect::Holds | Effect::Occupies) {
             self.mark_moved(id);
         }
     }
 
-    fn count_peer(&mut self, (id, shape): Assignment, sign: Sign) {
+    fn count_peer(&mut self, (id, shape): Assignment, effect: Effect, sign: Sign) {
         let (node, shape) = (&mut self.nodes[id], &self.shapes[shape]);
         for port in &shape.constraints.host_ports {
             if sign == Sign::Plus {
@@ -182,14 +189,16 @@ impl Nodes {
             }
         }
         for &counter in &shape.counters.matched_by {
-            self.counters[counter].step(id, node, self.roster, |it| sign.step(&mut it.matches));
+            self.counters[counter].step(id, node, self.roster, |it| {
+                sign.step(if effect == Effect::Wards { &mut it.awaited } else { &mut it.matches })
+            });
         }
         for &counter in &shape.counters.anti_affinity {
             self.counters[counter].step(id, node, self.roster, |it| sign.step(&mut it.shunners));
         }
     }
 
-    fn mark_moved(&mut self, id: NodeId) {
+    pub(super) fn mark_moved(&mut self, id: NodeId) {
         if !std::mem::replace(&mut self.nodes[id].moved, true) {
             self.moved.push(id);
         }

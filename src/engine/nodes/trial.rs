@@ -1,22 +1,24 @@
 //! Changes to the nodes that a planner makes to see what would fit. They roll back when dropped.
 
-use std::ops::Deref;
+use std::ops::{ControlFlow, Deref};
 
 use super::search::Search;
 use super::state::{Effect, Nodes};
 use crate::engine::api::Domain;
 use crate::engine::collections::Sign;
 use crate::engine::common::{Assignment, NodeId, ShapeId};
+use crate::resource::Total;
 
 pub(crate) struct Trial<'a> {
     nodes: &'a mut Nodes,
-    /// Where its own steps start in the journal.
+    /// Where its own steps start in the journal, and its loans in their list.
     start: usize,
+    first_loan: usize,
 }
 
 impl<'a> Trial<'a> {
     pub fn new(nodes: &'a mut Nodes) -> Self {
-        Self { start: nodes.journal.len(), nodes }
+        Self { start: nodes.journal.len(), first_loan: nodes.lent.len(), nodes }
     }
 
     pub fn nested(&mut self) -> Trial<'_> {
@@ -37,6 +39,18 @@ impl<'a> Trial<'a> {
         held.into_iter().for_each(|held| self.step(Effect::Holds, held, Sign::Minus));
     }
 
+    /// Makes a part of a node's held room free.
+    pub fn lend(&mut self, node: NodeId, amounts: Total) {
+        self.nodes.nodes[node].held.subtract(amounts.iter());
+        self.nodes.mark_moved(node);
+        self.nodes.lent.push((node, amounts));
+    }
+
+    /// Keeps away what would clash with a member's ports or anti-affinity.
+    pub fn ward(&mut self, assignment: Assignment) {
+        self.step(Effect::Wards, assignment, Sign::Plus);
+    }
+
     /// Brings a shape's caches up to date, as a check of it requires.
     pub fn prepare(&mut self, shape: ShapeId) {
         self.nodes.prepare(shape);
@@ -52,15 +66,20 @@ impl<'a> Trial<'a> {
         Some((self.find(shape, search)?, shape)).inspect(|found| self.occupy(*found, Sign::Plus))
     }
 
-    /// The emptiest nodes of each of a shape's groups that pass a test, room or no room.
-    pub fn emptiest(
+    /// See [`Nodes::visit_suitable`].
+    pub fn visit_suitable(
         &mut self,
-        shape: ShapeId,
-        within: Option<&Domain>,
-        per_group: usize,
-        passes: impl Fn(&Nodes, NodeId) -> bool,
-    ) -> Vec<NodeId> {
-        self.nodes.emptiest(shape, within, per_group, passes)
+        (shape, within): (ShapeId, Option<&Domain>),
+        has_room: bool,
+        offer: impl FnMut(&Nodes, NodeId) -> ControlFlow<()>,
+    ) {
+        self.nodes.visit_suitable(shape, within, has_room, offer);
+    }
+
+    /// All nodes, the one on which something last started first.
+    pub fn by_last_start(&mut self) -> impl Iterator<Item = NodeId> {
+        self.nodes.sort_by_last_start();
+        self.nodes.by_last_start.iter().rev().map(|(_, node)| *node)
     }
 
     fn step(&mut self, effect: Effect, assignment: Assignment, sign: Sign) {
@@ -85,6 +104,12 @@ impl Deref for Trial<'_> {
 
 impl Drop for Trial<'_> {
     fn drop(&mut self) {
+        while self.nodes.lent.len() > self.first_loan
+            && let Some((node, amounts)) = self.nodes.lent.pop()
+        {
+            self.nodes.nodes[node].held.add(amounts.iter());
+            self.nodes.mark_moved(node);
+        }
         while self.nodes.journal.len() > self.start
             && let Some((effect, assignment, sign)) = self.nodes.journal.pop()
         {

@@ -78,7 +78,8 @@ impl Partition {
         };
         let message = Name::new_static("the application was removed");
         for ask in self.ledger.asks_of(id) {
-            if self.ledger[ask].node().is_some() {
+            if let Some((_, shape)) = self.ledger[ask].assignment() {
+                self.ledger.note_run(cx.now, ask, &self.nodes[shape].quantities);
                 self.ledger.announce_release(cx, ask, Termination::Stopped, message.clone());
             }
             self.delete_ask(cx, ask);
@@ -123,8 +124,10 @@ impl Partition {
 
     pub(super) fn join_gang(&mut self, cx: &mut Context, id: AskId, is_running: bool) {
         let (app, name) = (self.ledger[id].app, self.ledger[id].task_group().cloned());
-        let has_group =
-            |it: &Ledger| name.as_ref().is_some_and(|name| it.task_group(app, name).is_some());
+        let has_group = |it: &Ledger| {
+            name.as_ref()
+                .is_some_and(|name| it.task_group(app, name).is_some_and(|it| it.has_placeholders))
+        };
         let had_group = has_group(&self.ledger);
         if let Some(replaced) = self.ledger.join_gang(id, is_running) {
             self.delete_ask(cx, replaced);
@@ -152,6 +155,7 @@ impl Partition {
         for group in groups.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.replace_placeholders(cx, id, &group);
         }
+        self.ledger.note_if_returned(id);
         self.ledger.watch_gang(cx, id);
         self.ledger.settle_admission(cx, id);
         if self.ledger[id].is_gated() {
@@ -176,8 +180,10 @@ impl Partition {
             had_hold &= !self.view(cx).holds_its_minimum(id);
         }
         let app = &self.ledger[id];
-        let is_closed =
-            app.is_gated() || app.is_assembling() || app.state == ApplicationState::Resuming;
+        let is_closed = app.is_gated()
+            || app.is_assembling()
+            || app.is_returning()
+            || app.state == ApplicationState::Resuming;
         let open = self.agenda[id].all_at_once.is_none() && !is_closed;
         for lane in self.agenda(cx).set_open(id, open) {
             self.drop_hold_of(cx, lane);
@@ -231,7 +237,13 @@ impl Partition {
                 self.start_release(cx, small, Termination::Timeout, message.into());
             }
         }
-        if self.ledger.task_group(app, name).is_some_and(|it| it.coming == 0 && it.going == 0) {
+        // A gang that returns cannot wait for a placeholder beyond its minimum.
+        let is_returning = self.ledger[app].is_returning();
+        if self
+            .ledger
+            .task_group(app, name)
+            .is_some_and(|it| (it.coming == 0 || is_returning) && it.going == 0)
+        {
             waiting(&self.ledger).into_iter().for_each(|real| _ = self.join_lane(cx, real, false));
         }
     }

@@ -11,7 +11,7 @@ use crate::engine::collections::{Sign, SortedDeque};
 use crate::engine::common::*;
 use crate::engine::ledger::{Ask, AskState, Placement};
 use crate::engine::nodes::{Capacity, Resident};
-use crate::engine::plan::{demand, place, precedence};
+use crate::engine::plan::{demand, place};
 use crate::resource::Name;
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
@@ -40,7 +40,7 @@ impl Partition {
             self.join_gang(cx, id, node.is_some());
         }
         match node {
-            Some(node) => self.start(cx, id, node, true),
+            Some(node) => self.recover(cx, id, node, spec),
             None => self.make_pending(cx, id),
         }
         Ok(())
@@ -73,7 +73,7 @@ impl Partition {
         self.reshape(cx, id, shape);
         self.ledger.set_details(id, details);
         match (placed_on, node) {
-            (None, Some(node)) => self.start(cx, id, node, true),
+            (None, Some(node)) => self.recover(cx, id, node, spec),
             (Some(_), _) if node.is_none() || !is_resized => {
                 cx.decisions.extend(self.view(cx).allocation(id, None));
                 self.ledger.announce_unconfirmed(cx, id);
@@ -117,9 +117,7 @@ impl Partition {
                 self.count_placed(cx, id, Sign::Plus);
                 self.ledger.ease_quotas(cx, app);
                 self.ledger.watch_maxima(cx, app);
-                if precedence::puts_off_a_reservation(self.view(cx), app, node) {
-                    cx.signal(WakeCause::Backfill);
-                }
+
                 self.ledger.note_if_minimum_met(cx, app);
             }
             AskState::Withdrawn | AskState::Loose => self.ledger.set_shape(id, shape),
@@ -173,6 +171,9 @@ impl Partition {
         };
         self.ledger.set_state(id, AskState::Queued(lane));
         self.touch_place(cx, id);
+        if self.agenda[app].stuck > 0 {
+            self.ledger.touch(app);
+        }
         if is_new_head && self.agenda[lane].waited {
             self.escalate(cx, lane);
         }
@@ -215,8 +216,22 @@ impl Partition {
         }
     }
 
-    /// Allocates an ask. One that `runs_already` is taken in whatever the gate, the quota or the room.
-    pub(super) fn start(&mut self, cx: &mut Context, id: AskId, node: NodeId, runs_already: bool) {
+    /// Takes in something that runs already, whatever the gate, the quota or the room.
+    fn recover(&mut self, cx: &mut Context, id: AskId, node: NodeId, spec: &AskSpec) {
+        self.ledger.marks_mut(id).start_is_unknown = spec.started.is_none();
+        self.start(cx, id, node, Some(spec.started.map_or(cx.now, |it| it.min(cx.now))));
+        cx.signal(WakeCause::Backfill);
+    }
+
+    /// Allocates an ask.
+    pub(super) fn start(
+        &mut self,
+        cx: &mut Context,
+        id: AskId,
+        node: NodeId,
+        runs_since: Option<Time>,
+    ) {
+        let (runs_already, since) = (runs_since.is_some(), runs_since.unwrap_or(cx.now));
         self.make_loose(cx, id);
         let Ask { app, shape, priority, flags, arrived, .. } = self.ledger[id];
         if runs_already {
@@ -224,21 +239,19 @@ impl Partition {
         }
         let (queue, class, sequence) =
             (self.ledger[app].queue, VictimClass::of(flags), cx.next_sequence());
-        let resident = Resident { ask: id, shape, queue, priority, class, sequence };
+        let resident = Resident { ask: id, shape, queue, priority, class, since, sequence };
         let resident = self.nodes.add_resident(node, resident);
-        let placement = Placement { node, resident, since: cx.now, releasing: None };
+        let placement = Placement { node, resident, since, releasing: None };
         self.ledger.set_state(id, AskState::Placed(placement));
         self.count_placed(cx, id, Sign::Plus);
-        self.ledger.note_placed(cx, app);
-        if precedence::puts_off_a_reservation(self.view(cx), app, node) {
-            cx.signal(WakeCause::Backfill);
-        }
+        self.ledger.note_placed(cx, id, since);
+
         let waited = (!runs_already).then(|| cx.now.since(arrived));
         cx.decisions.extend(self.view(cx).allocation(id, waited));
         if self.ledger.enter_domain(id, &self.nodes[node].traits.labels) {
             self.reconsider(cx, app);
         }
-        self.ledger.note_started(cx, id);
+        self.ledger.note_started(cx, id, runs_already);
         if runs_already {
             self.ledger.watch_maxima(cx, app);
         }
@@ -294,7 +307,12 @@ impl Partition {
             Termination::Stopped if std::mem::take(&mut marks.expects_echo) => return,
             Termination::Stopped => {
                 marks.requeued = false;
-                if on.is_some() {
+                if let Some((node, shape)) = on {
+                    match self.nodes[node].schedulable {
+                        true => self.ledger.note_run(cx.now, id, &self.nodes[shape].quantities),
+                        false if is_confirmation => {}
+                        false => self.note_drained(cx, id),
+                    }
                     self.ledger.announce_release(
                         cx,
                         id,
@@ -322,7 +340,7 @@ impl Partition {
                 let shape = self.ledger[real].shape;
                 self.nodes.prepare(shape);
                 if self.nodes.check((node, shape), None, Capacity::Free).is_ok() {
-                    self.start(cx, real, node, false);
+                    self.start(cx, real, node, None);
                 } else {
                     self.ledger.marks_mut(real).urgent = true;
                     self.join_lane(cx, real, false);
@@ -330,6 +348,28 @@ impl Partition {
             }
         }
         self.note_departure(cx, app, flags.placeholder && on.is_some());
+    }
+
+    /// A member that a drain has stopped comes back first. Its new ask may be there already.
+    fn note_drained(&mut self, cx: &mut Context, id: AskId) {
+        let ask = &self.ledger[id];
+        let group = ask.task_group().and_then(|name| self.ledger.task_group(ask.app, name));
+        if group.is_none_or(|group| ask.flags.placeholder || group.staying > group.minimum) {
+            return;
+        }
+        let stands_in = |other: &Ask| {
+            other.task_group() == ask.task_group()
+                && !other.flags.placeholder
+                && !other.marks.urgent
+        };
+        let waiting = self.agenda.queued_asks(ask.app).find(|it| stands_in(&self.ledger[*it]));
+        match waiting {
+            Some(other) => {
+                self.ledger.marks_mut(other).urgent = true;
+                self.join_lane(cx, other, false);
+            }
+            None => self.ledger.note_owed(id),
+        }
     }
 
     fn back_off(&mut self, cx: &mut Context, id: AskId, cause: &str) {

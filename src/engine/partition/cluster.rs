@@ -136,6 +136,10 @@ impl Partition {
         Ok(())
     }
 
+    pub fn restore_usage(&mut self, cx: &Context, usage: PastUsage) {
+        self.ledger.restore_usage(cx.now, usage);
+    }
+
     pub fn keep_place(&mut self, cx: &mut Context, spec: PlaceSpec) {
         self.keeper(cx).keep_place(spec);
     }
@@ -178,6 +182,7 @@ impl Partition {
             self.holds.set_quotas(hold, quotas.unwrap_or_default());
         }
         apps.into_iter().for_each(|app| self.reconsider(cx, app));
+        cx.signal(WakeCause::Nodes);
         self.ledger.drop_drained_queues(cx);
         self.holds.places_mut().mark_where(|_| true);
         cx.report(Change::Victims);

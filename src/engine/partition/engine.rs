@@ -85,6 +85,12 @@ impl Engine {
                 self.within_all(|_, cx| cx.report(Change::Victims));
             }
             Command::ResendReleases => self.within_all(|it, cx| it.resend_releases(cx)),
+            Command::RestoreUsage(accounts) => {
+                for usage in accounts {
+                    _ = self
+                        .within(self.find(&usage.partition), |it, cx| it.restore_usage(cx, usage));
+                }
+            }
             Command::Reconfigure(config) => self.reconfigure(config),
             Command::BeginRecovery => self.cx.is_recovering = true,
             Command::FinishRecovery => self.cx.is_recovering = false,
@@ -143,7 +149,7 @@ impl Engine {
     /// A partition to try things in, with its order up to date.
     pub(in crate::engine) fn scene(&mut self, now: Time, index: usize) -> Scene<'_> {
         self.cx.now = now;
-        self.partitions[index].refresh_keys();
+        self.partitions[index].refresh_keys(&self.cx);
         self.partitions[index].scene(&self.cx)
     }
 

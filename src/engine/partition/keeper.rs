@@ -98,10 +98,9 @@ impl Keeper<'_> {
             if is_wanted {
                 let quotas = app.map(|app| self.ledger[app].quotas.clone()).unwrap_or_default();
                 // It is older than any other hold, and so binds all work.
-                let (kind, sequence, met_at) = (HoldKind::Rollout(id), 0, Default::default());
-                let hold = Hold { kind, app, sequence, assignments, within, need, quotas, met_at };
+                let (kind, sequence, outlook) = (HoldKind::Rollout(id), 0, Default::default());
+                let hold = Hold { kind, app, sequence, assignments, within, need, quotas, outlook };
                 add_hold(self.nodes, self.holds, hold);
-                self.holds.places_mut().mark([id]);
             }
         }
         room.into_iter().for_each(|(_, shape)| self.nodes.release_shape(shape));

@@ -5,19 +5,24 @@ use std::time::Duration;
 use super::state::Partition;
 use crate::engine::agenda::{Block, LineKind, Work};
 use crate::engine::api::*;
+use crate::engine::collections::RankId;
 use crate::engine::common::*;
 use crate::engine::holds::HoldKind;
+use crate::engine::plan::covered::{self, Verdict};
+use crate::engine::plan::loans::{self, Loan, Terms};
 use crate::engine::plan::place::Instance;
-use crate::engine::plan::preemption::{self, Outcome};
+use crate::engine::plan::preemption::{self, Evictions, Outcome};
 use crate::engine::plan::reservation::{self, Reservation, ReserveReason};
 use crate::engine::plan::{
-    CurrentRooms, escalation, fit, gang, gate, keys, overdue, parking, precedence,
+    CurrentRooms, escalation, fit, gang, gate, keys, overdue, parking, precedence, stuck,
 };
 use crate::resource::Name;
 
 /// A search for victims takes about as long as this many placements.
 const STEPS_PER_PREEMPTION: usize = 64;
 const REVIEWS_PER_PLACEMENT: usize = 8;
+/// How often the search for an entitled ticket looks past covered work that has no right to the room.
+const LOOKS_FOR_ENTITLED: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long a victim is left alone after the shim refused to release it.
 const EXEMPT_FOR: Duration = Duration::from_secs(60);
@@ -40,7 +45,7 @@ impl Partition {
     }
 
     fn serve_first(&mut self, cx: &mut Context) -> Option<usize> {
-        self.refresh_keys();
+        self.refresh_keys(cx);
         if self.agenda.has_new_room() {
             self.holds.places_mut().note_room();
             let eased = self.agenda.eased_quotas().iter();
@@ -48,6 +53,7 @@ impl Partition {
             self.agenda.absorb(cx);
         }
         self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger));
+        let may_lend = self.holds.reservations() > 0 || self.ledger.has_claims();
         let first =
             self.agenda.first(LineKind::Urgent).or_else(|| self.agenda.first(LineKind::Placement));
         if let Some((place, wanting)) = self.holds.places().first_due()
@@ -57,33 +63,72 @@ impl Partition {
         {
             wanting.into_iter().for_each(|_| self.pursue_place(cx, place, true));
             self.holds.places_mut().pop_due();
-        } else if let Some(ticket) = first {
-            return Some(self.serve(cx, ticket));
+        } else if let Some((ticket, line)) = first.and_then(|it| Some((it, self.agenda[it].line?)))
+        {
+            return Some(self.serve(cx, line, ticket));
         } else if let Some(ticket) = self.agenda.first(LineKind::Claims) {
             self.claim(cx, ticket);
         } else if let Some(ticket) = self.agenda.first(LineKind::LetThrough) {
-            return Some(self.serve(cx, ticket));
+            return Some(self.serve(cx, LineKind::LetThrough, ticket));
+        } else if may_lend && let Some(ticket) = self.agenda.first(LineKind::Backfill) {
+            return Some(self.serve(cx, LineKind::Backfill, ticket));
         } else if let Some(ticket) = self.agenda.first(LineKind::Preemption) {
             self.preempt_for(cx, ticket);
             return Some(STEPS_PER_PREEMPTION);
         } else {
+            if !may_lend {
+                self.agenda.stop_lending();
+            }
             self.agenda.plan_preemption_retry(cx.now, !self.ledger.over_max().is_empty());
             self.agenda.next_deadline().filter(|due| *due <= cx.now)?;
         }
         Some(1)
     }
 
-    pub fn refresh_keys(&mut self) {
-        let Self { nodes, ledger, agenda, .. } = self;
-        while let Some(id) = ledger.next_stale_app() {
+    pub fn refresh_keys(&mut self, cx: &Context) {
+        self.find_stuck_work(cx);
+        self.ledger.tick_usage(cx.now);
+        while let Some(id) = self.ledger.next_stale_app() {
+            let priority = stuck::priority_to_lend(self.view(cx), id);
+            let Self { nodes, ledger, agenda, .. } = self;
+            ledger.lend_priority(id, priority);
+            ledger.charge_user(cx.now, id, |it| {
+                f64::from_bits(nodes.share_of(it[id].allocated.iter()))
+            });
             agenda.set_key(
                 agenda[id].rank,
                 keys::of_app(nodes, ledger, &ledger[id], &ledger[id].allocated),
             );
         }
+        let Self { nodes, ledger, agenda, .. } = self;
         while let Some(id) = ledger.next_stale_queue() {
+            ledger.charge_queue(cx.now, id, |it| {
+                let used = &it.quota_of(id).used;
+                keys::share_above_guarantee(nodes, &it[id], used, used)
+            });
             let totals = [&ledger.quota_of(id).used, &ledger[id].pending];
             agenda.set_key(agenda[id].rank, keys::of_queue(nodes, ledger, &ledger[id], totals));
+        }
+    }
+
+    fn find_stuck_work(&mut self, cx: &Context) {
+        let mut changed = self.agenda.take_doubtful_demands();
+        changed.retain(|id| {
+            let known = self.agenda.fits_empty(*id);
+            known.is_some_and(|fits| fits != stuck::fits_empty_cluster(&mut self.scene(cx), *id))
+        });
+        if !changed.is_empty() {
+            self.agenda.forget_fits_empty(&changed);
+        }
+        while let Some(id) = self.agenda.next_unchecked() {
+            let (app, demand) = (self.agenda[id].app, self.agenda[id].demand);
+            let known = self.agenda.fits_empty(demand);
+            let fits =
+                known.unwrap_or_else(|| stuck::fits_empty_cluster(&mut self.scene(cx), demand));
+            self.agenda.set_fits_empty(demand, fits);
+            if self.agenda.set_stuck(id, stuck::is_stuck(self.view(cx), id, fits)) {
+                self.ledger.touch_key(app);
+            }
         }
     }
 
@@ -91,6 +136,13 @@ impl Partition {
         match timer {
             Timer::RunTime(app) => {
                 if let Some(message) = self.ledger.end_run_time(cx, app) {
+                    if let Some(ask) = self.ledger.sample_allocation(app) {
+                        self.ledger.note_run(
+                            cx.now,
+                            ask,
+                            &self.nodes[self.ledger[ask].shape].quantities,
+                        );
+                    }
                     self.time_out(cx, app, message, false);
                 }
             }
@@ -108,7 +160,12 @@ impl Partition {
                 self.enqueue(cx, ask);
                 self.ledger.touch(self.ledger[ask].app);
             }
-            Timer::Escalate(ticket) => self.escalate(cx, ticket),
+            Timer::Escalate(ticket) => {
+                // A claim that was refused may not be any more.
+                self.agenda.withdraw(LineKind::Claims, ticket);
+                self.escalate(cx, ticket);
+            }
+            Timer::Backfill => cx.signal(WakeCause::Backfill),
             Timer::IdleQueue(queue) => self.ledger.drop_idle_queue(cx, queue),
             Timer::OverMax(queue) => self.preempt_over_max(cx, queue),
             Timer::RetryPreemption => {
@@ -137,43 +194,105 @@ impl Partition {
     fn pursue_place(&mut self, cx: &mut Context, id: PlaceId, may_grow: bool) {
         if let Some((ask, node)) = self.keeper(cx).pursue(id, may_grow) {
             self.ledger.admit(cx, self.ledger[ask].app);
-            self.start(cx, ask, node, false);
+            self.start(cx, ask, node, None);
         }
     }
 
-    fn serve(&mut self, cx: &mut Context, id: TicketId) -> usize {
-        let (app, Some(line)) = (self.agenda[id].app, self.agenda[id].line) else {
-            unreachable!("a ticket in line knows its line");
-        };
+    fn serve(&mut self, cx: &mut Context, line: LineKind, id: TicketId) -> usize {
+        let (app, borrows) = (self.agenda[id].app, self.agenda[id].line != Some(line));
         let is_gate = matches!(self.agenda[id].work, Work::Gate { .. });
         let passage = if is_gate { Passage::Admission } else { Passage::LetThrough };
         let gate = self.ledger[app].is_gated().then(|| gate::block(self.view(cx), app, passage));
+        let terms = if borrows { Terms::All } else { Terms::Nothing };
         let planned = match gate.flatten() {
             Some(gate) => Err(Block::Gate(gate)),
             None if is_gate => {
                 self.ledger.admit(cx, app);
                 return 1;
             }
-            None => fit::attempt(&mut self.scene(cx), id),
+            None => fit::attempt(&mut self.scene(cx), id, terms),
         };
-        match planned {
-            Err(block) => self.park(cx, line, id, block),
-            Ok(_) if self.reserve_before(cx, id) => {}
-            Ok(assignments) => {
-                self.commit(cx, id, &assignments);
-                return assignments.len();
+        let found = match planned {
+            Ok(_) if borrows => self.borrow(cx, line, id),
+            Ok(found) => Some(found),
+            Err(block) => {
+                self.park(cx, line, id, block);
+                None
+            }
+        };
+        let Some(found) = found else { return 1 };
+        if let Some(entitled) = self.first_entitled_against(cx, id) {
+            return self.serve(cx, LineKind::Covered, entitled);
+        }
+        if self.reserve_before(cx, id) {
+            return 1;
+        }
+        if line == LineKind::Backfill {
+            self.note_loan(cx, id, &found);
+        } else if self.holds.reservations() > 0 {
+            // It may put a reservation off, which leaves longer for others.
+            cx.signal(WakeCause::Backfill);
+        }
+        self.commit(cx, id, &found);
+        found.len()
+    }
+
+    /// For a ticket that fits if no reservation is in its way. Parks it if too little is lent.
+    fn borrow(&mut self, cx: &mut Context, line: LineKind, id: TicketId) -> Option<Assignments> {
+        let found = fit::attempt(&mut self.scene(cx), id, Terms::Lent).ok();
+        if found.is_none() {
+            let view = self.view(cx);
+            let (parking, again) = (parking::without_loan(view, id), loans::next_change(view, id));
+            again.into_iter().for_each(|at| cx.report(Change::HastenTimer(Timer::Backfill, at)));
+            self.agenda(cx).park(line, id, parking);
+        }
+        found
+    }
+
+    fn note_loan(&mut self, cx: &mut Context, id: TicketId, found: &[Assignment]) {
+        let Some((owner, loan)) = loans::lender(self.view(cx), id, found) else { return };
+        let owner = &self.ledger[owner].spec.id;
+        let message = match loan {
+            Some(Loan::Entitled) => format!("it is entitled to the room that {owner} has reserved"),
+            Some(Loan::EndsInTime) => {
+                format!("it will end before the reservation of {owner} can be met")
+            }
+            Some(Loan::ShouldEndInTime) => {
+                format!("it should end before the reservation of {owner} can be met")
+            }
+            Some(Loan::Evictable) => {
+                format!("{owner} may evict it once its reservation can be met")
+            }
+            None => format!("it takes only what the reservation of {owner} can spare"),
+        };
+        let subject = self.view(cx).ticket_subject(id);
+        self.ledger.record(cx, EventKind::Backfilled, subject, message);
+    }
+
+    /// A ticket that could take back the room that `next` is about to get.
+    fn first_entitled_against(&mut self, cx: &mut Context, next: TicketId) -> Option<TicketId> {
+        if !self.agenda.has_ready(LineKind::Covered) || !covered::is_exposed(self.view(cx), next) {
+            return None;
+        }
+        let mut last: Vec<RankId> = covered::queue_ranks(self.view(cx), next).collect();
+        let most = last.len() + LOOKS_FOR_ENTITLED;
+        while last.len() < most {
+            let id = self.agenda.first_before(LineKind::Covered, &last)?;
+            match covered::judge(self.view(cx), id, next) {
+                Verdict::GoesFirst => return Some(id),
+                Verdict::Uncovered => {
+                    let parking = parking::uncovered(self.view(cx), id);
+                    self.agenda(cx).park(LineKind::Covered, id, parking);
+                }
+                Verdict::NoRight(ranks) => {
+                    last.push(ranks.into_iter().find(|it| !last.contains(it))?)
+                }
             }
         }
-        1
+        None
     }
 
     fn commit(&mut self, cx: &mut Context, id: TicketId, found: &[Assignment]) {
-        if let Some(owner) = reservation::backfilled(self.view(cx), id, found) {
-            let owner = &self.ledger[owner].spec.id;
-            let message = format!("it will end before the reservation of {owner} can be met");
-            let subject = self.view(cx).ticket_subject(id);
-            self.ledger.record(cx, EventKind::Backfilled, subject, message);
-        }
         self.drop_hold_of(cx, id);
         if let Work::AllAtOnce { members, .. } = &self.agenda[id].work {
             let (app, members) = (self.agenda[id].app, members.clone());
@@ -181,10 +300,10 @@ impl Partition {
             self.ledger.admit(cx, app);
             self.drop_all_at_once(cx, app);
             for at in order.unwrap_or_else(|| (0..members.len()).collect()) {
-                self.start(cx, members[at], found[at].0, false);
+                self.start(cx, members[at], found[at].0, None);
             }
         } else if let Some(ask) = self.agenda[id].work.head() {
-            self.start(cx, ask, found[0].0, false);
+            self.start(cx, ask, found[0].0, None);
         }
     }
 
@@ -194,6 +313,9 @@ impl Partition {
         }
         let parking = parking::blocked(&mut self.scene(cx), id, block);
         self.agenda(cx).park(line, id, parking);
+        if self.agenda[id].line != Some(line) {
+            return;
+        }
         self.escalate(cx, id);
         let revised = reservation::revise(&mut self.scene(cx), id, block);
         match revised {
@@ -207,8 +329,11 @@ impl Partition {
     pub(super) fn escalate(&mut self, cx: &mut Context, id: TicketId) {
         let (view, now) = (self.view(cx), cx.now);
         let due = LineKind::ESCALATIONS.map(|line| escalation::due_in(view, line, id));
-        let review = overdue::overdue_at(view, id);
-        self.agenda(cx).escalate(now, id, due, review);
+        if !view.demand(id).runs.is_empty() {
+            let (app, key) = (view[id].app, loans::backfill_key(view, id));
+            self.agenda(cx).set_backfill_key(app, key);
+        }
+        self.agenda(cx).escalate(now, id, due);
     }
 
     /// Whether the first of a line belongs there still. If not, it leaves until it does.
@@ -227,20 +352,26 @@ impl Partition {
             return;
         }
         let (view, app) = (self.view(cx), self.agenda[id].app);
-        match gate::block(view, app, Passage::Admission) {
-            None => self.agenda.enter_line(id),
-            Some(block) if !block.never && gate::may_claim(view, app, block.queue) => {
-                self.ledger.claim(cx, app, block.queue);
+        let Some(block) = gate::block(view, app, Passage::Admission) else {
+            self.agenda.enter_line(id);
+            return self.agenda.withdraw(LineKind::Claims, id);
+        };
+        let (parking, overdue) =
+            (parking::unclaimed(view, id, block), overdue::overdue_at(view, id));
+        if block.never {
+            self.ledger.drop_claims(cx, app);
+        } else {
+            for gate in overdue::gates_to_claim(view, id, block.queue) {
+                self.ledger.claim(cx, app, gate);
             }
-            Some(block) => {
-                let parking = parking::unclaimed(view, id, block);
-                if block.never {
-                    self.ledger.drop_claims(cx, app);
-                }
-                return self.agenda(cx).park(LineKind::Claims, id, parking);
+            if let Some(at) = overdue.filter(|at| *at > cx.now) {
+                cx.report(Change::HastenTimer(Timer::Escalate(id), at));
             }
         }
-        self.agenda(cx).withdraw(LineKind::Claims, id);
+        match self.ledger[block.queue].gate.claimant == Some(app) {
+            true => self.agenda(cx).withdraw(LineKind::Claims, id),
+            false => self.agenda(cx).park(LineKind::Claims, id, parking),
+        }
     }
 
     /// Lets starving work reserve before `next` overtakes it. If any does, `next` must be tried again.
@@ -274,7 +405,7 @@ impl Partition {
                 break;
             };
             let (planned, again) = overdue::review(&mut self.scene(cx), id, next);
-            self.agenda.plan_review(id, again);
+            self.agenda.plan_review(id, Some(again));
             if let Some(reservation) = planned {
                 self.reserve(cx, id, reservation);
                 return true;
@@ -308,7 +439,7 @@ impl Partition {
             return;
         }
         let outcome = preemption::plan(&mut self.scene(cx), id);
-        let (limit, mut eligible_at) = match outcome {
+        let (obstacle, mut eligible_at) = match outcome {
             Outcome::Evict(victims, mut hold) => {
                 self.evict(cx, victims, Some(self.view(cx).ticket_subject(id)));
                 if let work @ Work::Each { key, .. } = &self.agenda[id].work
@@ -326,7 +457,7 @@ impl Partition {
                 return self.ledger.admit(cx, self.agenda[id].app);
             }
             Outcome::Wait => (None, None),
-            Outcome::Fail { limit, eligible_at } => (limit, eligible_at),
+            Outcome::Fail { obstacle, eligible_at } => (Some(obstacle), eligible_at),
         };
         if let (Outcome::Fail { .. }, Some(hold)) = (outcome, self.holds.of(id))
             && let HoldKind::Preemption { kept_until, .. } = self.holds[hold].kind
@@ -338,7 +469,7 @@ impl Partition {
         }
         let (view, now) = (self.view(cx), cx.now);
         let pause = RETRY_PAUSE.min(view.leaf_of(id).settings.preemption_delay);
-        let parking = parking::without_victims(view, id, limit);
+        let parking = parking::without_victims(view, id, obstacle);
         self.agenda(cx).park(LineKind::Preemption, id, parking);
         self.agenda.pause_preemption(now, pause, eligible_at);
     }
@@ -354,9 +485,13 @@ impl Partition {
     fn evict(
         &mut self,
         cx: &mut Context,
-        victims: Vec<(AskId, String)>,
+        Evictions { victims, gangs }: Evictions,
         beneficiary: Option<Subject>,
     ) {
+        for &gang in &gangs {
+            self.ledger.note_evicted_whole(gang);
+            self.reconsider(cx, gang);
+        }
         for (victim, message) in victims {
             self.ledger.note_preempted(cx, victim);
             self.start_release(cx, victim, Termination::Preempted, message.as_str().into());

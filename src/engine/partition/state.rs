@@ -75,6 +75,7 @@ impl Partition {
         self.ledger.drop_claims(cx, app);
         for id in self.agenda(cx).tickets_of(app) {
             self.agenda(cx).leave_lines(id);
+            self.agenda.doubt(id);
             if let Work::Each { key, .. } = self.agenda[id].work {
                 self.set_demand(cx, id, demand::of_lane(self.view(cx), app, key));
             }
@@ -89,6 +90,7 @@ impl Partition {
         hold.sequence = own.map(|own| own.sequence).unwrap_or_else(|| cx.next_sequence());
         self.drop_hold_of(cx, ticket);
         keeper::add_hold(&mut self.nodes, &mut self.holds, hold);
+        cx.signal(WakeCause::Backfill);
         self.agenda(cx).note_held(ticket);
     }
 

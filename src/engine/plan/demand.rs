@@ -1,12 +1,14 @@
 //! The tickets that an application's state calls for.
 
+use std::collections::BTreeMap;
+
 use smallvec::SmallVec;
 
 use super::view::View;
 use crate::engine::agenda::{Demand, LaneKey, Site, Work};
 use crate::engine::api::ApplicationState;
 use crate::engine::common::{AppId, AskId, QueueId, ShapeId};
-use crate::engine::ledger::{Ask, Queue};
+use crate::engine::ledger::{Ask, Gang, Queue};
 use crate::resource::{Total, Vector};
 
 /// A demand without members.
@@ -16,7 +18,8 @@ fn bare(view: View, app: AppId, priority: i32) -> Demand {
         queue.settings.priority_fence || queue.settings.priority_offset != 0
     };
     let priority_domain = view.ledger.path(app.queue).find(changes_priority);
-    let domain = app.gang.as_ref().and_then(|gang| gang.domain.clone());
+    let near = app.gang.as_ref().map(|gang| &gang.domains).filter(|domains| !domains.is_empty());
+    let site = app.domain().cloned().map(Site::Within).or(near.cloned().map(Site::Near));
     Demand {
         runs: SmallVec::new(),
         minimum: Vector::default(),
@@ -25,22 +28,37 @@ fn bare(view: View, app: AppId, priority: i32) -> Demand {
         priority_domain: priority_domain.map_or(QueueId::ROOT, |(id, _)| id),
         urgent: false,
         may_preempt: false,
+        may_reclaim: false,
+        is_gang: false,
         run_time: app.spec.max_run_time,
-        site: domain.map_or(Site::Anywhere, Site::Within),
+        site: site.unwrap_or(Site::Anywhere),
     }
+}
+
+/// Whether a guarantee or a share could ever entitle these members to victims.
+fn has_floor(view: View, app: AppId, shapes: impl Iterator<Item = ShapeId> + Clone) -> bool {
+    let names_one = |(_, queue): (QueueId, &Queue)| {
+        let mut named = queue.guaranteed.kinds();
+        named.any(|kind| shapes.clone().any(|shape| view[shape].size.get(kind).is_some()))
+    };
+    view.ledger.settings().preemption_enabled
+        && (view.ledger.leaf_of(app).settings.reclaims_share
+            || view.ledger.below(view[app].queue, QueueId::ROOT).any(names_one))
 }
 
 pub(crate) fn of_lane(view: View, app: AppId, key: LaneKey) -> Demand {
     let LaneKey { priority, shape, urgent, may_preempt, .. } = key;
     let runs = SmallVec::from_buf([(shape, 1)]);
-    Demand { runs, urgent, may_preempt, ..bare(view, app, priority.0) }
+    let may_reclaim = may_preempt && has_floor(view, app, std::iter::once(shape));
+    Demand { runs, urgent, may_preempt, may_reclaim, ..bare(view, app, priority.0) }
 }
 
 pub(crate) fn at_gate(view: View, app: AppId) -> Demand {
     Demand { minimum: view[app].lacking(), run_time: None, ..bare(view, app, view[app].priority()) }
 }
 
-/// The asks that must be placed together, if there are any: a gang's placeholders, or a minimum.
+/// The asks that must be placed together, if there are any: a gang's placeholders, its
+/// members after an eviction, or a minimum.
 /// A minimum that has room held for it stays together after admission.
 pub(crate) fn all_at_once(view: View, id: AppId) -> Option<(Demand, Work)> {
     let app = &view[id];
@@ -50,6 +68,8 @@ pub(crate) fn all_at_once(view: View, id: AppId) -> Option<(Demand, Work)> {
             let (members, is_covered) = asks_up_to(view, id, gang.lacking(), true);
             is_covered.then_some(members)?
         }
+        Some(gang) if gang.awaits_members() => return None,
+        Some(gang) if gang.is_returning => returning_members(view, id, gang)?,
         _ if app.is_gated() || view.holds_its_minimum(id) => {
             asks_up_to(view, id, app.lacking().iter().collect(), false).0
         }
@@ -58,14 +78,18 @@ pub(crate) fn all_at_once(view: View, id: AppId) -> Option<(Demand, Work)> {
     let asks = || members.iter().map(|ask| &view.ledger[*ask]);
     let bare = bare(view, id, asks().map(|ask| ask.priority).max()?);
     let topology = app.spec.gang_topology.clone();
-    let topology = topology.filter(|_| app.is_assembling() && bare.site == Site::Anywhere);
+    let is_gang = app.is_assembling() || app.is_returning();
+    let topology = topology.filter(|_| is_gang && bare.site == Site::Anywhere);
+    let may_preempt = asks().all(|ask| ask.flags.allow_preempt_other);
     let runs = by_shape(view, &members);
     let demand = Demand {
         runs: runs.iter().map(|(shape, asks)| (*shape, asks.len() as u32)).collect(),
         minimum: if app.is_gated() { app.lacking() } else { Vector::default() },
         lowest_priority: asks().map(|ask| ask.priority).min()?,
         urgent: asks().all(|ask| ask.marks.urgent),
-        may_preempt: asks().all(|ask| ask.flags.allow_preempt_other),
+        may_preempt,
+        may_reclaim: may_preempt && has_floor(view, id, runs.iter().map(|(shape, _)| *shape)),
+        is_gang,
         site: topology.map_or(bare.site.clone(), Site::OneDomain),
         ..bare
     };
@@ -75,6 +99,20 @@ pub(crate) fn all_at_once(view: View, id: AppId) -> Option<(Demand, Work)> {
         members: runs.into_iter().flat_map(|(_, asks)| asks).collect(),
     };
     Some((demand, work))
+}
+
+/// The first queued asks of each task group, as many as it misses. `None` until all are there.
+fn returning_members(view: View, app: AppId, gang: &Gang) -> Option<Vec<AskId>> {
+    let mut missing: BTreeMap<_, _> =
+        gang.groups.iter().map(|(name, group)| (name, group.missing())).collect();
+    let wanted = missing.values().sum::<u64>() as usize;
+    let is_missed = |ask: &AskId| {
+        let left = view.ledger[*ask].task_group().and_then(|name| missing.get_mut(name));
+        left.filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+    };
+
+    let members: Vec<AskId> = view.agenda.queued_asks(app).filter(is_missed).take(wanted).collect();
+    (members.len() == wanted).then_some(members)
 }
 
 /// Groups asks by shape, in the order in which each shape first appears.

@@ -1,10 +1,11 @@
-//! From when a blocked ticket may claim at the gate, reserve, or preempt.
+//! From when a blocked ticket may claim at the gate, reserve, preempt or backfill.
 
 use super::precedence::is_pressing;
 use super::view::View;
+use crate::config::PriorityReach;
 use crate::engine::agenda::{LineKind, Work};
 use crate::engine::api::Time;
-use crate::engine::common::{QueueId, TicketId};
+use crate::engine::common::TicketId;
 
 pub(crate) fn due_in(view: View, line: LineKind, id: TicketId) -> Option<Time> {
     let (settings, arrived) = (&view.leaf_of(id).settings, view.waiting_since(id)?);
@@ -22,6 +23,7 @@ pub(crate) fn due_in(view: View, line: LineKind, id: TicketId) -> Option<Time> {
             let delay = settings.reservation_delay?;
             Some(if is_pressing(view, id) { arrived } else { arrived + delay })
         }
+        LineKind::Backfill => Some(arrived),
         LineKind::Preemption if is_owed() => Some(arrived),
         LineKind::Preemption if may_preempt(view, id) => {
             Some(created.min(arrived) + settings.preemption_delay)
@@ -32,9 +34,8 @@ pub(crate) fn due_in(view: View, line: LineKind, id: TicketId) -> Option<Time> {
 
 /// Whether anything in the configuration could entitle a ticket to victims.
 pub(crate) fn may_preempt(view: View, id: TicketId) -> bool {
-    let mut path = view.ledger.below(view.app_of(id).queue, QueueId::ROOT);
-    view.ledger.settings().preemption_enabled
-        && view.demand(id).may_preempt
-        && (view.leaf_of(id).settings.preempt_by_priority
-            || path.any(|(_, queue)| !queue.guaranteed.is_empty()))
+    let by_priority = view.leaf_of(id).settings.preempt_by_priority != PriorityReach::Nowhere;
+    let demand = view.demand(id);
+    demand.may_reclaim
+        || (demand.may_preempt && by_priority && view.ledger.settings().preemption_enabled)
 }

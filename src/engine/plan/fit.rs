@@ -1,18 +1,22 @@
 //! Whether a ticket can start now, and if not, what holds it.
 
 use super::gang;
-use super::precedence::{binds, quota_held, room_that_yields_to};
+use super::gate::Gate;
+use super::loans::{self, Terms, keeps_out, quota_kept};
+use super::precedence::is_pressing;
 use super::view::{Scene, View};
 use crate::engine::agenda::Block;
-use crate::engine::common::{Assignments, HoldId, QuotaId, TicketId};
+use crate::engine::common::*;
+use crate::engine::nodes::Capacity;
 use crate::resource::{Kind, Total};
 
 /// Scheduling and explanations both call this, so they cannot disagree.
-pub(crate) fn attempt(scene: &mut Scene, id: TicketId) -> Result<Assignments, Block> {
+pub(crate) fn attempt(scene: &mut Scene, id: TicketId, terms: Terms) -> Result<Assignments, Block> {
     let view = scene.view();
     let need = view.need(id);
-    let lacks = |quota: &QuotaId| Some(Block::Quota(*quota, lacks_quota(view, id, *quota, &need)?));
-    let out_of_slots = lacks_slot(view, id).map(Block::Slots);
+    let lacks =
+        |quota: &QuotaId| Some(Block::Quota(*quota, lacks_quota(view, id, *quota, &need, terms)?));
+    let out_of_slots = lacks_slot(view, id, terms).map(Block::Slots);
     if let Some(block) = out_of_slots.or_else(|| view.app_of(id).quotas.iter().find_map(lacks)) {
         return Err(block);
     }
@@ -23,18 +27,20 @@ pub(crate) fn attempt(scene: &mut Scene, id: TicketId) -> Result<Assignments, Bl
     {
         return Err(Block::Room(kind));
     }
-    find_nodes(scene, id).ok_or(Block::Nodes)
+    let found = find_nodes(scene, id, terms).ok_or(Block::Nodes)?;
+    claimed_gate(scene.view(), id, &need, terms).map_or(Ok(found), |gate| Err(Block::Claimed(gate)))
 }
 
 /// The `maxapplications` that holds a ticket. A reservation keeps a slot if its owner has none.
-pub(crate) fn lacks_slot(view: View, id: TicketId) -> Option<QuotaId> {
+pub(crate) fn lacks_slot(view: View, id: TicketId, terms: Terms) -> Option<QuotaId> {
     let app = view.app_of(id);
     if app.has_slot {
         return None;
     }
     let keeps_one = |hold: &&HoldId| {
         let owner = view[**hold].reserver().map(|owner| view[owner].app);
-        owner.is_some_and(|it| it != view[id].app && !view[it].has_slot) && binds(view, **hold, id)
+        owner.is_some_and(|it| it != view[id].app && !view[it].has_slot)
+            && keeps_out(view, **hold, id, terms)
     };
     let is_kept = |id: &&QuotaId| {
         let (quota, holds) = (&view[**id], &view.holds[**id].holds);
@@ -46,30 +52,108 @@ pub(crate) fn lacks_slot(view: View, id: TicketId) -> Option<QuotaId> {
     full.or_else(|| app.quotas.iter().find(is_kept)).copied()
 }
 
-pub(crate) fn lacks_quota(view: View, ticket: TicketId, id: QuotaId, need: &Total) -> Option<Kind> {
+pub(crate) fn lacks_quota(
+    view: View,
+    ticket: TicketId,
+    id: QuotaId,
+    need: &Total,
+    terms: Terms,
+) -> Option<Kind> {
     let is_short = |&(kind, max): &(Kind, i128)| {
         let spare = max - view[id].used.get(kind) - need.get(kind);
         need.get(kind) > 0
             && spare < view.holds[id].total.get(kind)
-            && (spare < 0 || spare < quota_held(view, id, kind, |hold| binds(view, hold, ticket)))
+            && (spare < 0 || spare < quota_kept(view, id, kind, ticket, terms))
     };
     view[id].max.iter().find(is_short).map(|(kind, _)| kind)
 }
 
-/// Tries the room that nobody holds, then the ticket's own hold and those that do not bind it.
-fn find_nodes(scene: &mut Scene, id: TicketId) -> Option<Assignments> {
+/// The gate at which work that was promised nothing would take what a claimant waits for.
+fn claimed_gate(view: View, id: TicketId, need: &Total, terms: Terms) -> Option<QueueId> {
+    let app = view.app_of(id);
+    if !view.ledger.has_claims()
+        || app.is_promised()
+        || app.has_claim()
+        || view.firm_hold_of(id).is_some()
+        || is_pressing(view, id)
+    {
+        return None;
+    }
+    let is_claimed = |gate: &QueueId| {
+        let lacking = view[*gate].gate.claimant.map(|it| view[it].lacking()).unwrap_or_default();
+        let is_short = |(kind, claimed): (Kind, i128)| {
+            let gate = Gate::at(view, *gate, kind);
+            let wanted = gate.taken(Passage::Admission) + claimed + need.get(kind);
+            need.get(kind) > 0 && gate.limit().is_some_and(|(_, limit)| wanted > limit)
+        };
+        lacking.iter().any(is_short) && loans::claim_keeps_out(view, *gate, id, terms)
+    };
+    view.ledger.path(app.queue).map(|(gate, _)| gate).find(is_claimed)
+}
+
+/// Tries the room that nobody holds, then the ticket's own hold and those that let it in.
+fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignments> {
     let own = scene.holds.of(id).map(|hold| &scene.holds[hold].assignments);
     let own = own.filter(|held| !held.is_empty());
+    if scene.holds.all().len() == 0 {
+        return gang::assign(scene, id);
+    }
+    let scene = &mut scene.trial();
+    ward(scene, id, |view, hold| keeps_out(view, hold, id, terms));
     if own.is_none()
         && let Some(found) = gang::assign(scene, id)
     {
         return Some(found);
     }
-    let yielding = room_that_yields_to(scene.view(), id);
-    if yielding.is_empty() && own.is_none() {
+    if !open_holds(scene, id, terms) && own.is_none() {
         return None;
     }
-    let scene = &mut scene.trial();
-    scene.nodes.lift(yielding);
     own.filter(|held| gang::fits_on(scene, id, held)).cloned().or_else(|| gang::assign(scene, id))
+}
+
+/// Has reservations keep away a ticket that would clash with their ports or anti-affinity.
+pub(super) fn ward(scene: &mut Scene, id: TicketId, keeps_out: impl Fn(View, HoldId) -> bool) {
+    let view = scene.view();
+    if !view.has_peer_rules(id) {
+        return;
+    }
+    let mut wards = Vec::new();
+    for hold in view.holds.reserved() {
+        let members = view[hold].assignments.iter();
+        let mut members = members.filter(|(_, shape)| view[*shape].has_peer_rules()).peekable();
+        if members.peek().is_some() && keeps_out(view, hold) {
+            wards.extend(members);
+        }
+    }
+    wards.into_iter().for_each(|member| scene.nodes.ward(member));
+}
+
+/// Frees the held room that a ticket may use, where that could matter. Returns whether there is any.
+pub(crate) fn open_holds(scene: &mut Scene, id: TicketId, terms: Terms) -> bool {
+    let view = scene.view();
+    let own = view.firm_hold_of(id).into_iter().flat_map(|own| &own.assignments);
+    let beside = own.flat_map(|(node, _)| view.holds.on(*node)).copied();
+    let mut firm: Vec<HoldId> = beside.filter(|hold| view[*hold].is_firm()).collect();
+    firm.sort_unstable();
+    firm.dedup();
+    let could_matter = |(node, _): &Assignment| {
+        let mut shapes = view.demand(id).runs.iter();
+        shapes.any(|(shape, _)| view.nodes.lacks((*node, *shape), Capacity::Free).is_none())
+    };
+    let (mut lifted, mut spare) = (Vec::new(), Vec::new());
+    for hold in view.holds.reserved().chain(firm) {
+        let members: Assignments =
+            view[hold].assignments.iter().copied().filter(could_matter).collect();
+        if members.is_empty() {
+            continue;
+        } else if !keeps_out(view, hold, id, terms) {
+            lifted.extend(members);
+        } else if terms == Terms::Lent {
+            spare.extend(loans::spare_on(view, hold, &members));
+        }
+    }
+    let is_any = !lifted.is_empty() || !spare.is_empty();
+    scene.nodes.lift(lifted);
+    spare.into_iter().for_each(|(node, amounts)| scene.nodes.lend(node, amounts));
+    is_any
 }

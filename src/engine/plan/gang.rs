@@ -2,15 +2,13 @@
 
 use std::cmp::Reverse;
 
+use super::packing::{self, Members};
 use super::view::{Scene, View};
 use crate::engine::agenda::Site;
 use crate::engine::api::Domain;
 use crate::engine::collections::Sign;
 use crate::engine::common::{Assignment, Assignments, ShapeId, TicketId};
 use crate::engine::nodes::{Capacity, Search, Trial};
-
-/// Equal members: their shape, their number, and the index of the first in the demand.
-pub(crate) type Members = (ShapeId, u32, usize);
 
 /// The nodes for a ticket's members in the room that is not held, in the order of its demand.
 pub(crate) fn assign(scene: &mut Scene, id: TicketId) -> Option<Assignments> {
@@ -21,14 +19,43 @@ pub(crate) fn assign(scene: &mut Scene, id: TicketId) -> Option<Assignments> {
     }
     let runs = largest_first(scene.view(), id);
     let sites = sites(scene.view(), id, Capacity::Unheld);
-    sites.iter().find_map(|within| assign_within(&mut scene.nodes, runs.clone(), within.as_ref()))
+    sites.iter().find_map(|within| {
+        let compact = within.is_none().then(|| assign_to_few_domains(scene, id, &runs)).flatten();
+        let (nodes, within) = (&mut scene.nodes, within.as_ref());
+        compact.or_else(|| assign_within(nodes, runs.clone(), within)).or_else(|| {
+            // Equal members that do not mind each other have been tried in every way.
+            (demand.is_gang && runs.len() > 1 && packing::applies(nodes, &runs))
+                .then(|| Some(in_demand_order(&runs, &packing::assign(nodes, &runs, within)?)))?
+        })
+    })
+}
+
+/// Where no one domain holds a gang that prefers one, it fills those with the most room.
+fn assign_to_few_domains(scene: &mut Scene, id: TicketId, runs: &[Members]) -> Option<Assignments> {
+    let Site::OneDomain(topology) = &scene.agenda.demand_of(id).site else { return None };
+    let domains = scene.nodes.domains(&topology.label_key, &scene.view().size_of(id), None);
+    let (mut nodes, mut found) = (scene.nodes.nested(), Vec::new());
+    for &(shape, count, _) in runs {
+        let (mut domains, end) = (domains.iter().rev().peekable(), found.len() + count as usize);
+        while found.len() < end {
+            match nodes.assign(shape, Search { within: Some(domains.peek()?), pack: false }) {
+                Some(on) => found.push(on),
+                None => _ = domains.next(),
+            }
+        }
+    }
+    Some(in_demand_order(runs, &found))
 }
 
 /// The domains to try, the one with the least free room first. `None` is the whole cluster.
 pub(crate) fn sites(view: View, id: TicketId, capacity: Capacity) -> Vec<Option<Domain>> {
     let demand = view.demand(id);
-    let Site::OneDomain(topology) = &demand.site else { return vec![demand.within().cloned()] };
-    let domains = view.nodes.domains(&topology.label_key, &view.size_of(id), capacity);
+    let topology = match &demand.site {
+        Site::OneDomain(topology) => topology,
+        Site::Near(domains) => return domains.iter().cloned().map(Some).chain([None]).collect(),
+        _ => return vec![demand.within().cloned()],
+    };
+    let domains = view.nodes.domains(&topology.label_key, &view.size_of(id), Some(capacity));
     domains.into_iter().map(Some).chain((!topology.required).then_some(None)).collect()
 }
 

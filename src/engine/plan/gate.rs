@@ -101,12 +101,7 @@ pub(crate) fn block_after(
     first
 }
 
-/// Whether an application may claim at a gate, which has one claim at a time.
-pub(crate) fn may_claim(view: View, app: AppId, gate: QueueId) -> bool {
-    view[gate].gate.claimant.is_none_or(|rival| rival == app || outranks(view, app, rival))
-}
-
-fn outranks(view: View, a: AppId, b: AppId) -> bool {
+pub(super) fn outranks(view: View, a: AppId, b: AppId) -> bool {
     let standing = |id: AppId| (view[id].priority(), view[id].queue);
     view.ledger.outranks(standing(a), standing(b))
 }

@@ -1,19 +1,27 @@
 //! The planners. Each reads the owners and returns a plan, or the reason why there is none.
 //! None changes anything that outlasts the call.
 
+pub(crate) mod covered;
 pub(crate) mod demand;
 pub(crate) mod escalation;
 pub(crate) mod fit;
 pub(crate) mod gang;
 pub(crate) mod gate;
 pub(crate) mod keys;
+pub(crate) mod loans;
+mod outlook;
 pub(crate) mod overdue;
+mod packing;
 pub(crate) mod parking;
 pub(crate) mod place;
 pub(crate) mod precedence;
 pub(crate) mod preemption;
 pub(crate) mod reservation;
+mod rights;
 mod rooms;
+mod shares;
+mod soonest;
+pub(crate) mod stuck;
 mod view;
 
 pub(crate) use rooms::CurrentRooms;

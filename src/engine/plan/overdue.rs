@@ -6,56 +6,77 @@
 
 use std::time::Duration;
 
+use super::gate;
+pub(crate) use super::outlook::overdue_at;
+use super::outlook::{Owner, is_overdue, patience};
 use super::precedence::{goes_before, is_no_smaller, is_older};
 use super::reservation::{self, Refusal, Reservation, ReserveReason};
 use super::view::{Scene, View};
+use crate::engine::agenda::Block;
 use crate::engine::api::Time;
-use crate::engine::common::TicketId;
-use crate::engine::holds::{Hold, HoldKind};
+use crate::engine::common::{QueueId, TicketId};
 
-/// How long after `reservation.delay` a ticket may reserve out of turn.
-const OVERDUE_AFTER: Duration = Duration::from_secs(60);
-/// How long a ticket waits before its reservation may move.
-const MOVES_AFTER: Duration = Duration::from_secs(600);
-const REVIEW_PAUSE: Duration = Duration::from_secs(5);
-
-pub(crate) fn overdue_at(view: View, id: TicketId) -> Option<Time> {
-    Some(view.waiting_since(id)? + view.leaf_of(id).settings.reservation_delay? + OVERDUE_AFTER)
-}
+/// How often overdue work is reviewed in the time that it took to become overdue.
+const REVIEWS: u32 = 32;
 
 /// What a ticket reserves before `next` starts, and when it is reviewed again.
 pub(crate) fn review(
     scene: &mut Scene,
     id: TicketId,
     next: TicketId,
-) -> (Option<Reservation>, Option<Time>) {
+) -> (Option<Reservation>, Time) {
     let (view, now) = (scene.view(), scene.cx.now);
     let waited = now.since(view.waiting_since(id).unwrap_or(now));
-    let again = overdue_at(view, id).map(|at| at.max(now + REVIEW_PAUSE));
-    let reason = reason_to_reserve(view, id, next);
-    let blocked = reason.and_then(|reason| Some((reason, reservation::starving_block(scene, id)?)));
-    match blocked.map(|(reason, block)| reservation::plan(scene, id, block, reason)) {
-        // These searches are dear, and work that never fits must cost next to nothing.
-        Some(Err(Refusal::TooLarge | Refusal::NoNodes)) => (None, Some(now + waited / 4)),
-        planned => (planned.and_then(Result::ok), again),
+    let after = |pause: Duration| now + pause.max(Duration::from_nanos(1));
+    // These searches are dear, and work that never fits must cost next to nothing.
+    let seldom = after(waited / 4);
+    let is_overdue = is_overdue(view, id);
+    let again = match overdue_at(view, id).zip(patience(view)) {
+        Some((_, patience)) if is_overdue => after(patience / REVIEWS),
+        due => due.map_or(after(waited), |(at, _)| at.min(after(waited))),
+    };
+    let reason = if is_overdue { ReserveReason::Overdue } else { ReserveReason::InTurn };
+    match view.hold_of(id) {
+        Some(hold) if hold.is_firm() || id == next => (None, again),
+        Some(hold) if !hold.assignments.is_empty() => {
+            // Once it trusts no estimate, moving for one would put its start off without end.
+            let owner = Owner::new(view, id);
+            let is_strict = owner.strict_at.is_some_and(|at| at <= now);
+            let may_move = !is_strict || owner.outlook_of(hold).is_blocked_for_long;
+            (may_move.then(|| reservation::moved(scene, id, reason)).flatten(), seldom)
+        }
+        _ if is_overdue && is_passed_over(view, id, next) => {
+            // It reserves even if it fits, or `next` would take that room.
+            let block = reservation::starving_block(scene, id).unwrap_or(Block::Nodes);
+            match reservation::plan(scene, id, block, reason) {
+                Err(Refusal::TooLarge | Refusal::NoNodes) => (None, seldom),
+                planned => (planned.ok(), again),
+            }
+        }
+        _ => (None, again),
     }
 }
 
-fn reason_to_reserve(view: View, id: TicketId, next: TicketId) -> Option<ReserveReason> {
-    let (now, since) = (view.cx.now, view.waiting_since(id)?);
-    if overdue_at(view, id)? > now || !is_passed_over(view, id, next) {
-        return None;
-    }
-    let (waited, midway) = (now.since(since), since + now.since(since) / 2);
-    match view.hold_of(id) {
-        Some(Hold { kind: HoldKind::Reservation { since, .. }, assignments, .. })
-            if !assignments.is_empty() =>
-        {
-            let may_move = waited >= MOVES_AFTER && *since <= midway;
-            may_move.then_some(ReserveReason::Move { placed_before: midway })
-        }
-        own => own.is_none_or(|own| !own.is_firm()).then_some(ReserveReason::Overdue),
-    }
+/// Whether an application may claim at a gate, which has one claim at a time.
+fn may_claim(view: View, id: TicketId, gate: QueueId) -> bool {
+    let app = view[id].app;
+    view[gate].gate.claimant.is_none_or(|rival| {
+        let is_newer = view.agenda[rival].gate.is_some_and(|theirs| is_older(view, id, theirs));
+        rival == app
+            || gate::outranks(view, app, rival)
+            || (is_newer && is_overdue(view, id) && !gate::outranks(view, rival, app))
+    })
+}
+
+/// The gates to claim at: the one that holds it, and once it is overdue all that could.
+pub(crate) fn gates_to_claim(view: View, id: TicketId, holding: QueueId) -> Vec<QueueId> {
+    let could_hold = |gate: QueueId| {
+        let mut kinds = view.demand(id).minimum.kinds();
+        is_overdue(view, id) && kinds.any(|kind| gate::Gate::at(view, gate, kind).limit().is_some())
+    };
+    let path = view.ledger.path(view.app_of(id).queue).map(|(gate, _)| gate);
+    path.filter(|gate| (*gate == holding || could_hold(*gate)) && may_claim(view, id, *gate))
+        .collect()
 }
 
 /// Whether `next` is newer and smaller, and a fair share is no reason to let it pass.

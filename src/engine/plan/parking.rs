@@ -1,12 +1,14 @@
 //! How a blocked ticket waits: for which changes, and with which other tickets.
 
 use super::fit::lacks_slot;
+use super::loans::{Terms, has_budget};
 use super::reservation::Refusal;
 use super::view::{Scene, View};
-use crate::engine::agenda::{Block, Condition, Conditions, GateBlock, Parking, Site};
+use crate::config::PriorityReach;
+use crate::engine::agenda::{Block, Condition, Conditions, GateBlock, Obstacle, Parking, Site};
 use crate::engine::collections::{BlockClass, Id, RankId};
-use crate::engine::common::{DemandId, QueueId, QuotaId, TicketId, WakeCause};
-use crate::engine::ledger::QuotaOwner;
+use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, TicketId, WakeCause};
+use crate::engine::ledger::{Queue, QuotaOwner};
 use crate::resource::Kind;
 
 /// Why the tickets of a class are blocked alike.
@@ -15,6 +17,10 @@ enum Alike {
     Demand,
     Gate,
     Slots,
+    Loan,
+    LoanWithBudget,
+    Cover,
+    /// The numbers after this one are its too.
     Reservation,
 }
 
@@ -46,6 +52,15 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
             let (top, conditions) = at_gate(view, id, gate);
             (class(Alike::Gate, demand, None), top, conditions)
         }
+        Block::Claimed(gate) => {
+            let causes = [WakeCause::Gate(gate, Passage::Admission), WakeCause::Backfill];
+
+            (
+                class(Alike::Gate, demand, Some(view[gate].quota)),
+                view.agenda[gate].rank,
+                causes.map(Condition::on).into(),
+            )
+        }
         Block::Slots(quota) if view[quota].is_out_of_slots() => {
             (class(Alike::Slots, None, Some(quota)), rank_of(quota), until(WakeCause::Slots(quota)))
         }
@@ -62,15 +77,14 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
         Block::Nodes => (alike, root, on_nodes.unwrap_or_default()),
     };
     let (has_hold, has_claim) = (view.holds.of(id).is_some(), view.app_of(id).has_claim());
-    let may_backfill = view.demand(id).run_time.is_some()
-        && matches!(block, Block::Quota(..) | Block::Nodes | Block::Slots(_));
+
     conditions.extend(has_hold.then_some(Condition::on(WakeCause::Capacity)));
     // A smaller cluster may never admit it, and then its claim must end.
     conditions.extend(has_claim.then_some(Condition::on(WakeCause::Nodes)));
-    conditions.extend(may_backfill.then_some(Condition::on(WakeCause::Backfill)));
+
     // With a hold or a claim it sees room that others do not, so it waits alone.
     let top = if has_hold || has_claim { own } else { top };
-    Parking { class, top, conditions, block: Some(block) }
+    Parking { block: Some(block), ..Parking::new(class, top, conditions) }
 }
 
 /// Below a guarantee the gate has other rules, so a class reaches only up to the first one.
@@ -108,15 +122,48 @@ fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
         conditions.extend(shape.counters_read().map(WakeCause::Counter).map(Condition::on));
         watches_nodes |= shape.counters_read().next().is_some();
     }
+    // A reservation's ports and anti-affinity may be what keeps it out.
+    let has_peer_rules = scene.view().has_peer_rules(id);
+    conditions.extend(has_peer_rules.then_some(Condition::on(WakeCause::Reservable)));
     conditions.extend(watches_nodes.then_some(Condition::on(WakeCause::Nodes)));
     conditions
+}
+
+/// For a ticket that would fit reserved room, but may not borrow it. Its user decides its estimate.
+pub(crate) fn without_loan(view: View, id: TicketId) -> Parking {
+    let alike = if has_budget(view, id) { Alike::LoanWithBudget } else { Alike::Loan };
+    let BlockClass(demand, alike) = class(alike, Some(view[id].demand), None);
+    let app = view.app_of(id);
+    let class = BlockClass(demand | app.user_print >> 32, alike);
+    // An application has its own slot, and lends itself nothing that it would have to evict.
+    let top = if app.has_slot || view.holds.of(id).is_some() {
+        view[id].rank
+    } else {
+        rank_of_leaf(view, id)
+    };
+    Parking::new(class, top, until(WakeCause::Backfill))
+}
+
+/// For a ticket that no guarantee or share covers now.
+pub(crate) fn uncovered(view: View, id: TicketId) -> Parking {
+    let leaf = view.app_of(id).queue;
+    let has_floor = |(_, queue): &(QueueId, &Queue)| {
+        !queue.guaranteed.is_empty() || view[leaf].settings.reclaims_share
+    };
+    let mut floors = view.ledger.path(leaf).filter(has_floor).peekable();
+    let nearest = floors.peek().map_or(leaf, |(id, _)| *id);
+    let conditions =
+        floors.map(|(_, queue)| Condition::on(WakeCause::Quota(queue.quota))).collect();
+    let class = class(Alike::Cover, Some(view[id].demand), Some(view[nearest].quota));
+    let top = if view.holds.of(id).is_some() { view[id].rank } else { view.agenda[nearest].rank };
+    Parking::new(class, top, conditions)
 }
 
 /// For a gate ticket that cannot claim.
 pub(crate) fn unclaimed(view: View, id: TicketId, block: GateBlock) -> Parking {
     let cause = if block.never { WakeCause::Nodes } else { WakeCause::Claim(block.queue) };
     let class = class(Alike::Gate, Some(view[id].demand), None);
-    Parking { class, top: rank_of_leaf(view, id), conditions: until(cause), block: None }
+    Parking::new(class, rank_of_leaf(view, id), until(cause))
 }
 
 /// For a ticket that cannot reserve.
@@ -148,27 +195,33 @@ pub(crate) fn unreserved(view: View, id: TicketId, refusal: Refusal) -> Parking 
                 causes.map(Condition::on).collect(),
             )
         }
+        Refusal::Claimed(gate) => (
+            class(Alike::Gate, Some(view[id].demand), Some(view[gate].quota)),
+            leaf,
+            until(WakeCause::Claim(gate)),
+        ),
         Refusal::NoSlot(quota) => (alike, view[id].rank, until(WakeCause::Slots(quota))),
     };
-    Parking { class, top, conditions, block: None }
+    Parking::new(class, top, conditions)
 }
 
-/// For a ticket that has no more victims to take. `limit` is what no victim could lift.
-pub(crate) fn without_victims(view: View, id: TicketId, limit: Option<QuotaId>) -> Parking {
+/// For a ticket that has no more victims to take.
+pub(crate) fn without_victims(view: View, id: TicketId, obstacle: Option<Obstacle>) -> Parking {
     let app = view.app_of(id);
     // An application is never its own victim, so others may find more than it did.
-    let spares_itself =
-        view.leaf_of(id).settings.preempt_by_priority || view.pinned_shape(id).is_some();
+    let spares_itself = view.leaf_of(id).settings.preempt_by_priority != PriorityReach::Nowhere
+        || view.pinned_shape(id).is_some();
+    let limits = &app.quotas[view.leaf_of(id).depth + 1..];
     let top = if view.holds.of(id).is_some() || app.has_claim() {
         view[id].rank
-    } else if (spares_itself && app.allocations > 0) || (limit.is_some() && app.has_slot) {
+    } else if (spares_itself && app.allocations > 0) || limits.len() > 1 {
         view.agenda[view[id].app].rank
     } else {
         rank_of_leaf(view, id)
     };
-    let class = match limit {
-        Some(_) if lacks_slot(view, id).is_some() => class(Alike::Slots, None, limit),
-        _ => class(Alike::Demand, Some(view[id].demand), limit),
+    let class = match lacks_slot(view, id, Terms::Nothing) {
+        Some(quota) => class(Alike::Slots, None, Some(quota)),
+        None => class(Alike::Demand, Some(view[id].demand), limits.first().copied()),
     };
-    Parking { class, top, conditions: until(WakeCause::Preemption), block: None }
+    Parking { obstacle, ..Parking::new(class, top, until(WakeCause::Preemption)) }
 }

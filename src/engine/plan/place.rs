@@ -97,7 +97,7 @@ impl<'a> Instance<'a> {
     }
 
     pub fn within(self) -> Option<Domain> {
-        self.view[self.app?].gang.as_ref()?.domain.clone()
+        self.view[self.app?].domain().cloned()
     }
 
     pub fn need(self) -> Option<Need> {

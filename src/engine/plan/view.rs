@@ -105,6 +105,10 @@ impl<'a> View<'a> {
         self.demand(ticket).runs.iter().any(|(shape, _)| self[*shape].is_pinned())
     }
 
+    pub fn has_peer_rules(self, ticket: TicketId) -> bool {
+        self.demand(ticket).runs.iter().any(|(shape, _)| self[*shape].has_peer_rules())
+    }
+
     /// Whether room is held for an application's gang or minimum.
     pub fn holds_its_minimum(self, app: AppId) -> bool {
         self.agenda[app].all_at_once.is_some_and(|ticket| self.holds.of(ticket).is_some())

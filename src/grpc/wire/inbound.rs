@@ -45,6 +45,7 @@ pub struct Inbound {
 #[derive(PartialEq, Eq, Hash)]
 struct WireDetails {
     task_group: String,
+    group_minimum: Option<u32>,
     tags: BTreeMap<String, String>,
     labels: BTreeMap<String, String>,
     constraints: Vec<u8>,
@@ -177,6 +178,8 @@ impl Inbound {
             priority: wire.priority,
             node: (!wire.node_id.is_empty()).then(|| name("nodeID", &wire.node_id)).transpose()?,
             created: created.map(Time::from_unix_seconds),
+            started: (wire.started_unix_milli_seconds > 0)
+                .then(|| Time(0) + Duration::from_millis(wire.started_unix_milli_seconds)),
             foreign: wire.allocation_tags.contains_key(FOREIGN_TAG),
             flags: AskFlags {
                 placeholder: wire.placeholder,
@@ -201,6 +204,7 @@ impl Inbound {
         }
         let wire = WireDetails {
             task_group: take(&mut ask.task_group_name),
+            group_minimum: ask.task_group_minimum,
             tags: take(&mut ask.allocation_tags),
             labels: take(&mut ask.labels),
             constraints: ask.constraints.take().unwrap_or_default(),
@@ -283,6 +287,7 @@ impl WireDetails {
         }
         Ok(AskDetails {
             task_group: name("taskGroupName", &self.task_group)?,
+            group_minimum: self.group_minimum,
             tags: limits::map("allocationTags", &self.tags, TAG_VALUE_BYTES)?,
             labels: limits::map("labels", &self.labels, NAME_BYTES)?,
             constraints,

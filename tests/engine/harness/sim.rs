@@ -93,6 +93,14 @@ impl Sim {
         self.tell(app(id, queue)).many(count, ask(id, size))
     }
 
+    /// A gang of one task group, `w`, whose real members have replaced its placeholders.
+    pub fn start_gang(&mut self, id: &str, queue: &str, members: usize, cores: &str) -> &mut Self {
+        let total = members as f64 * cores.parse::<f64>().unwrap();
+        self.tell(app(id, queue).gang(&total.to_string()));
+        self.many(members, ask(id, cores).placeholder("w"));
+        self.many(members, ask(id, cores).member("w")).confirm().forget()
+    }
+
     pub fn reload(&mut self, queues: &[&str]) -> &mut Self {
         self.send(Command::Reconfigure(config(queues)))
     }

@@ -63,12 +63,16 @@ impl World {
         ask.size.fits_in(self.free(node)) && self.suits(ask, node)
     }
 
-    /// Every condition but room.
-    pub fn suits(&self, ask: &Ask, node: &Node) -> bool {
+    pub fn suits_if_empty(&self, ask: &Ask, node: &Node) -> bool {
         let required = ask.constraints().required_node.as_ref();
         required.map_or(node.schedulable, |id| *id == node.id)
             && ask.untolerated_taints(node, false) == 0
             && ask.selects(node)
+    }
+
+    /// Every condition but room.
+    pub fn suits(&self, ask: &Ask, node: &Node) -> bool {
+        self.suits_if_empty(ask, node)
             && self.ports_are_free(ask, node)
             && self.affinity_holds(ask, node)
             && self.anti_affinity_holds(ask, node)

@@ -5,6 +5,7 @@ mod amounts;
 mod fit;
 mod quota;
 pub mod random;
+pub mod rights;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -99,6 +100,11 @@ impl Ask {
 
     pub fn constraints(&self) -> &Constraints {
         &self.details().constraints
+    }
+
+    /// The room of a replaced placeholder stays its gang's.
+    pub fn stays(&self) -> bool {
+        matches!(self.releasing, None | Some(Termination::PlaceholderReplaced))
     }
 
     pub fn is_under(&self, queue: usize) -> bool {

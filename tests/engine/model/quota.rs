@@ -64,6 +64,10 @@ impl World {
         bars
     }
 
+    pub fn is_above_a_max(&self, app: &App, size: Amounts) -> bool {
+        self.caps(&app.owner).any(|cap| !size.fits_under(cap.resources, Amounts::ZERO))
+    }
+
     /// Whether it needs a slot under a count of applications that has no more than `few` left.
     pub fn has_few_slots(&self, app: &App, few: usize) -> bool {
         let is_nearly_full = |cap: Cap| {
@@ -94,10 +98,12 @@ impl World {
         })
     }
 
+    pub fn could_pass(&self, app: &App, gate: usize) -> bool {
+        self.missing(app).fits_under(self.gate_limit(gate), Amounts::ZERO)
+    }
+
     pub fn never_admissible(&self, app: &App) -> bool {
-        let passes =
-            |&queue: &usize| self.missing(app).fits_under(self.gate_limit(queue), Amounts::ZERO);
-        !app.owner.path.iter().all(passes)
+        !app.owner.path.iter().all(|&queue| self.could_pass(app, queue))
     }
 
     /// The gate's rule, with the minimums of those admitted applications that `counts` picks.

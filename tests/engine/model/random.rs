@@ -29,6 +29,7 @@ pub struct Dice {
     minimums: u32,
     selectors: u32,
     neighbours: u32,
+    shares: u32,
     /// A few sizes, so that asks share shapes and ties are common.
     sizes: Vec<Amounts>,
     serial: u32,
@@ -65,6 +66,7 @@ impl Dice {
             minimums: often() * 2,
             selectors: often(),
             neighbours: often(),
+            shares: often(),
             sizes: Vec::new(),
             serial: 0,
             rng,
@@ -200,10 +202,13 @@ impl Dice {
         ];
         let always_on_root = if is_root { 100 } else { 0 };
         if self.contended {
-            choices.extend::<[(u32, &str, &[&str]); 6]>([
+            choices.extend::<[(u32, &str, &[&str]); 9]>([
                 (always_on_root + 10, "preemption.delay", &["500ms", "2s", "10s"]),
                 (10, "preemption.policy", &["fence", "disabled"]),
-                (30, "preemption.priority", &["enabled"]),
+                (30, "preemption.priority", &["enabled", "everywhere"]),
+                (self.shares, "share.weight", &["0.5", "2", "3"]),
+                (self.shares, "share.reclaim", &["enabled"]),
+                (self.shares / 2, "share.halflife", &["1m", "1h"]),
                 (10, "preemption.min.runtime", &["5s", "20s"]),
                 (30, "quota.preemption.delay", &["1s", "10s"]),
                 (15, "reservation.delay", &["off", "1s", "10s"]),

@@ -43,9 +43,24 @@ impl World {
         self.pending_of(app).map(|ask| ask.spec.priority).max()
     }
 
+    /// Only what could run on the empty cluster counts.
+    fn lent_priority(&self, app: &App) -> Option<i32> {
+        let mut gates =
+            app.owner.path.iter().filter(|queue| **queue != 0 || !self.nodes.is_empty());
+        let is_admissible =
+            app.gate != Gate::Gated || gates.all(|queue| self.could_pass(app, *queue));
+        let could_run = |ask: &&Ask| {
+            let has_home = |node| self.suits_if_empty(ask, node) && ask.size.fits_in(node.capacity);
+            is_admissible
+                && (self.nodes.is_empty() || self.nodes.values().any(has_home))
+                && !self.is_above_a_max(app, ask.size)
+        };
+        self.pending_of(app).filter(could_run).map(|ask| ask.spec.priority).max()
+    }
+
     pub fn queue_priority(&self, queue: usize) -> Option<i32> {
         let children = self.children(queue).filter_map(|child| self.queue_priority(child));
-        let apps = self.apps_in(queue).filter_map(|app| self.app_priority(app));
+        let apps = self.apps_in(queue).filter_map(|app| self.lent_priority(app));
         let (highest, settings) =
             (children.chain(apps).max()?, &self.queues[queue].config.settings);
         Some(settings.priority_offset.saturating_add(if settings.priority_fence {

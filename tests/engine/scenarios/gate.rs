@@ -184,11 +184,12 @@ fn smaller_applications_do_not_overtake_a_gated_one_for_ever() {
     };
     (0..4).for_each(|index| small(&mut sim, index));
     sim.tell(app("big", "a").min("4")).send(ask("big", "4"));
-    for index in 0..4 {
+    // Each runs for 40 s at most, so the bound is 362 s.
+    let started = (0..36).find(|index| {
         small(sim.advance(10), index + 4);
-        sim.send(remove_app(&format!("small{index}")));
-    }
-    assert_eq!(sim.running("big"), 1);
+        sim.send(remove_app(&format!("small{index}"))).running("big") == 1
+    });
+    assert!(started.is_some());
 }
 
 #[test]

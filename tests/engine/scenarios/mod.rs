@@ -1,9 +1,11 @@
 //! One short story for each rule. Amounts are cores unless they name a resource.
 
+mod backfill;
 mod constraints;
 mod explain;
 mod gangs;
 mod gate;
+mod guarantees;
 mod input;
 mod life_cycle;
 mod nodes;
@@ -12,3 +14,6 @@ mod preemption;
 mod quota;
 mod reload;
 mod reservations;
+mod shares;
+mod victims;
+mod whole_gangs;

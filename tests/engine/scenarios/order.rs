@@ -1,5 +1,7 @@
 //! Who goes first.
 
+use allot::engine::NodeAction;
+
 use crate::harness::*;
 
 /// Queues `a` and `b` each run something, and then ask for one core at once.
@@ -108,9 +110,50 @@ fn asks_stand_by_priority_then_creation_then_arrival() {
 }
 
 #[test]
-fn what_does_not_fit_is_skipped_but_still_lends_its_priority() {
-    let mut sim = Sim::new(&["a", "b"], &["1"]);
-    sim.tell(app("x", "a")).tell(ask("x", "1").priority(5));
-    sim.tell(app("y", "b")).tell(ask("y", "99").priority(9)).tell(ask("y", "1"));
+fn what_does_not_fit_now_is_skipped_but_still_lends_its_priority() {
+    let mut sim = Sim::new(&["a", "b"], &["2"]);
+    sim.submit("old", "a", 1, "1").forget().tell(app("x", "a")).tell(ask("x", "1").priority(5));
+    sim.tell(app("y", "b")).tell(ask("y", "2").priority(9)).tell(ask("y", "1"));
     assert_eq!(sim.settle().placed(), "y/2");
+}
+
+#[test]
+fn what_could_not_run_on_the_empty_cluster_lends_no_priority() {
+    type Submit = fn(&mut Sim) -> &mut Sim;
+    let stuck: [(&str, Submit); 6] = [
+        ("a", |sim| sim.tell(app("x", "a")).tell(ask("x", "64").priority(1000))),
+        ("a", |sim| {
+            sim.tell(app("x", "a")).tell(ask("x", "1").selects("zone=mars").priority(1000))
+        }),
+        ("a user[raj]:1", |sim| {
+            sim.tell(app("x", "a").user("raj", &[])).tell(ask("x", "2").priority(1000))
+        }),
+        ("a", |sim| sim.tell(app("x", "a").min("64")).tell(ask("x", "1").priority(1000))),
+        ("a", |sim| {
+            sim.tell(app("x", "a").gang("9"))
+                .tell_many(3, ask("x", "3").placeholder("w").priority(1000))
+        }),
+        ("a", |sim| {
+            sim.tell(app("x", "a").gang("2").within("rack", true))
+                .tell_many(2, ask("x", "1").placeholder("w").priority(1000))
+        }),
+    ];
+    for (index, (leaf, submit)) in stuck.into_iter().enumerate() {
+        for (priority, running) in [(0, [4, 4]), (100, [0, 8])] {
+            let mut sim = Sim::new(&["root reservation.delay:off", leaf, "b"], &[]);
+            submit(&mut sim).submit("a", "a", 8, "1").tell(app("b", "b"));
+            sim.many(8, ask("b", "1").priority(priority)).send(node("n1", "8"));
+            assert_eq!([sim.running("a"), sim.running("b")], running, "case {index}");
+        }
+    }
+}
+
+#[test]
+fn an_ask_lends_its_priority_for_as_long_as_a_node_could_hold_it() {
+    let mut sim = Sim::new(&["a"], &["1"]);
+    sim.tell(app("x", "a")).send(ask("x", "4").priority(9));
+    let priority = |sim: &mut Sim| sim.queue("root.a").unwrap().priority;
+    assert_eq!(priority(&mut sim), None);
+    assert_eq!(priority(sim.tell(node("n2", "4")).send(foreign("f", "1", "n2"))), Some(9));
+    assert_eq!(priority(sim.send(change_node("n2", NodeAction::Remove))), None);
 }

@@ -32,7 +32,8 @@ fn each_condition_of_preemption_between_queues_is_needed() {
         (["root", "a", "b"], 0, ""),
         (["root", "a", "b guaranteed:1"], 0, ""),
         (["root", "a", "b guaranteed:memory=1Gi"], 0, ""),
-        (["root", "a guaranteed:9", "b guaranteed:6"], 0, ""),
+        (["root", "a guaranteed:10", "b guaranteed:6"], 0, ""),
+        (["root", "a guaranteed:9", "b guaranteed:6"], 0, "a/5"),
         (["root", "a guaranteed:8", "b guaranteed:6"], 0, "a/5"),
         (["root", "a", "b guaranteed:6 user[*]:1"], 0, ""),
         (["root", "a", "b guaranteed:6 preemption.delay:1m"], 0, ""),
@@ -41,9 +42,10 @@ fn each_condition_of_preemption_between_queues_is_needed() {
         (["root", "a", "b guaranteed:6 preemption.policy:fence"], 0, ""),
         (["root", "a preemption.policy:fence", "b guaranteed:6"], 0, "a/5"),
         (["root", "a preemption.min.runtime:1m", "b guaranteed:6"], 0, ""),
-        (["root", "a", "b guaranteed:6"], -1, ""),
-        (["root", "a", "b guaranteed:6 priority.offset:1"], -1, "a/5"),
-        (["root", "a priority.offset:5", "b guaranteed:6"], 4, ""),
+        (["root", "a", "b guaranteed:6"], -1, "a/5"),
+        (["root", "a", "b guaranteed:6 priority.offset:-1"], 9, ""),
+        (["root", "a priority.offset:5", "b guaranteed:6"], 9, ""),
+        (["root", "a priority.offset:5", "b guaranteed:6 priority.offset:5"], -9, "a/5"),
         (["root", "a priority.offset:5", "b guaranteed:6 priority.policy:fence"], 9, ""),
         (["root", "a priority.policy:fence priority.offset:-1", "b guaranteed:6"], -1, "a/5"),
     ] {
@@ -57,12 +59,6 @@ fn each_condition_of_preemption_between_queues_is_needed() {
 fn an_ask_that_may_not_preempt_waits() {
     let mut sim = Sim::new(&LENDER_AND_OWNER, &["4"]);
     assert_eq!(sim.submit("a", "a", 4, "1").submit("b", "b", 1, "1").advance(600).released(), "");
-}
-
-#[test]
-fn no_victim_is_taken_that_would_leave_its_queue_below_the_guarantee() {
-    let mut sim = Sim::new(&["a guaranteed:8", "b guaranteed:5"], &["10"]);
-    assert_eq!(victims_of(sim.submit("a", "a", 2, "5"), ask("b", "5")), "");
 }
 
 #[test]
@@ -136,7 +132,7 @@ fn a_victim_is_spared_when_one_taken_for_a_later_member_makes_room_for_both() {
 }
 
 #[test]
-fn the_node_with_the_mildest_and_then_the_fewest_victims_wins() {
+fn the_node_with_the_mildest_victims_and_then_the_least_lost_work_wins() {
     for (large, victims) in [(ask("a", "2").preemptible(), "a/3"), (ask("a", "2"), "a/1 a/2")] {
         let mut sim = Sim::new(&LENDER_AND_OWNER, &["2", "2"]);
         sim.tell(app("a", "a")).many(2, ask("a", "1").preemptible().on("n1")).send(large.on("n2"));
@@ -193,8 +189,8 @@ fn the_neighbour_that_a_preemptor_needs_is_spared_until_that_has_started() {
 
 #[test]
 fn a_gang_preempts_with_the_priority_of_its_lowest_member() {
-    for (lowest, victims) in [(0, "a/1:Preempted a/2:Preempted"), (-1, "")] {
-        let mut sim = Sim::new(&LENDER_AND_OWNER, &["2"]);
+    for (lowest, victims) in [(1, "a/1:Preempted a/2:Preempted"), (0, "")] {
+        let mut sim = Sim::new(&["a", "b preemption.priority:everywhere"], &["2"]);
         let member = |priority| ask("b", "1").placeholder("w").preempts().priority(priority);
         sim.submit("a", "a", 2, "1").tell(app("b", "b").gang("2")).tell(member(9));
         assert_eq!(sim.send(member(lowest)).advance(60).released(), victims);

@@ -247,7 +247,10 @@ fn work_that_was_too_large_reserves_once_a_foreign_allocation_has_gone() {
 #[test]
 fn a_reservation_made_at_the_gate_outlives_admission() {
     let mut sim = Sim::new(&["root overcommit-factor:1.5", "a"], &["4"]);
-    sim.submit("old", "a", 3, "1").tell(app("big", "a").min("4")).send(ask("big", "4"));
+    sim.tell(app("old", "a").runs_at_most(15))
+        .many(3, ask("old", "1"))
+        .tell(app("big", "a").min("4"))
+        .send(ask("big", "4"));
     assert!(sim.advance(10).submit("x", "a", 1, "1").gated("big"));
     assert!(!sim.send(stop("old/1")).gated("big"));
     assert_eq!((sim.running("x"), sim.events(EventKind::Reserved).len()), (0, 1));
@@ -274,9 +277,10 @@ fn turn_over(sim: &mut Sim, running: &mut VecDeque<String>, seconds: u64) {
 fn overdue_work_reserves_against_a_backlog_that_is_always_ahead() {
     let (mut sim, mut running) = (Sim::new(&["a"], &["4"]), VecDeque::new());
     sim.submit("stream", "a", 6, "1").submit("big", "a", 1, "4");
-    (0..6).for_each(|_| turn_over(&mut sim, &mut running, 10));
+    // Each runs for 40 s, so it is overdue after some 160 s.
+    (0..14).for_each(|_| turn_over(&mut sim, &mut running, 10));
     assert!(sim.events(EventKind::Reserved).is_empty());
-    (0..4).for_each(|_| turn_over(&mut sim, &mut running, 10));
+    (0..7).for_each(|_| turn_over(&mut sim, &mut running, 10));
     assert_eq!(sim.running("big"), 1);
 }
 
@@ -293,9 +297,10 @@ fn a_reservation_moves_away_from_work_that_never_ends() {
     let (mut sim, mut running) = (Sim::new(&["a"], &["4", "4"]), VecDeque::new());
     sim.tell(app("service", "a")).send(ask("service", "1").on("n1")).tell(app("big", "a"));
     sim.tell(app("stream", "a")).many(3, ask("stream", "1").on("n2")).send(ask("big", "4"));
-    (0..9).for_each(|_| turn_over(&mut sim, &mut running, 60));
+    sim.advance(10).submit("passer", "a", 1, "1");
     assert_eq!(sim.engine.node("default", "n1").unwrap().0.held_for, ["big"]);
-    (0..9).for_each(|_| turn_over(&mut sim, &mut running, 60));
+    sim.send(stop("passer/1"));
+    (0..12).for_each(|_| turn_over(&mut sim, &mut running, 60));
     assert_eq!(sim.nodes_of("big"), "n2");
 }
 

@@ -9,6 +9,8 @@ use super::Coverage;
 use super::preemptions::Preemption;
 use crate::model::{Amounts, Ask, Gate, World, total};
 
+pub const RETURNED: &str = "an evicted gang returned whole";
+
 pub struct Books {
     pub world: World,
     pub gangs: BTreeMap<Name, Gang>,
@@ -33,6 +35,10 @@ pub struct Gang {
     /// Its next placeholders must be allocated all at once.
     pub awaits_placement: bool,
     pub started: bool,
+    /// How many placeholders of each task group were placed together.
+    pub minimums: BTreeMap<Name, usize>,
+    /// After it was evicted whole, how many of each must start together.
+    pub due: BTreeMap<Name, usize>,
     lost_a_node: bool,
     /// Placeholders that have gone, and may wait again after the loss of a node.
     former: Vec<Ask>,
@@ -46,6 +52,12 @@ pub struct Holds {
     /// The most at any queue. What is held under a user's or group's limit is not shown.
     pub quota: Amounts,
     pub reservations: usize,
+}
+
+impl Holds {
+    pub fn is_empty(&self) -> bool {
+        self.owners.is_empty() && self.quota == Amounts::ZERO && self.reservations == 0
+    }
 }
 
 impl Books {
@@ -86,13 +98,12 @@ impl Books {
             }
             Command::Ask(spec) if spec.flags.placeholder && self.world.ask(&spec.key).is_none() => {
                 let app = &self.world.apps[&spec.application];
-                let stays = |ask: &Ask| {
-                    matches!(ask.releasing, None | Some(Termination::PlaceholderReplaced))
-                };
-                let starts_over = !self.world.placed_of(app).any(stays)
+
+                let starts_over = !self.world.placed_of(app).any(Ask::stays)
                     && !self.world.pending_of(app).any(|ask| ask.spec.flags.placeholder);
                 if let Some(gang) = self.gangs.get_mut(&spec.application).filter(|_| starts_over) {
                     (gang.awaits_placement, gang.started) = (true, false);
+                    (gang.minimums, gang.due) = Default::default();
                 }
             }
             Command::Node(node) if node.action == NodeAction::Remove => {
@@ -166,14 +177,26 @@ impl Books {
         let holds_before = std::mem::replace(&mut self.holds, holds);
 
         let mut preemption: Option<Preemption> = None;
-        let mut served = BTreeSet::new();
+        let (mut served, mut returned) = (BTreeSet::new(), Vec::new());
+        let may_hold = |it: &Decision| matches!(it, Decision::Event(event) if [EventKind::Reserved, EventKind::Preempted].contains(&event.kind));
+        let nothing_is_held =
+            holds_before.is_empty() && self.holds.is_empty() && !decisions.iter().any(may_hold);
         for decision in decisions {
             if let Some(done) = preemption.take_if(|it| it.ends_before(decision)) {
                 self.check_preemption(&done, &holds_before);
             }
             match decision {
                 Decision::Allocated(allocation) if allocation.waited.is_some() => {
+                    if nothing_is_held {
+                        self.check_not_started_to_be_evicted(&allocation.key);
+                    }
+                    let (id, replaced) = (&allocation.application, self.replaced.len());
                     self.record_allocation(allocation);
+                    if let Some(gang) =
+                        self.gangs.get_mut(id).filter(|_| self.replaced.len() == replaced)
+                    {
+                        returned.push((id, std::mem::take(&mut gang.due)));
+                    }
                     served.insert((&allocation.application, allocation.flags.placeholder));
                 }
                 Decision::Allocated(echo) => {
@@ -196,6 +219,7 @@ impl Books {
         for (id, got_placeholders) in served {
             self.check_served(id, got_placeholders);
         }
+        returned.into_iter().for_each(|(id, due)| self.check_returned(id, due));
         self.compare_asks(engine);
         self.compare_totals(&nodes, &queues);
         assert_eq!(engine.audit(), [""; 0]);
@@ -252,6 +276,18 @@ impl Books {
         }
     }
 
+    fn check_returned(&mut self, id: &Name, due: BTreeMap<Name, usize>) {
+        for (group, due) in due {
+            let is_back = |ask: &&Ask| {
+                (ask.stays() || ask.placed_at == self.world.now)
+                    && ask.details().task_group == group
+            };
+            let back = self.world.placed_of(&self.world.apps[id]).filter(is_back).count();
+            assert!(back >= due, "a part of gang {id} has returned");
+            self.count(RETURNED);
+        }
+    }
+
     fn revive(&mut self, application: &Name, key: &Name) {
         let gang = self.gangs.get(application).filter(|gang| gang.lost_a_node);
         let former = gang.and_then(|gang| gang.former.iter().find(|ask| ask.spec.key == *key));
@@ -295,9 +331,25 @@ impl Books {
             EventKind::GangTimedOut => {
                 self.world.set_gate(id, Gate::Admitted);
                 self.world.apps.get_mut(id).unwrap().met_minimum = true;
-                self.gangs.retain(|other, gang| other != id || !gang.awaits_placement);
+                let was_short = !event.message.ends_with("never used");
+                self.gangs
+                    .retain(|other, gang| other != id || !(gang.awaits_placement || was_short));
             }
-            EventKind::GangRequeued => self.gangs.get_mut(id).unwrap().awaits_placement = true,
+            EventKind::GangRequeued => {
+                let gang = self.gangs.get_mut(id).unwrap();
+                (gang.awaits_placement, gang.minimums, gang.due) =
+                    (true, BTreeMap::new(), BTreeMap::new());
+            }
+            EventKind::GangPlaced => {
+                let gang = self.gangs.get_mut(id).unwrap();
+                let placed = self.world.placed_of(&self.world.apps[id]);
+                let members: Vec<_> =
+                    placed.filter(|it| it.stays() && !it.details().task_group.is_empty()).collect();
+                let has_only_placeholders = members.iter().all(|it| it.spec.flags.placeholder);
+                for member in members.iter().filter(|_| has_only_placeholders) {
+                    *gang.minimums.entry(member.details().task_group.clone()).or_default() += 1;
+                }
+            }
             EventKind::Preempted => self.record_victim(&event.subject.key),
             _ => {}
         }

@@ -2,6 +2,7 @@
 //! feature, and checks the invariants from its own books after each step.
 
 mod books;
+mod guarantees;
 mod preemptions;
 mod shim;
 mod waiting;
@@ -30,7 +31,12 @@ fn the_invariants_hold_and_all_work_ends() {
 
     let events = allot::engine::EventKind::ALL.iter().map(|kind| kind.as_str());
     let reasons = allot::engine::ReasonKind::ALL[2..].iter().map(|kind| kind.as_str());
-    let mut missed: Vec<_> = events.chain(reasons).chain(preemptions::CHECKS).collect();
+    let mut missed: Vec<_> = events
+        .chain(reasons)
+        .chain(preemptions::CHECKS)
+        .chain(guarantees::CHECKS)
+        .chain([books::RETURNED])
+        .collect();
     // That reason is about a running allocation, and only waiting asks are explained here.
     missed.retain(|name| !coverage.contains_key(name) && *name != "no_place");
     assert!(Seeds::replaying() || missed.is_empty(), "never reached: {missed:?}");
@@ -61,25 +67,4 @@ fn a_clone_decides_as_the_original_does() {
         shim.live();
         shim.steps.saturating_sub(step)
     });
-}
-
-/// Scaffolding for a change of the engine's inside: what it decides must stay the same.
-#[test]
-fn the_pinned_decisions_do_not_change() {
-    use sha2::Digest;
-
-    let hashes = (0..200).map(|seed| {
-        let mut shim = Shim::new(seed);
-        shim.transcript = Some(Vec::new());
-        shim.live();
-        let digest = sha2::Sha256::digest(format!("{:?}", shim.transcript));
-        format!("{seed} {digest:.16x}\n")
-    });
-    let (hashes, path) = (hashes.collect::<String>(), file!().replace("mod.rs", "pinned.txt"));
-    if std::env::var_os("ALLOT_TEST_PIN").is_some() {
-        std::fs::write(&path, &hashes).unwrap();
-    }
-    let pinned = std::fs::read_to_string(path).unwrap();
-    let changed = hashes.lines().zip(pinned.lines()).filter(|(now, pinned)| now != pinned);
-    assert_eq!((changed.collect::<Vec<_>>(), hashes.len()), (vec![], pinned.len()));
 }

@@ -1,30 +1,40 @@
 //! Invariant 6: every victim was allowed, and none could have been spared.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use allot::config::PreemptionPolicy;
 use allot::engine::*;
 use allot::resource::Name;
 
 use super::books::{Books, Holds};
+use crate::model::rights::side;
 use crate::model::{Amounts, Ask, World, total};
 
-const BETWEEN_QUEUES: &str = "preemption between queues";
-const INSIDE_A_LEAF: &str = "preemption inside a leaf";
+const GUARANTEE: &str = "preemption for a guarantee";
+const SHARE: &str = "preemption for a share";
+const INSIDE_A_LEAF: &str = "preemption by priority inside a leaf";
+const ACROSS_QUEUES: &str = "preemption by priority across queues";
 const REQUIRED_NODE: &str = "preemption for a required node";
 const QUOTA: &str = "preemption for quota";
 const MINIMAL: &str = "preemption proven minimal";
-pub const CHECKS: [&str; 5] = [BETWEEN_QUEUES, INSIDE_A_LEAF, REQUIRED_NODE, QUOTA, MINIMAL];
+const WHOLE_GANG: &str = "preemption of a whole gang";
+pub const CHECKS: [&str; 8] =
+    [GUARANTEE, SHARE, INSIDE_A_LEAF, ACROSS_QUEUES, REQUIRED_NODE, QUOTA, MINIMAL, WHOLE_GANG];
 
 /// The victims of one decision.
 pub struct Preemption {
     beneficiary: Option<Subject>,
     victims: Vec<Name>,
+    is_for_node: bool,
 }
 
 impl Preemption {
     pub fn new(event: &Event) -> Self {
-        Self { beneficiary: event.beneficiary.clone(), victims: Vec::new() }
+        Self {
+            beneficiary: event.beneficiary.clone(),
+            victims: Vec::new(),
+            is_for_node: event.message.ends_with("requires this node"),
+        }
     }
 
     pub fn add(&mut self, event: &Event) {
@@ -44,38 +54,11 @@ impl Preemption {
 
 impl World {
     /// The world once every release is confirmed, but for those of `spared`.
-    fn after_releases(&self, spared: &[&Ask]) -> Self {
+    pub fn after_releases(&self, spared: &[&Ask]) -> Self {
         let mut world = self.clone();
-        world.asks.retain(|ask| {
-            matches!(ask.releasing, None | Some(Termination::PlaceholderReplaced))
-                || spared.iter().any(|it| it.spec.key == ask.spec.key)
-        });
+        world.asks.retain(|ask| ask.stays() || spared.iter().any(|it| it.spec.key == ask.spec.key));
         world
     }
-
-    /// An ask's priority as the queue above `side` sees it.
-    fn priority_above(&self, ask: &Ask, side: &[usize]) -> i32 {
-        side.iter().fold(ask.spec.priority, |priority, &queue| {
-            let settings = &self.queues[queue].config.settings;
-            settings.priority_offset.saturating_add(if settings.priority_fence {
-                0
-            } else {
-                priority
-            })
-        })
-    }
-
-    fn is_within_guarantees(&self, ask: &Ask, need: Amounts, victim: &Ask) -> bool {
-        let side = below_common_ancestor(ask, victim);
-        let guarantee = |queue: &usize| self.queues[*queue].guaranteed;
-        side.iter().any(|queue| need.overlaps(guarantee(queue)))
-            && side.iter().all(|queue| need.fits_under(guarantee(queue), self.allocated(*queue)))
-    }
-}
-
-/// The queues of `ask`, leaf first, that `other` is not under.
-fn below_common_ancestor(ask: &Ask, other: &Ask) -> Vec<usize> {
-    ask.owner.path.iter().copied().filter(|&queue| !other.is_under(queue)).collect()
 }
 
 impl Books {
@@ -102,7 +85,8 @@ impl Books {
         let victims: Vec<_> =
             preemption.victims.iter().map(|key| world.ask(key).unwrap()).collect();
         let units = self.units(&victims);
-        let mut checks = Vec::new();
+        let whole = self.gangs_taken_whole(&victims);
+        let mut checks = vec![WHOLE_GANG; whole.len()];
         if let Some(beneficiary) = &preemption.beneficiary {
             let ask = world.ask(&beneficiary.key);
             let members = world.pending_of(&world.apps[&beneficiary.application]);
@@ -111,10 +95,13 @@ impl Books {
             let (ask, after) = (ask.unwrap(), world.after_releases(&[]));
             let is_alone = self.is_placed_alone(ask);
             checks.extend(
-                victims.iter().map(|victim| self.check_victim(ask, victim, &after, is_alone)),
+                victims.iter().map(|victim| self.check_victim(ask, victim, is_alone, preemption)),
             );
+            if !preemption.is_for_node {
+                check_uncovered(ask, units.clone(), after);
+            }
             if let Some(copies) = self.copies_needed(ask, [holds_before, &self.holds]) {
-                units.iter().for_each(|unit| self.check_needed(ask, copies, unit, &victims));
+                units.iter().for_each(|unit| self.check_needed(ask, copies, unit));
                 checks.push(MINIMAL);
             }
         } else {
@@ -122,21 +109,51 @@ impl Books {
             checks.push(QUOTA);
         }
         checks.into_iter().for_each(|check| self.count(check));
+        whole.into_iter().for_each(|(id, due)| self.gangs.get_mut(&id).unwrap().due = due);
+    }
+
+    fn staying<'a>(&'a self, id: &Name) -> impl Iterator<Item = &'a Ask> {
+        self.world.placed_of(&self.world.apps[id]).filter(|ask| ask.stays())
+    }
+
+    fn has_any_left(&self, id: &Name) -> bool {
+        self.staying(id).any(|ask| ask.releasing.is_none())
+    }
+
+    /// Invariant 4. Returns each gang that has nothing left, with how many of each task group must return.
+    fn gangs_taken_whole(&self, victims: &[&Ask]) -> BTreeMap<Name, BTreeMap<Name, usize>> {
+        let mut whole = BTreeMap::new();
+        for victim in victims {
+            let (id, group) = (&victim.spec.application, &victim.details().task_group);
+            let Some(gang) = self.gangs.get(id).filter(|_| !group.is_empty()) else { continue };
+            let minimum = gang.minimums.get(group).unwrap_or(&0);
+            let is_member =
+                |ask: &&Ask| (&ask.spec.application, &ask.details().task_group) == (id, group);
+            if self.has_any_left(id) {
+                assert!(
+                    self.staying(id).filter(is_member).count() >= *minimum,
+                    "{group} of {id} is under its minimum"
+                );
+            } else {
+                let lost = victims.iter().copied().filter(is_member).count();
+                whole
+                    .entry(id.clone())
+                    .or_insert_with(BTreeMap::new)
+                    .insert(group.clone(), lost.min(*minimum));
+            }
+        }
+        whole
     }
 
     /// Splits victims into what could be spared on its own: a gang that goes whole is one.
     fn units<'a>(&self, victims: &[&'a Ask]) -> Vec<Vec<&'a Ask>> {
-        let units = victims.iter().map(|&victim| {
+        let mut units: BTreeMap<&Name, Vec<&Ask>> = BTreeMap::new();
+        for &victim in victims {
             let id = &victim.spec.application;
-            let app = &self.world.apps[id];
-            let kept = total(self.world.placed_of(app).filter(|ask| ask.releasing.is_none()));
-            if !self.gangs.contains_key(id) || app.minimum.fits_in(kept) {
-                return vec![victim];
-            }
-            assert_eq!(kept, Amounts::ZERO, "gang {id} is left below its minimum");
-            victims.iter().copied().filter(|other| other.spec.application == *id).collect()
-        });
-        units.collect()
+            let is_whole = self.gangs.contains_key(id) && !self.has_any_left(id);
+            units.entry(if is_whole { id } else { &victim.spec.key }).or_default().push(victim);
+        }
+        units.into_values().collect()
     }
 
     /// False for an ask that preempts together with the rest of a gang or a minimum.
@@ -144,44 +161,30 @@ impl Books {
         !ask.spec.flags.placeholder && self.world.apps[&ask.spec.application].met_minimum
     }
 
-    fn check_victim(&self, ask: &Ask, victim: &Ask, after: &World, is_alone: bool) -> &'static str {
+    fn check_victim(
+        &self,
+        ask: &Ask,
+        victim: &Ask,
+        is_alone: bool,
+        preemption: &Preemption,
+    ) -> &'static str {
         let (world, key) = (&self.world, &victim.spec.key);
-        let settings = |queue: usize| &world.queues[queue].config.settings;
-        if ask.constraints().required_node.is_some() {
+        if preemption.is_for_node {
             assert!(victim.spec.priority <= ask.spec.priority, "{key} has a higher priority");
             return REQUIRED_NODE;
         }
-        let leaf = settings(ask.owner.path[0]);
-        assert!(world.partition().preemption_enabled && ask.spec.flags.allow_preempt_other);
-        assert_ne!(settings(victim.owner.path[0]).preemption_policy, PreemptionPolicy::Disabled);
-        let (own_side, far_side) =
-            (below_common_ancestor(ask, victim), below_common_ancestor(victim, ask));
-        if own_side.is_empty() {
-            assert!(leaf.preempt_by_priority && victim.spec.application != ask.spec.application);
-            assert!(victim.spec.priority < ask.spec.priority, "{key} has no lower priority");
-            return INSIDE_A_LEAF;
+        // Its own victims do not count toward its being covered.
+        let taken: Vec<_> = preemption.victims.iter().map(|key| world.ask(key).unwrap()).collect();
+        let is_covered =
+            !is_alone || world.after_releases(&taken).would_cover(&side(ask, victim), ask.size);
+        match world.may_reclaim(ask, victim) {
+            true if is_covered => GUARANTEE,
+            true if world.leaf_of(&ask.owner).settings.reclaims_share => SHARE,
+            _ => {
+                assert!(world.outranks(ask, victim), "there is no ground to take {key}");
+                if ask.owner.path == victim.owner.path { INSIDE_A_LEAF } else { ACROSS_QUEUES }
+            }
         }
-        let is_fence =
-            |&queue: &usize| settings(queue).preemption_policy == PreemptionPolicy::Fence;
-        assert!(!own_side.iter().any(is_fence), "{key} is beyond a fence");
-        let priorities =
-            (world.priority_above(victim, &far_side), world.priority_above(ask, &own_side));
-        assert!(priorities.0 <= priorities.1, "{key} has a higher priority");
-        assert!(
-            !is_alone || after.is_within_guarantees(ask, ask.size, victim),
-            "no guarantee covers the taking of {key}"
-        );
-        for queue in far_side {
-            let (guaranteed, kept) = (world.queues[queue].guaranteed, after.allocated(queue));
-            let keeps =
-                |index: usize| guaranteed[index].is_some_and(|floor| kept.0[index] >= floor);
-            assert!(
-                !victim.size.overlaps(guaranteed) || victim.size.named().any(keeps),
-                "{key} takes {} below its guarantee",
-                world.queues[queue].config.path
-            );
-        }
-        BETWEEN_QUEUES
     }
 
     /// How many asks like this one the victims make room for. `None` when the books
@@ -198,15 +201,9 @@ impl Books {
         (only_its_own && !has_domain && !has_places).then_some(copies)
     }
 
-    fn check_needed(&self, ask: &Ask, copies: i64, unit: &[&Ask], victims: &[&Ask]) {
+    fn check_needed(&self, ask: &Ask, copies: i64, unit: &[&Ask]) {
         let (world, need) = (self.world.after_releases(unit), ask.size.times(copies));
-        let within_guarantees = victims.iter().all(|victim| {
-            victim.owner.path == ask.owner.path
-                || ask.constraints().required_node.is_some()
-                || world.is_within_guarantees(ask, need, victim)
-        });
-        let enough = within_guarantees
-            && world.quota_bars(&world.apps[&ask.spec.application], need).is_empty()
+        let enough = world.quota_bars(&world.apps[&ask.spec.application], need).is_empty()
             && world.room_for(ask, &Holds::default()) >= copies;
         assert!(!enough, "{} could have been spared", unit[0].spec.key);
     }
@@ -223,5 +220,16 @@ impl Books {
             "{} could have been spared",
             unit[0].spec.key
         );
+    }
+}
+
+/// There is an order in which no victim is covered when its turn comes. It is found from its end.
+fn check_uncovered(ask: &Ask, mut units: Vec<Vec<&Ask>>, mut world: World) {
+    while !units.is_empty() {
+        let is_uncovered =
+            |unit: &Vec<&Ask>| !world.would_cover(&side(unit[0], ask), total(unit.iter().copied()));
+        let last = units.iter().position(is_uncovered);
+        let last = last.unwrap_or_else(|| panic!("{} is covered", units[0][0].spec.key));
+        world.asks.extend(units.swap_remove(last).into_iter().cloned());
     }
 }

@@ -229,6 +229,7 @@ impl Shim {
         if !more {
             self.books.come_to_rest();
             self.books.check_reasons(&mut self.engine);
+            self.books.check_reclaimed(&self.engine);
             self.clone.iter_mut().for_each(|clone| self.books.check_reasons(clone));
             assert!(self.engine.next_deadline().is_none_or(|at| at > self.now()), "a timer spins");
         }

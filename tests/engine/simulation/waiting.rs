@@ -64,11 +64,12 @@ impl Books {
         let (world, id) = (&self.world, &ask.spec.application);
         let app = &world.apps[id];
         let as_a_gang = self.waits_as_a_gang(app);
+        let due = self.gangs.get(id).map(|gang| &gang.due).filter(|due| !due.is_empty());
         let placeholders = total(self.waiting_placeholders(app));
         let need = if as_a_gang { placeholders } else { ask.size };
         let has_domain = app.spec.gang_topology.as_ref().is_some_and(|it| it.required);
-        let reserves_its_minimum =
-            !app.met_minimum && (self.holds.owners.contains(id) || self.holds.reservations > 0);
+        let reserves_its_minimum = due.is_some()
+            || !app.met_minimum && (self.holds.owners.contains(id) || self.holds.reservations > 0);
         let need = if reserves_its_minimum {
             need + world.missing(app) + total(world.pending_of(app))
         } else {
@@ -98,15 +99,25 @@ impl Books {
                 let limits = world.quota_bars(app, need.times(1_000));
                 let is_limited = limits.contains(&UserLimit) || limits.contains(&GroupLimit);
                 let reservations = self.holds.reservations;
+                let may_clash = world
+                    .pending_of(app)
+                    .any(|it| it.minds_neighbours() || !it.details().labels.is_empty());
                 (self.holds.quota != Amounts::ZERO || !self.holds.owners.is_empty())
                     && (lacks_room() || !world.quota_bars(app, need + self.holds.quota).is_empty())
-                    || reservations > 0 && (is_limited || world.has_few_slots(app, reservations))
+                    || self.may_be_claimed(app)
+                    || reservations > 0
+                        && (is_limited || may_clash || world.has_few_slots(app, reservations))
             }
             NoNode => !as_a_gang && lacks_room(),
             GangDoesNotFit => (as_a_gang || reserves_its_minimum) && lacks_room(),
             GangIncomplete => {
                 let placed = world.placed_of(app).filter(|it| it.spec.flags.placeholder);
+                let is_short = |(group, _)| self.is_short(app, group);
                 as_a_gang && !app.minimum.fits_in(placeholders + total(placed))
+                    || self.gangs.get(id).is_some_and(|gang| {
+                        due.is_some()
+                            && (gang.minimums.is_empty() || gang.minimums.iter().any(is_short))
+                    })
             }
             AwaitingPlaceholder => {
                 app.state == ApplicationState::Resuming
@@ -120,6 +131,13 @@ impl Books {
                 self.bind_failed_at.get(&ask.spec.key).is_some_and(is_recent)
             }
         }
+    }
+
+    /// Whether too few of a task group run or ask to make up its minimum.
+    fn is_short(&self, app: &App, group: &Name) -> bool {
+        let asks = self.world.placed_of(app).chain(self.world.pending_of(app));
+        let members = asks.filter(|it| it.stays() && it.details().task_group == *group);
+        members.count() < self.gangs[&app.spec.id].minimums[group]
     }
 
     /// Whether another gated application could have claimed the room at the gate.
@@ -148,7 +166,9 @@ impl Books {
             } else if self.waits_as_a_gang(app) {
                 self.uniform_gang(id).is_some_and(|(member, count)| could_run(member, count))
             } else {
-                app.spec.gang_topology.is_none() && could_run(ask, 1)
+                self.gangs.get(id).is_none_or(|gang| gang.due.is_empty())
+                    && app.spec.gang_topology.is_none()
+                    && could_run(ask, 1)
             };
             assert!(!stuck_for_nothing, "{key} could run, and never will");
         }

@@ -174,6 +174,14 @@ impl Pod {
         self.status.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    /// In Unix milliseconds. A pod that was made with its node has no condition to say so.
+    pub fn bound_at(&self) -> Option<u64> {
+        self.node()?;
+        let scheduled = self.condition(POD_SCHEDULED).filter(|it| it.status == "True");
+        let at = scheduled.and_then(|it| it.last_transition_time.as_ref());
+        at.or(self.metadata.creation_timestamp.as_ref())?.0.as_millisecond().try_into().ok()
+    }
+
     pub fn is_ready(&self) -> bool {
         self.condition(POD_READY).is_some_and(|it| it.status == "True")
     }

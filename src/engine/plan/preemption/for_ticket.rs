@@ -1,58 +1,76 @@
 //! Whether a blocked ticket preempts, and whom.
 
-use super::scope::{self, VictimScope};
-use super::{room, victims::VictimSet};
+use super::room;
+use super::scope::VictimScope;
+use super::victims::{Evictions, Unit, VictimSet};
+use crate::engine::agenda::Obstacle;
 use crate::engine::api::{Subject, Time};
-use crate::engine::common::{AskId, QuotaId, TicketId};
+use crate::engine::common::TicketId;
 use crate::engine::holds::{Hold, HoldKind};
-use crate::engine::ledger::QuotaOwner;
-use crate::engine::plan::escalation::may_preempt;
+use crate::engine::plan::loans::Terms;
 use crate::engine::plan::reservation::hold_for;
+use crate::engine::plan::rights::Ground;
 use crate::engine::plan::{fit, view::Scene};
 
 pub(crate) enum Outcome {
-    /// The victims, each with the reason, and the hold of the room that they free.
-    Evict(Vec<(AskId, String)>, Box<Hold>),
+    /// With the hold of the room that they free.
+    Evict(Evictions, Box<Hold>),
     /// The room that is held for it is coming free.
     Wait,
     Fail {
-        /// A user or group limit, or a count of applications, that no victim could lift.
-        limit: Option<QuotaId>,
+        obstacle: Obstacle,
         /// When more work may become a victim.
         eligible_at: Option<Time>,
     },
 }
 
 pub(crate) fn plan(scene: &mut Scene, id: TicketId) -> Outcome {
-    let view = scene.view();
-    let (need, is_pinned) = (view.need(id), view.pinned_shape(id).is_some());
-    let is_at_limit =
-        |it: &QuotaId| view[*it].owner != QuotaOwner::Queue && scope::is_full(view, *it, id, &need);
-    let limit = fit::lacks_slot(view, id)
-        .or_else(|| view.app_of(id).quotas.iter().copied().find(is_at_limit));
-    let is_entitled = limit.is_none() && (may_preempt(view, id) || is_pinned);
-    let scope = is_entitled.then(|| VictimScope::of(view, id, &need)).flatten();
+    let (view, fail) = (scene.view(), |obstacle| Outcome::Fail { obstacle, eligible_at: None });
+    let need = view.need(id);
+    let on_its_node = VictimScope::on_required_node(view, id, &need);
+    let is_for_node = on_its_node.is_some();
+    let scope = on_its_node.or_else(|| VictimScope::of(view, id, &need));
     // With nobody left to take, what it has freed already may still be enough.
-    let scope = scope.or_else(|| view.firm_hold_of(id).map(|_| VictimScope::default()));
-    let Some(scope) = scope.filter(|it| limit.is_none() && it.opens_gate(view, id)) else {
-        return Outcome::Fail { limit, eligible_at: None };
+    let mut set = match scope.or_else(|| view.firm_hold_of(id).map(|_| VictimScope::default())) {
+        None => return fail(Obstacle::NoGround),
+        Some(_) if fit::lacks_slot(view, id, Terms::Nothing).is_some() => {
+            return fail(Obstacle::MaxApplications);
+        }
+        Some(scope)
+            if scope.mildest.is_none()
+                && view.holds.of(id).is_none()
+                && view.nodes.totals().vacating.min().is_none() =>
+        {
+            return fail(Obstacle::NoVictims);
+        }
+        Some(scope) if !scope.opens_gate(view, id) => return fail(Obstacle::Gate),
+        Some(scope) => VictimSet::new(scope),
     };
-
-    let mut set = VictimSet::new(scope);
     let Some(found) = room::make_room(&mut scene.trial(), &mut set, id, &need) else {
-        return Outcome::Fail { limit, eligible_at: set.eligible_at };
+        let obstacle = match &set.refusals {
+            _ if set.scope.mildest.is_none() => Obstacle::NoVictims,
+            refusals if refusals.by_budgets > 0 => Obstacle::Budgets,
+            refusals if refusals.eligible_at.is_some() => Obstacle::TooYoung,
+            refusals if refusals.by_floors > 0 => Obstacle::Floors,
+            _ => Obstacle::TooLittle,
+        };
+        return Outcome::Fail { obstacle, eligible_at: set.refusals.eligible_at };
     };
     let view = scene.view();
     if set.units.is_empty() && view.firm_hold_of(id).is_some_and(|own| own.assignments == found) {
         return Outcome::Wait;
     }
     let Subject { application, queue, .. } = view.ticket_subject(id);
-    let reason = |victim: AskId| match Some(view[view[victim].app].queue) == set.scope.leaf {
-        _ if is_pinned => format!("{application} requires this node"),
-        true => format!("{application} has a higher priority in this queue"),
-        false => format!("{application} in {queue} is within a guarantee, and this work is not"),
+    let reason = |unit: &Unit| match unit.severity.0 {
+        _ if is_for_node => format!("{application} requires this node"),
+        Ground::Guarantee => {
+            format!("{application} in {queue} is within a guarantee, and this work is not")
+        }
+        Ground::Share => {
+            format!("{application} in {queue} is within its share, and this work is not")
+        }
+        Ground::Priority => format!("{application} in {queue} has a higher priority"),
     };
-    let victims = set.by_arrival(view).into_iter().map(|victim| (victim, reason(victim))).collect();
     let kind = HoldKind::Preemption { ticket: id, kept_until: Time::default() };
-    Outcome::Evict(victims, Box::new(hold_for(view, id, kind, found)))
+    Outcome::Evict(set.evictions(view, reason), Box::new(hold_for(view, id, kind, found)))
 }

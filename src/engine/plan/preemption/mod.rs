@@ -1,8 +1,9 @@
 //! Plans preemptions.
 //!
-//! `scope` says whose work may be taken, `victims` takes it on trial, and `room`
-//! searches for the fewest and mildest victims that let a ticket start.
+//! `scope` says whose work may be taken, and `victims` takes it on trial. `choice` picks the
+//! mildest victims for one node or quota, and `room` the nodes that let a ticket start.
 
+mod choice;
 mod for_ticket;
 mod over_max;
 mod room;
@@ -12,3 +13,4 @@ mod victims;
 pub(crate) use for_ticket::{Outcome, plan};
 pub(crate) use over_max::plan_over_max;
 pub(crate) use scope::is_full;
+pub(crate) use victims::Evictions;

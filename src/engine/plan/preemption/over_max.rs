@@ -1,20 +1,22 @@
 //! Quota preemption, which brings a queue back within a lowered `max`.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use foldhash::{HashMap, HashSet};
 
 use super::scope::VictimScope;
-use super::victims::{Candidate, Pass, VictimSet, has_any_of};
+use super::victims::{Candidate, Evictions, Unit, VictimSet, has_any_of};
 use crate::engine::api::Time;
-use crate::engine::common::{AskId, QueueId, QuotaId};
+use crate::engine::common::{QueueId, QuotaId};
+use crate::engine::plan::rights::Right;
 use crate::engine::plan::view::{Scene, View};
 use crate::resource::Kind;
 
 pub(crate) struct Excess {
     /// The queues that were dealt with.
     pub queues: Vec<QueueId>,
-    pub victims: Vec<(AskId, String)>,
+    pub victims: Evictions,
     pub eligible_at: Option<Time>,
 }
 
@@ -33,8 +35,7 @@ pub(crate) fn plan_over_max(scene: &mut Scene, id: QueueId) -> Option<Excess> {
     for &queue in &queues {
         let before = set.units.len();
         take_excess(scene, &mut set, queue);
-        taken_for
-            .extend(set.units[before..].iter().flat_map(|it| &it.asks).map(|ask| (*ask, queue)));
+        taken_for.extend(set.units[before..].iter().map(|unit| (unit.asks[0], queue)));
     }
     let quotas: HashSet<QuotaId> = queues.iter().map(|id| ledger[*id].quota).collect();
     set.spare(scene, 0, |scene, set, unit| {
@@ -44,10 +45,11 @@ pub(crate) fn plan_over_max(scene: &mut Scene, id: QueueId) -> Option<Excess> {
             own.all(|quota| !has_any_of(view, ask, &still_over(view, set, *quota)))
         })
     });
-    let reason =
-        |ask| format!("{} is above its max", ledger[*taken_for.get(&ask).unwrap_or(&id)].path);
-    let victims = set.by_arrival(scene.view()).into_iter().map(|ask| (ask, reason(ask))).collect();
-    Some(Excess { queues, victims, eligible_at: set.eligible_at })
+    let reason = |unit: &Unit| {
+        format!("{} is above its max", ledger[*taken_for.get(&unit.asks[0]).unwrap_or(&id)].path)
+    };
+    let victims = set.evictions(scene.view(), reason);
+    Some(Excess { queues, victims, eligible_at: set.refusals.eligible_at })
 }
 
 /// The kinds that would still be above a `max` when the victims so far have gone.
@@ -64,25 +66,28 @@ fn take_excess(scene: &mut Scene, set: &mut VictimSet, id: QueueId) {
     let kinds = still_over(view, set, quota);
     set.scope = VictimScope::default();
     for queue in view.ledger.subtree(id).into_iter().filter(|it| view[*it].may_lose_work()) {
-        set.scope.include(view, queue, i32::MAX);
+        set.scope.include(view, queue, Right::up_to(queue, i32::MAX));
     }
-    for pass in Pass::BOTH {
-        kinds.iter().for_each(|kind| take_evenly(scene, set, pass, quota, *kind));
-    }
+    kinds.iter().for_each(|kind| take_evenly(scene, set, quota, *kind));
 }
 
 /// Takes each victim from the leaf that is then furthest above its guarantee.
-fn take_evenly(scene: &mut Scene, set: &mut VictimSet, pass: Pass, quota: QuotaId, kind: Kind) {
+fn take_evenly(scene: &mut Scene, set: &mut VictimSet, quota: QuotaId, kind: Kind) {
     let ledger = scene.ledger;
     let kept = |set: &VictimSet, id: QuotaId| ledger[id].staying(kind) - set.gone(id, kind);
     let is_over = |set: &VictimSet| kept(set, quota) > ledger[quota].max.amount(kind);
     let mut by_leaf: BTreeMap<QueueId, Vec<Candidate>> = BTreeMap::new();
-    for (resident, candidate) in set.all_candidates(&scene.nodes).take_while(|_| is_over(set)) {
-        if scene.nodes[resident.shape].size.amount(kind) > 0 {
-            by_leaf.entry(resident.queue).or_default().push(candidate);
-        }
+    let view = scene.view();
+    let nodes = view.nodes.all().iter().take(if is_over(set) { usize::MAX } else { 0 });
+    let residents = nodes.flat_map(|(_, node)| &node.residents);
+    for candidate in
+        set.candidates(view, residents.filter(|it| view[it.shape].size.amount(kind) > 0))
+    {
+        by_leaf.entry(candidate.resident.queue).or_default().push(candidate);
     }
-    by_leaf.values_mut().for_each(|candidates| candidates.sort_unstable_by(|a, b| b.cmp(a)));
+    by_leaf
+        .values_mut()
+        .for_each(|candidates| candidates.sort_unstable_by_key(|it| Reverse(it.key())));
     let above = |set: &VictimSet, id: QueueId| {
         (kept(set, ledger[id].quota) - ledger[id].guaranteed.amount(kind), id)
     };
@@ -90,8 +95,8 @@ fn take_evenly(scene: &mut Scene, set: &mut VictimSet, pass: Pass, quota: QuotaI
     while is_over(set)
         && let Some((_, leaf)) = furthest.pop()
     {
-        if let Some((.., ask)) = by_leaf.get_mut(&leaf).and_then(Vec::pop) {
-            set.take(scene, ask, pass, &[]);
+        if let Some(candidate) = by_leaf.get_mut(&leaf).and_then(Vec::pop) {
+            set.take(scene, &candidate, false);
             furthest.push(above(set, leaf));
         }
     }

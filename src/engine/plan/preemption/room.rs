@@ -3,31 +3,31 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use foldhash::HashSet;
-use smallvec::SmallVec;
+use foldhash::{HashMap, HashSet};
 
-use super::scope::{Severity, committed};
-use super::victims::{Candidate, Pass, Unit, VictimSet, has_any_of};
+use super::choice::{self, Cost, Want};
+use super::scope::Severity;
+use super::victims::{Unit, VictimSet};
 use crate::engine::api::Domain;
 use crate::engine::collections::Sign;
 use crate::engine::common::*;
 use crate::engine::nodes::{Capacity, Nodes, Search, Trial};
-use crate::engine::plan::gang::{self, Members};
-use crate::engine::plan::precedence::quota_held;
+use crate::engine::plan::packing::{self, Counts, Members, Packing};
+use crate::engine::plan::rights::committed;
 use crate::engine::plan::view::{Scene, View};
-use crate::resource::{Kind, Total};
+use crate::engine::plan::{fit, gang};
+use crate::resource::Total;
 
-/// How many nodes with an equally bad worst victim are compared.
+/// How many nodes with the mildest victims are compared, the newest work first.
 const TIES_COMPARED: usize = 64;
-
-type Kinds = SmallVec<[Kind; 4]>;
-/// The worst victim, and how many there are.
-type Cost = (Option<Severity>, usize);
+/// How many loads and victims the exact search tries.
+const STEPS_MAX: usize = 4096;
 
 /// What stays the same while nodes are found for one ticket's members.
+#[derive(Clone, Copy)]
 struct Goal<'a> {
-    ticket: TicketId,
-    need: &'a Total,
+    quota: Want<'a>,
+    runs: &'a [Members],
     within: Option<&'a Domain>,
     /// Nodes whose room is coming free already.
     freeing: &'a [NodeId],
@@ -43,21 +43,24 @@ pub(super) fn make_room(
     need: &Total,
 ) -> Option<Assignments> {
     let view = scene.view();
-    let binds = |hold: HoldId| !view[hold].is_firm() && !set.scope.overrides(view, hold, id);
+    let keeps_out = |hold: &HoldId| set.scope.is_kept_out(view, *hold, id);
     for &quota in &view.app_of(id).quotas {
         for (kind, max) in view[quota].max.iter().filter(|(kind, _)| need.get(*kind) > 0) {
-            let has_reservations =
-                view.holds[quota].total.get(kind) > view.holds[quota].firm.get(kind);
-            let reserved = if has_reservations { quota_held(view, quota, kind, binds) } else { 0 };
+            let held = &view.holds[quota];
+            let holds =
+                held.holds.iter().take_while(|_| held.total.get(kind) > held.firm.get(kind));
+            let reserved: i128 =
+                holds.copied().filter(keeps_out).map(|it| view[it].need.get(kind)).sum();
             if reserved > 0 && committed(view, quota, kind, id) + reserved + need.get(kind) > max {
                 return None;
             }
         }
     }
     let held = view.firm_hold_of(id).map(|own| own.assignments.clone()).unwrap_or_default();
+    let binding: HashSet<HoldId> = view.holds.reserved().filter(keeps_out).collect();
     let (mut lifted, mut closed) = (held.to_vec(), HashSet::default());
     for hold in view.holds.reserved() {
-        match binds(hold) {
+        match binding.contains(&hold) {
             true => closed.extend(view[hold].assignments.iter().map(|(node, _)| *node)),
             false => lifted.extend(&view[hold].assignments),
         }
@@ -66,18 +69,13 @@ pub(super) fn make_room(
         set.anchors = anchors_of_others(view, id);
     }
     coming_and_going(view, id).into_iter().for_each(|(on, sign)| scene.nodes.count_peer(on, sign));
+    fit::ward(scene, id, |_, hold| binding.contains(&hold));
     scene.nodes.lift(lifted);
 
-    let goal = Goal {
-        ticket: id,
-        need,
-        within: scene.agenda.demand_of(id).within(),
-        freeing: &[],
-        closed: &closed,
-    };
-    if !held.is_empty() && quota_short(scene.view(), set, &goal).is_empty() {
+    let (quota, within) = (Want::Quota(id, need), scene.agenda.demand_of(id).within());
+    if !held.is_empty() && quota.is_met(scene.view(), set) {
         let mut nodes = scene.nodes.nested();
-        if held.iter().all(|on| assign_to(&mut nodes, *on, goal.within)) {
+        if held.iter().all(|on| assign_to(&mut nodes, *on, within)) {
             return Some(held);
         }
     }
@@ -85,15 +83,24 @@ pub(super) fn make_room(
     let vacating = view.nodes.totals().vacating.counts().keys().copied();
     let freeing: Vec<NodeId> = held.iter().map(|(node, _)| *node).chain(vacating).collect();
     let runs = gang::largest_first(view, id);
-    // The domain that is held comes first, then those with the most free room.
+    let goal = Goal { quota, runs: &runs, within, freeing: &freeing, closed: &closed };
     let mut sites = gang::sites(view, id, Capacity::WhenEmpty);
-    let is_held = |domain: &Domain| held.first().is_some_and(|(node, _)| view[*node].is_in(domain));
-    sites.reverse();
-    sites.sort_by_key(|site| (site.is_none(), !site.as_ref().is_some_and(is_held)));
-    sites.iter().find_map(|site| {
-        let goal = Goal { within: site.as_ref(), freeing: &freeing, ..goal };
-        make_room_in(&mut scene.trial(), set, &goal, &runs)
-    })
+    let anywhere = sites.pop_if(|site| site.is_none());
+    let mut make_room_in = |site: &Option<Domain>| {
+        let goal = Goal { within: site.as_ref(), ..goal };
+        let greedy = make_room_by(&mut scene.trial(), set, &goal, find_greedily);
+        // Equal members have been tried in every way, unless one victim ruled another out.
+        let is_open = runs.len() > 1 || set.refusals.by_floors + set.refusals.by_budgets > 0;
+        let is_small = is_open && packing::applies(&scene.nodes, &runs);
+        greedy.or_else(|| {
+            is_small.then(|| make_room_by(&mut scene.trial(), set, &goal, find_exactly))?
+        })
+    };
+    let roomiest_first = sites.iter().rev().filter_map(&mut make_room_in);
+    let cheapest = roomiest_first.min_by_key(|(_, units)| Cost::of(units));
+    let (found, units) = cheapest.or_else(|| make_room_in(&anywhere?))?;
+    set.add(scene, units);
+    Some(found)
 }
 
 fn room_of_other_preemptors(view: View<'_>, id: TicketId) -> impl Iterator<Item = Assignment> {
@@ -128,29 +135,26 @@ fn coming_and_going(view: View, id: TicketId) -> Vec<(Assignment, Sign)> {
     going.chain(coming).filter(|((_, shape), _)| view[*shape].has_peer_rules()).collect()
 }
 
-fn make_room_in(
+/// `find` occupies a node for each member, in the order of the runs. The set is left as it was.
+fn make_room_by(
     scene: &mut Scene,
     set: &mut VictimSet,
     goal: &Goal,
-    runs: &[Members],
-) -> Option<Assignments> {
-    let mut found = Vec::new();
-    if !runs
-        .iter()
-        .all(|&(shape, count, _)| make_room_for(scene, set, goal, (shape, count), &mut found))
-        || !free_quota(scene, set, goal)
-    {
-        set.put_back(scene, 0);
-        return None;
-    }
-    set.spare(scene, 0, |scene, set, unit| {
-        quota_short(scene.view(), set, goal).is_empty() && reassign(scene, goal, unit, &mut found)
+    find: fn(&mut Scene, &mut VictimSet, &Goal) -> Option<Vec<Assignment>>,
+) -> Option<(Assignments, Vec<Unit>)> {
+    let found = choice::clear(scene, set, goal.quota).and_then(|_| {
+        let view = scene.view();
+        let freed =
+            set.units.iter().flat_map(|unit| &unit.asks).filter_map(|ask| view[*ask].node());
+        let freeing: Vec<NodeId> = goal.freeing.iter().copied().chain(freed).collect();
+        let goal = &Goal { freeing: &freeing, ..*goal };
+        let mut found = find(scene, set, goal)?;
+        set.spare(scene, 0, |scene, set, unit| {
+            goal.quota.is_met(scene.view(), set) && reassign(scene, goal, unit, &mut found)
+        });
+        Some(gang::in_demand_order(goal.runs, &found))
     });
-    Some(gang::in_demand_order(runs, &found))
-}
-
-fn fits_soon(nodes: &Nodes, on: Assignment) -> bool {
-    nodes.lacks(on, Capacity::AfterReleases).is_none() && nodes.peers_allow(on)
+    found.zip(Some(set.put_back(scene, 0)))
 }
 
 /// Puts a member on a node, if it needs no further victim there.
@@ -175,36 +179,42 @@ fn assign(
     nodes.assign(shape, Search { within, pack: false })
 }
 
-fn make_room_for(
-    scene: &mut Scene,
-    set: &mut VictimSet,
-    goal: &Goal,
-    (shape, count): (ShapeId, u32),
-    found: &mut Vec<Assignment>,
-) -> bool {
-    let (end, mut freeing, mut cheapest) =
-        (found.len() + count as usize, goal.freeing, BinaryHeap::new());
-    while found.len() < end {
-        if let Some(on) = assign(&mut scene.nodes, shape, goal.within, &mut freeing) {
-            found.push(on);
-            continue;
+/// Each member in turn goes where it costs least.
+fn find_greedily(scene: &mut Scene, set: &mut VictimSet, goal: &Goal) -> Option<Vec<Assignment>> {
+    let mut found = Vec::new();
+    for &(shape, count, _) in goal.runs {
+        let (end, mut freeing, mut cheapest) =
+            (found.len() + count as usize, goal.freeing, BinaryHeap::new());
+        while found.len() < end {
+            if let Some(on) = assign(&mut scene.nodes, shape, goal.within, &mut freeing) {
+                found.push(on);
+                continue;
+            }
+            if cheapest.is_empty() {
+                cheapest = cheapest_nodes(scene, set, goal, shape, end - found.len());
+            }
+            let (Reverse((expected, node)), before) = (cheapest.pop()?, set.units.len());
+            // Earlier members have changed what this node costs.
+            let Some(cost) = choice::clear(scene, set, Want::Member((node, shape))) else {
+                continue;
+            };
+            if cost <= expected {
+                scene.nodes.occupy((node, shape), Sign::Plus);
+                found.push((node, shape));
+            } else {
+                set.put_back(scene, before);
+            }
+            cheapest.push(Reverse((cost, node)));
         }
-        if cheapest.is_empty() {
-            cheapest = cheapest_nodes(scene, set, goal, shape, end - found.len());
-        }
-        let Some(Reverse((expected, node))) = cheapest.pop() else { return false };
-        let before = set.units.len();
-        // Earlier members have changed what this node costs.
-        let Some(cost) = clear_node(scene, set, (node, shape)) else { continue };
-        if cost <= expected {
-            scene.nodes.occupy((node, shape), Sign::Plus);
-            found.push((node, shape));
-        } else {
-            set.put_back(scene, before);
-        }
-        cheapest.push(Reverse((cost, node)));
     }
-    true
+    Some(found)
+}
+
+/// The nodes that a shape may go to, those with the newest work first.
+fn nodes_for(scene: &mut Scene, goal: &Goal, shape: ShapeId) -> Vec<NodeId> {
+    scene.nodes.prepare(shape);
+    let shortlist = scene.nodes.shortlist(&scene.nodes[shape], goal.within);
+    shortlist.map_or_else(|| scene.nodes.by_last_start().collect(), |few| few.to_vec())
 }
 
 fn cheapest_nodes(
@@ -214,34 +224,47 @@ fn cheapest_nodes(
     shape: ShapeId,
     members: usize,
 ) -> BinaryHeap<Reverse<(Cost, NodeId)>> {
-    let mut found = BinaryHeap::new();
-    let Some(mildest) = set.scope.mildest else { return found };
-    let shortlist = scene.nodes.shortlist(&scene.nodes[shape], goal.within);
-    let (mut best, mut ties) = (None, 0);
-    for node in shortlist.map_or_else(|| scene.nodes.all().ids(), |few| few.to_vec()) {
+    let (mut found, Some(mildest)) = (BinaryHeap::new(), set.scope.mildest) else {
+        return BinaryHeap::new();
+    };
+    // The costs of the best nodes so far, one for each member.
+    let (mut best, mut ties) = (BinaryHeap::<Cost>::new(), 0);
+    for node in nodes_for(scene, goal, shape) {
+        let bar = best.peek().copied().filter(|it| best.len() == members && !it.undershoots);
         let has_enough_ties = ties >= members - 1 + TIES_COMPARED;
-        if has_enough_ties && best <= Some(mildest) {
+        if has_enough_ties && bar.is_some_and(|bar| bar.worst <= Some(mildest)) {
             break;
         }
-        let is_bounded = members == 1 || has_enough_ties;
-        let is_better = |it: Severity| {
-            best.is_none_or(|best| !is_bounded || it < best || (it == best && !has_enough_ties))
+        let could_win = |it: Severity| {
+            bar.is_none_or(|bar| {
+                Some(it) < bar.worst || (Some(it) == bar.worst && !has_enough_ties)
+            })
         };
-        if !might_clear(&scene.nodes, set, (node, shape), is_better)
+        if !might_clear(&scene.nodes, set, (node, shape), could_win)
             || !scene.nodes.suits((node, shape), goal.within)
             || goal.closed.contains(&node)
         {
             continue;
         }
-        let before = set.units.len();
-        let Some(cost) = clear_node(scene, set, (node, shape)) else { continue };
-        set.put_back(scene, before);
-        found.push(Reverse((cost, node)));
-        let worst = cost.0.unwrap_or(mildest);
-        if best.is_none_or(|best| worst < best) {
-            (best, ties) = (Some(worst), 0);
+        let want = Want::Member((node, shape));
+        let candidates = want.candidates(scene.view(), set);
+        let cheapest =
+            candidates.iter().map(|it| (Some(it.severity), it.lost_work.to_bits())).min();
+        let is_hopeless = |bar: Cost| cheapest >= Some((bar.worst, bar.lost_work));
+        // Trying a large gang is dear, so a node that has nothing else does not count as compared.
+        if bar.is_some_and(is_hopeless) {
+            ties += usize::from(candidates.iter().any(|it| !it.is_whole));
+            continue;
         }
-        ties += usize::from(best == Some(worst));
+        let Some(units) = choice::choose(scene, set, want, &candidates) else { continue };
+        let cost = Cost::of(&units);
+        found.push(Reverse((cost, node)));
+        best.push(cost);
+        if best.len() > members {
+            best.pop();
+        }
+        let is_milder = bar.zip(best.peek()).is_some_and(|(old, new)| new.worst < old.worst);
+        ties = if is_milder { members } else { ties + 1 };
     }
     found
 }
@@ -256,7 +279,8 @@ fn might_clear(
     nodes[shape].size.iter().all(|(kind, amount)| {
         let mut short = amount - nodes[node].room(Capacity::AfterReleases, kind);
         let residents = nodes[node].residents.iter();
-        let mut allowed = residents.filter(|it| set.scope.severity(it).is_some_and(&is_allowed));
+        let mut allowed =
+            residents.filter(|it| set.scope.severity(nodes, it).is_some_and(&is_allowed));
         short <= 0
             || (set.scope.most(kind).is_none_or(|most| short <= most)
                 && allowed.any(|resident| {
@@ -266,76 +290,65 @@ fn might_clear(
     })
 }
 
-/// Takes the victims that one member needs on a node, or none.
-fn clear_node(
-    scene: &mut Scene,
-    set: &mut VictimSet,
-    on @ (node, shape): Assignment,
-) -> Option<Cost> {
-    let (before, residents) = (set.units.len(), scene.nodes[node].residents.iter());
-    let mut candidates: Vec<Candidate> = residents.filter_map(|it| set.candidate(it)).collect();
-    candidates.sort_unstable();
-    let lacking = |nodes: &Nodes| -> Kinds {
-        let size = &nodes[shape].size;
-        size.kinds()
-            .filter(|it| nodes[node].room(Capacity::AfterReleases, *it) < size.amount(*it))
-            .collect()
-    };
-    let short = lacking(&scene.nodes);
-    for (pass, (.., ask)) in
-        Pass::BOTH.into_iter().flat_map(|pass| candidates.iter().map(move |it| (pass, *it)))
-    {
-        let (view, lacking) = (scene.view(), lacking(&scene.nodes));
-        let has_conflict = !view.nodes.peers_allow(on);
-        if lacking.is_empty() && !has_conflict {
-            break;
-        }
-        if has_any_of(view, ask, &lacking)
-            || (has_conflict && view[view[ask].shape].has_peer_rules())
-        {
-            set.take(scene, ask, pass, &short);
-        }
-    }
-    if !fits_soon(&scene.nodes, on) {
-        set.put_back(scene, before);
-        return None;
-    }
-    set.spare(scene, before, |scene, _, _| fits_soon(&scene.nodes, on));
-    let units = &set.units[before..];
-    Some((
-        units.iter().map(|unit| unit.severity).max(),
-        units.iter().map(|unit| unit.asks.len()).sum(),
-    ))
-}
-
-/// The kinds in which some `max` on the ticket's path still has too little room.
-fn quota_short(view: View, set: &VictimSet, goal: &Goal) -> Kinds {
-    let quotas = view.app_of(goal.ticket).quotas.iter();
-    let maxima =
-        quotas.flat_map(|id| view.ledger[*id].max.iter().map(|(kind, max)| (*id, kind, max)));
-    let short = maxima.filter(|&(quota, kind, max)| {
-        let need = goal.need.get(kind);
-        need > 0 && committed(view, quota, kind, goal.ticket) - set.gone(quota, kind) + need > max
-    });
-    short.map(|(_, kind, _)| kind).collect()
-}
-
-/// The scope ends at the first full `max`, so any victim in it will do, on any node.
-fn free_quota(scene: &mut Scene, set: &mut VictimSet, goal: &Goal) -> bool {
-    let short = quota_short(scene.view(), set, goal);
-    let mut lacking = short.clone();
-    for pass in Pass::BOTH {
-        let candidates = set.all_candidates(&scene.nodes).take_while(|_| !lacking.is_empty());
-        let mut mildest: BinaryHeap<_> = candidates.map(|(_, it)| Reverse(it)).collect();
-        while !lacking.is_empty()
-            && let Some(Reverse((.., ask))) = mildest.pop()
-        {
-            if has_any_of(scene.view(), ask, &lacking) && set.take(scene, ask, pass, &short) {
-                lacking = quota_short(scene.view(), set, goal);
+/// Tries the ways in which the members would fit if every candidate went, until the rules allow one.
+fn find_exactly(scene: &mut Scene, set: &mut VictimSet, goal: &Goal) -> Option<Vec<Assignment>> {
+    let (mut nodes, mut freed) = (Vec::new(), HashMap::<NodeId, Total>::default());
+    for &(shape, ..) in goal.runs {
+        let end = nodes.len() + 2 * packing::member_count(goal.runs);
+        for node in nodes_for(scene, goal, shape) {
+            if nodes.len() < end
+                && !freed.contains_key(&node)
+                && might_clear(&scene.nodes, set, (node, shape), |_| true)
+                && scene.nodes.suits((node, shape), goal.within)
+            {
+                let residents =
+                    scene.nodes[node].residents.iter().filter(|_| !goal.closed.contains(&node));
+                let mut candidates = set.candidates(scene.view(), residents);
+                candidates.dedup_by_key(|it| it.resident.ask);
+                freed.insert(
+                    node,
+                    scene.nodes.size_of(candidates.iter().map(|it| it.resident.shape)),
+                );
+                nodes.push(node);
             }
         }
     }
-    lacking.is_empty()
+    let room = |node: NodeId, kind| {
+        scene.nodes[node].room(Capacity::AfterReleases, kind) + freed[&node].get(kind)
+    };
+    let mut packing = Packing::new(&scene.nodes, goal.runs, (&nodes, goal.within), room);
+    let (mut loads, all) = (Vec::new(), packing.all_members());
+    load_nodes(scene, set, &mut packing, (&mut loads, all), &mut { STEPS_MAX })?;
+    Some(packing.in_run_order(&loads))
+}
+
+/// Gives the next node each load that could lead to a fit, and goes on from there.
+fn load_nodes(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    packing: &mut Packing,
+    (loads, left): (&mut Vec<Counts>, Counts),
+    steps: &mut usize,
+) -> Option<()> {
+    if left.iter().all(|count| *count == 0) {
+        return Some(());
+    }
+    let index = loads.len();
+    packing.loads(index, &left).collect::<Vec<_>>().into_iter().find_map(|load| {
+        *steps = steps.checked_sub(1)?;
+        let (members, rest) = (packing.members(index, &load), packing::without(&left, &load)?);
+        let size = scene.nodes.size_of(members.iter().map(|(_, shape)| *shape));
+        let want = Want::Load(packing.node(index), &size);
+        choice::each_way(scene, set, want, steps, &mut |scene, set, steps| {
+            members.iter().for_each(|on| scene.nodes.occupy(*on, Sign::Plus));
+            loads.push(load.clone());
+            load_nodes(scene, set, packing, (loads, rest.clone()), steps).or_else(|| {
+                loads.pop();
+                members.iter().rev().for_each(|on| scene.nodes.occupy(*on, Sign::Minus));
+                None
+            })
+        })
+    })
 }
 
 /// Whether the members that a spared unit displaces find other nodes. If not, nothing moves.

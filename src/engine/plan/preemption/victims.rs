@@ -8,57 +8,95 @@ use smallvec::SmallVec;
 use super::scope::{Severity, VictimScope};
 use crate::engine::api::Time;
 use crate::engine::collections::Sign;
-use crate::engine::common::{AppId, AskId, QueueId, QuotaId, VictimClass};
-use crate::engine::nodes::{Nodes, Resident};
+use crate::engine::common::{AppId, AskId, QuotaId, VictimClass};
+use crate::engine::nodes::Resident;
 use crate::engine::plan::place;
+use crate::engine::plan::rights::{Floor, is_within};
 use crate::engine::plan::view::{Scene, View};
 use crate::resource::{Kind, Name, Total};
+
+/// How many earlier victims are tried as the one that takes a queue below its floor.
+const LAST_VICTIMS_TRIED: usize = 64;
+
+/// What the writer is to release.
+pub(crate) struct Evictions {
+    /// Each with the reason.
+    pub victims: Vec<(AskId, String)>,
+    /// Those that go whole.
+    pub gangs: Vec<AppId>,
+}
 
 #[derive(Default)]
 pub(super) struct VictimSet {
     pub scope: VictimScope,
     pub units: Vec<Unit>,
-    /// The earliest that something too young or exempt could be taken.
-    pub eligible_at: Option<Time>,
+    pub refusals: Refusals,
     /// What earlier preemptors need beside them for their affinity.
     pub anchors: HashSet<AskId>,
     taken: HashSet<AskId>,
     gone: HashMap<QuotaId, Total>,
     gone_from_gangs: HashMap<AppId, Total>,
+    gone_from_groups: HashMap<(AppId, Name), u64>,
     /// Gangs that go whole.
     broken: HashSet<AppId>,
+    /// What each gang would cost whole, once that has been needed.
+    gang_costs: HashMap<AppId, Option<(Severity, f64)>>,
     spent: HashMap<Name, u64>,
-    /// The guarantees that must stay met, because earlier victims were taken on that condition.
-    floors: HashMap<Floor, u64>,
 }
 
-type Floor = (QueueId, Kind);
+/// Why work in the scope could not be taken.
+#[derive(Default)]
+pub(super) struct Refusals {
+    /// The earliest that something too young or exempt could be.
+    pub eligible_at: Option<Time>,
+    pub by_budgets: u64,
+    pub by_floors: u64,
+}
 
 /// What goes or stays as one: an allocation, or the rest of a gang.
+#[derive(Clone)]
 pub(super) struct Unit {
     pub asks: SmallVec<[AskId; 1]>,
     pub severity: Severity,
+    /// Its dominant share of the cluster times the seconds that it has run.
+    pub lost_work: f64,
+    /// It takes a queue below a floor.
+    pub undershoots: bool,
+    size: Total,
     app: AppId,
     is_whole: bool,
-    floors: SmallVec<[Floor; 2]>,
 }
 
-/// Lower goes first: the milder, then the newer.
-pub(super) type Candidate = (Severity, Reverse<u64>, AskId);
-
-/// Gangs are broken only once single allocations have not been enough.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Pass {
-    Singles,
-    Gangs,
+/// An allocation that may be taken, alone or with all of its gang.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate {
+    pub severity: Severity,
+    pub lost_work: f64,
+    /// Of the allocation alone.
+    pub share: f64,
+    pub is_whole: bool,
+    pub resident: Resident,
 }
 
-impl Pass {
-    pub const BOTH: [Self; 2] = [Self::Singles, Self::Gangs];
+impl Candidate {
+    /// Lower goes first: the milder, then the cheaper, then the newer.
+    pub fn key(&self) -> (Severity, u64, bool, Reverse<u64>) {
+        (self.severity, self.lost_work.to_bits(), self.is_whole, Reverse(self.resident.sequence))
+    }
 }
 
 pub(super) fn has_any_of(view: View, ask: AskId, kinds: &[Kind]) -> bool {
     view.size(ask).kinds().any(|kind| kinds.contains(&kind))
+}
+
+fn share_of(view: View, ask: AskId) -> f64 {
+    f64::from_bits(view.nodes.share_of(view.size(ask).iter()))
+}
+
+fn lost_work(view: View, ask: AskId) -> f64 {
+    let since = view[ask].placement().map_or(view.cx.now, |placement| placement.since);
+    let since = if view[ask].marks.start_is_unknown { since.min(view[ask].created) } else { since };
+    share_of(view, ask) * view.cx.now.since(since).as_secs_f64()
 }
 
 impl VictimSet {
@@ -70,169 +108,244 @@ impl VictimSet {
         self.gone.get(&quota).map_or(0, |gone| gone.get(kind))
     }
 
-    pub fn candidate(&self, resident: &Resident) -> Option<Candidate> {
-        Some((self.scope.severity(resident)?, Reverse(resident.sequence), resident.ask))
+    fn is_left(&self, view: View, id: AskId) -> bool {
+        view[id].placement().is_some_and(|it| it.releasing.is_none()) && !self.taken.contains(&id)
     }
 
-    pub fn all_candidates<'a>(
-        &'a self,
-        nodes: &'a Nodes,
-    ) -> impl Iterator<Item = (&'a Resident, Candidate)> {
-        let nodes = nodes.all().iter().take_while(|_| self.scope.mildest.is_some());
-        nodes.flat_map(|(_, node)| &node.residents).filter_map(|it| Some((it, self.candidate(it)?)))
+    /// A member of a gang is there twice: alone, and with its gang.
+    pub fn candidates<'a>(
+        &mut self,
+        view: View,
+        residents: impl IntoIterator<Item = &'a Resident>,
+    ) -> Vec<Candidate> {
+        let mut found = Vec::new();
+        for &resident in residents {
+            let Some(severity) = self.scope.severity(view.nodes, &resident) else { continue };
+            let (id, app) = (resident.ask, view[resident.ask].app);
+            if self.scope.app == Some(app) || !self.is_left(view, id) {
+                continue;
+            }
+            let (share, lost_work) = (share_of(view, id), lost_work(view, id));
+            let alone = Candidate { severity, lost_work, share, is_whole: false, resident };
+            found.extend(self.is_spare(view, id).then_some(alone));
+            if view[app].gang.as_ref().is_some_and(|gang| !gang.total.is_empty()) {
+                let cost = self.gang_costs.get(&app).copied().unwrap_or_else(|| {
+                    let members = view.ledger.asks_of(app).into_iter();
+                    self.cost_of(
+                        view,
+                        &members.filter(|it| view[*it].node().is_some()).collect::<Vec<_>>(),
+                    )
+                });
+                self.gang_costs.insert(app, cost);
+                found.extend(cost.map(|(severity, lost_work)| Candidate {
+                    severity,
+                    lost_work,
+                    is_whole: true,
+                    ..alone
+                }));
+            }
+        }
+        found
     }
 
-    pub fn by_arrival(&self, view: View) -> Vec<AskId> {
-        let mut victims: Vec<AskId> = self.units.iter().flat_map(|it| &it.asks).copied().collect();
-        victims.sort_unstable_by_key(|id| view[*id].sequence);
-        victims
+    /// The worst severity, and the lost work. `None` if one of them is outside the scope.
+    fn cost_of(&self, view: View, asks: &[AskId]) -> Option<(Severity, f64)> {
+        let severity = |id: &AskId| {
+            let ask = &view[*id];
+            self.scope.severity_of(view[ask.app].queue, VictimClass::of(ask.flags), ask.priority)
+        };
+        let worst =
+            asks.iter().map(severity).try_fold(None, |worst, it| Some(worst.max(Some(it?))))??;
+        Some((worst, asks.iter().map(|id| lost_work(view, *id)).sum()))
     }
 
-    /// Takes an allocation, or its gang, if the rules allow. `short` are the kinds that it is wanted for.
-    pub fn take(&mut self, scene: &mut Scene, id: AskId, pass: Pass, short: &[Kind]) -> bool {
-        let Some(unit) = self.unit_of(scene.view(), id, pass, short) else { return false };
-        self.count(scene, &unit, Sign::Plus);
-        self.units.push(unit);
+    pub fn evictions(&self, view: View, reason: impl Fn(&Unit) -> String) -> Evictions {
+        let with_reason =
+            |unit: &'_ Unit| unit.asks.clone().into_iter().zip(std::iter::repeat(reason(unit)));
+        let mut victims: Vec<_> = self.units.iter().flat_map(with_reason).collect();
+        victims.sort_unstable_by_key(|(id, _)| view[*id].sequence);
+        let gangs = self.units.iter().filter(|unit| unit.is_whole).map(|unit| unit.app).collect();
+        Evictions { victims, gangs }
+    }
+
+    /// Takes it if the rules allow.
+    pub fn take(&mut self, scene: &mut Scene, candidate: &Candidate, may_undershoot: bool) -> bool {
+        let Some(mut unit) = self.unit_of(scene.view(), candidate) else { return false };
+        match self.undershoots(scene.view(), &unit, may_undershoot) {
+            Some(undershoots) => unit.undershoots = undershoots,
+            None => {
+                self.refusals.by_floors += 1;
+                return false;
+            }
+        }
+        self.add(scene, [unit]);
         true
     }
 
-    fn unit_of(&mut self, view: View, id: AskId, pass: Pass, short: &[Kind]) -> Option<Unit> {
-        let (app, is_whole) = (view[id].app, pass == Pass::Gangs);
-        let is_left = |id: &AskId| {
-            view[*id].placement().is_some_and(|it| it.releasing.is_none())
-                && !self.taken.contains(id)
-        };
-        if self.scope.app == Some(app) || !is_left(&id) || self.is_spare(view, id) == is_whole {
+    pub fn add(&mut self, scene: &mut Scene, units: impl IntoIterator<Item = Unit>) {
+        for unit in units {
+            self.count(scene, &unit, Sign::Plus);
+            self.units.push(unit);
+        }
+    }
+
+    fn unit_of(
+        &mut self,
+        view: View,
+        &Candidate { resident, is_whole, .. }: &Candidate,
+    ) -> Option<Unit> {
+        let (id, app) = (resident.ask, view[resident.ask].app);
+        let mut asks = SmallVec::from_buf([id]);
+        if !self.is_left(view, id) || !(is_whole || self.is_spare(view, id)) {
             return None;
         }
-        let mut asks = SmallVec::from_buf([id]);
         if is_whole {
             // A member that is about to replace a placeholder would be left on its own.
             view[app].gang.as_ref().filter(|gang| gang.successors.is_empty())?;
-            asks = view.ledger.asks_of(app).into_iter().filter(is_left).collect();
+            asks =
+                view.ledger.asks_of(app).into_iter().filter(|it| self.is_left(view, *it)).collect();
         }
-        let severity = self.worst_severity(view, &asks)?;
-        let floors = self.floors_kept(view, &asks, short)?;
-        self.is_within_budgets(view, &asks).then_some(Unit {
+        let (severity, lost_work) = self.cost_of(view, &asks)?;
+        let size = asks.iter().flat_map(|id| view.size(*id).iter()).collect();
+        (self.are_unshielded(view, &asks) && self.is_within_budgets(view, &asks)).then_some(Unit {
             asks,
             severity,
+            lost_work,
+            undershoots: false,
+            size,
             app,
             is_whole,
-            floors,
         })
     }
 
-    /// Whether its application keeps its gang's minimum without it.
+    /// Whether its task group, if it has one, keeps its minimum without it.
     fn is_spare(&self, view: View, id: AskId) -> bool {
-        let (app, gone) = (&view[view[id].app], self.gone_from_gangs.get(&view[id].app));
-        let Some(gang) = &app.gang else { return true };
-        gang.total.iter().all(|(kind, minimum)| {
-            let lost = gang.releasing.get(kind) + gone.map_or(0, |gone| gone.get(kind));
-            app.allocated.get(kind) - lost - view.size(id).amount(kind) >= minimum
-        })
+        let (ask, app) = (&view[id], &view[view[id].app]);
+        let Some(gang) = app.gang.as_ref().filter(|gang| !gang.total.is_empty()) else {
+            return true;
+        };
+        let keeps_minimum = |name: &Name| {
+            let gone = self.gone_from_groups.get(&(ask.app, name.clone())).copied().unwrap_or(0);
+            gang.groups.get(name).is_none_or(|group| group.staying > group.minimum + gone)
+        };
+        let keeps_total = |(kind, total): (Kind, i128)| {
+            let gone = self.gone_from_gangs.get(&ask.app).map_or(0, |gone| gone.get(kind));
+            app.allocated.get(kind) - gang.releasing.get(kind) - gone - view.size(id).amount(kind)
+                >= total
+        };
+        ask.task_group().is_none_or(keeps_minimum)
+            && (gang.placed && !gang.lacks_minimums || gang.total.iter().all(keeps_total))
     }
 
-    /// `None` if any of them cannot be a victim now.
-    fn worst_severity(&mut self, view: View, asks: &[AskId]) -> Option<Severity> {
-        let (mut worst, mut eligible_at) = (None, Time::default());
+    fn are_unshielded(&mut self, view: View, asks: &[AskId]) -> bool {
+        let mut eligible_at = Time::default();
         for &id in asks {
-            let (ask, queue) = (&view[id], view[view[id].app].queue);
             // The room of an instance with a place would stay held, so nothing would be freed.
             let has_place =
                 place::of_ask(view, id).is_some_and(|it| view.holds.places()[it].kept.is_some());
-            if view[ask.shape].is_pinned() || has_place || self.anchors.contains(&id) {
-                return None;
+            if view[view[id].shape].is_pinned() || has_place || self.anchors.contains(&id) {
+                return false;
             }
-            worst = worst.max(Some(self.scope.severity_of(
-                queue,
-                VictimClass::of(ask.flags),
-                ask.priority,
-            )?));
-            let has_run = ask.placement()?.since + view[queue].settings.preemption_min_runtime;
+            let least = view.ledger.leaf_of(view[id].app).settings.preemption_min_runtime;
+            let has_run = view[id].placement().map(|it| it.since + least).unwrap_or_default();
             eligible_at = eligible_at.max(has_run).max(view.ledger.exempt_until(id));
         }
         if eligible_at > view.cx.now {
-            self.eligible_at = Some(self.eligible_at.map_or(eligible_at, |it| it.min(eligible_at)));
-            return None;
+            let known = self.refusals.eligible_at.get_or_insert(eligible_at);
+            *known = eligible_at.min(*known);
         }
-        worst
+        eligible_at <= view.cx.now
     }
 
-    fn is_within_budgets(&self, view: View, asks: &[AskId]) -> bool {
+    fn is_within_budgets(&mut self, view: View, asks: &[AskId]) -> bool {
         let mut wanted: HashMap<&Name, u64> = HashMap::default();
-        asks.iter().flat_map(|id| view.ledger[*id].budgets()).all(|name| {
+        let is_within = asks.iter().flat_map(|id| view.ledger[*id].budgets()).all(|name| {
             let count = wanted.entry(name).or_insert(self.spent.get(name).copied().unwrap_or(0));
             *count += 1;
             view.cx.budgets.left(name).is_none_or(|left| *count <= left)
-        })
+        });
+        self.refusals.by_budgets += u64::from(!is_within);
+        is_within
     }
 
-    /// The guarantees that stay met without these asks. `None` if one would be broken.
-    fn floors_kept(
-        &self,
-        view: View,
-        asks: &[AskId],
-        short: &[Kind],
-    ) -> Option<SmallVec<[Floor; 2]>> {
-        let mut floors = SmallVec::new();
-        let Some(asker) = self.scope.leaf else { return Some(floors) };
-        let (leaf, sizes) =
-            (view[view[*asks.first()?].app].queue, || asks.iter().map(|id| view.size(*id)));
-        for (id, queue) in view.ledger.below(leaf, view.ledger.common_ancestor(leaf, asker)) {
-            let mut kept = SmallVec::<[Kind; 4]>::new();
-            for (kind, floor) in queue.guaranteed.iter() {
-                let lost: i128 = sizes().map(|size| size.amount(kind)).sum();
-                let is_needed = || self.floors.get(&(id, kind)).is_some_and(|count| *count > 0);
-                if view[queue.quota].staying(kind) - self.gone(queue.quota, kind) - lost >= floor {
-                    kept.push(kind);
-                } else if lost > 0 && (short.contains(&kind) || is_needed()) {
-                    return None;
-                }
+    fn floors_of(&self, view: View, unit: &Unit) -> Vec<Floor> {
+        self.scope.floors(view, view[unit.app].queue, unit.severity.0)
+    }
+
+    /// Whether a unit would take a queue from above a floor to below it. `None` if the floors forbid it.
+    fn undershoots(&self, view: View, unit: &Unit, may_undershoot: bool) -> Option<bool> {
+        let floors = self.floors_of(view, unit);
+        let level = |quota: QuotaId, kind| view[quota].staying(kind) - self.gone(quota, kind);
+        let mut undershoots = false;
+        for Floor { quota, amounts, ground } in &floors {
+            let falls_below = amounts.iter().any(|(kind, floor)| {
+                let lost = unit.size.get(kind);
+                lost > 0 && view[*quota].staying(kind) > floor && level(*quota, kind) - lost < floor
+            });
+            // What it takes from below a stronger floor would be taken back.
+            if falls_below && (!may_undershoot || *ground != unit.severity.0) {
+                return None;
             }
-            for size in
-                sizes().filter(|it| it.kinds().any(|kind| queue.guaranteed.get(kind).is_some()))
-            {
-                let reason = size.kinds().filter(|kind| kept.contains(kind));
-                let reason = reason.max_by_key(|kind| short.contains(kind))?;
-                floors.extend((!floors.contains(&(id, reason))).then_some((id, reason)));
-            }
-            floors.extend(kept.iter().filter(|kind| short.contains(kind)).map(|kind| (id, *kind)));
+            undershoots |= falls_below;
         }
-        Some(floors)
+        let is_covered =
+            |unit: &Unit, floors: &[Floor], back: Option<&Unit>, gone: Option<&Unit>| {
+                floors.iter().any(|Floor { quota, amounts, .. }| {
+                    let part = |it: Option<&Unit>, kind| {
+                        it.filter(|it| view[it.app].quotas.contains(quota))
+                            .map_or(0, |it| it.size.get(kind))
+                    };
+                    let shift = |kind| part(back, kind) - part(gone, kind);
+                    is_within(
+                        amounts,
+                        |kind| unit.size.get(kind),
+                        |kind| level(*quota, kind) + shift(kind),
+                    )
+                })
+            };
+        // No victim is covered when its turn comes, but an earlier, larger one can go after it.
+        let can_go_last = |earlier: &Unit| {
+            !is_covered(unit, &floors, Some(earlier), None)
+                && !is_covered(earlier, &self.floors_of(view, earlier), Some(earlier), Some(unit))
+        };
+        let mut earlier = self.units.iter().rev().take(LAST_VICTIMS_TRIED);
+        (!is_covered(unit, &floors, None, None) || (may_undershoot && earlier.any(can_go_last)))
+            .then_some(undershoots)
     }
 
     /// `Plus` takes a unit, and `Minus` puts it back.
     fn count(&mut self, scene: &mut Scene, unit: &Unit, sign: Sign) {
         let (app, is_taken) = (&scene.ledger[unit.app], sign == Sign::Plus);
+        for &quota in &app.quotas {
+            self.gone.entry(quota).or_default().add_times(unit.size.iter(), sign.times());
+        }
+        if app.gang.is_some() {
+            self.gone_from_gangs
+                .entry(unit.app)
+                .or_default()
+                .add_times(unit.size.iter(), sign.times());
+        }
         for &id in &unit.asks {
             let ask = &scene.ledger[id];
             ask.assignment().into_iter().for_each(|on| scene.nodes.occupy(on, sign.opposite()));
-            let size = &scene.nodes[ask.shape].size;
-            for &quota in &app.quotas {
-                self.gone.entry(quota).or_default().add_times(size.iter(), sign.times());
-            }
-            if app.gang.is_some() {
-                self.gone_from_gangs
-                    .entry(unit.app)
-                    .or_default()
-                    .add_times(size.iter(), sign.times());
+            if let Some(group) = ask.task_group() {
+                sign.step(self.gone_from_groups.entry((unit.app, group.clone())).or_default());
             }
             ask.budgets()
                 .iter()
                 .for_each(|it| sign.step(self.spent.entry(it.clone()).or_default()));
             _ = if is_taken { self.taken.insert(id) } else { self.taken.remove(&id) };
         }
-        unit.floors.iter().for_each(|floor| sign.step(self.floors.entry(*floor).or_default()));
         if unit.is_whole {
             _ = if is_taken { self.broken.insert(unit.app) } else { self.broken.remove(&unit.app) };
         }
     }
 
-    /// Puts back all but the first `kept` units.
-    pub fn put_back(&mut self, scene: &mut Scene, kept: usize) {
-        for unit in self.units.split_off(kept).iter().rev() {
-            self.count(scene, unit, Sign::Minus);
-        }
+    /// Puts back all but the first `kept` units, and returns them.
+    pub fn put_back(&mut self, scene: &mut Scene, kept: usize) -> Vec<Unit> {
+        let units = self.units.split_off(kept);
+        units.iter().rev().for_each(|unit| self.count(scene, unit, Sign::Minus));
+        units
     }
 
     /// Puts back each unit after the first `kept` that `is_enough` can do without, the worst first.
@@ -242,8 +355,14 @@ impl VictimSet {
         kept: usize,
         mut is_enough: impl FnMut(&mut Scene, &Self, &Unit) -> bool,
     ) {
+        let mut units = self.units.split_off(kept);
+        // A gang is tried before its spare members, which cannot stay while it goes.
+        let alone_in_broken = |unit: &Unit| !unit.is_whole && self.broken.contains(&unit.app);
+        units.sort_by_key(|it| {
+            (!alone_in_broken(it), it.undershoots, it.severity, it.lost_work.to_bits())
+        });
         let mut needed = Vec::new();
-        for unit in self.units.split_off(kept).into_iter().rev() {
+        for unit in units.into_iter().rev() {
             if unit.is_whole || !self.broken.contains(&unit.app) {
                 self.count(scene, &unit, Sign::Minus);
                 if is_enough(scene, self, &unit) {

@@ -27,12 +27,15 @@ impl Sent {
     fn of(allocation: &mut Allocation) -> Self {
         let constraints = allocation.constraints.take().unwrap_or_default();
         let node = std::mem::take(&mut allocation.node_id);
+        // The core knows when it started what it placed itself.
+        let started = std::mem::take(&mut allocation.started_unix_milli_seconds);
         let terms = constraints.anti_affinity.iter().map(Message::encode_to_vec);
         let ports = constraints.host_ports.iter().map(Message::encode_to_vec);
         let rest = [constraints.required_node.clone().into(), allocation.encode_to_vec()];
         let presence = fingerprint(terms.chain(ports).chain(rest));
         let needs = fingerprint([constraints.encode_to_vec()]);
         (allocation.constraints, allocation.node_id) = (Some(constraints), node.clone());
+        allocation.started_unix_milli_seconds = started;
         Self { application: allocation.application_id.clone(), node, presence, needs }
     }
 

@@ -79,6 +79,7 @@ impl Description<'_> {
             resource_per_alloc: Some(resources),
             priority: pod.spec.priority,
             node_id: state.room_on().unwrap_or_default().to_owned(),
+            started_unix_milli_seconds: pod.bound_at().unwrap_or(0),
             application_id: application.unwrap_or_default().to_owned(),
             preemption_policy: Some(application::preemption_policy(pod, known.cluster())),
             constraints: Some(constraints),

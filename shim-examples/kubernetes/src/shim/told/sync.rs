@@ -142,6 +142,7 @@ impl Sync<'_> {
         let instance = self.rollouts.instance(uid).filter(|(of, _)| Some(of) == id.as_ref());
         Allocation {
             task_group_name: task_group.map(|(_, group)| group.name.clone()).unwrap_or_default(),
+            task_group_minimum: task_group.and_then(|(_, group)| group.members.try_into().ok()),
             originator: application.is_some_and(|application| application.originator() == uid),
             instance: instance.map(|(_, number)| *number),
             ..it.allocation(id.as_deref(), constraints, disks)
