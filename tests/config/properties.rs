@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allot::config::{Config, PreemptionPolicy, QueueSettings, SortPolicy};
+use allot::config::{Config, PreemptionPolicy, PriorityReach, QueueSettings, SortPolicy};
 
 use crate::{assert_warns, clean, queue, with_root};
 
