@@ -18,7 +18,12 @@ fn an_empty_text_places_everyone_by_namespace() {
     for text in ["", " \n"] {
         let expected = json!([{
             "name": "default",
-            "queues": [{"name": "root", "parent": true, "submitacl": "*"}],
+            "queues": [{
+                "name": "root",
+                "parent": true,
+                "submitacl": "*",
+                "childtemplate": {"properties": {"preemption.priority": "everywhere"}},
+            }],
             "placementrules": [{"name": "tag", "value": "namespace", "create": true}],
             "preemption": {"enabled": true, "quotapreemptionenabled": false},
             "nodesortpolicy": {"type": "fair", "resourceweights": {"memory": 1.0, "vcore": 1.0}},

@@ -22,6 +22,9 @@ pub(super) fn add_preemption(
     };
     if let Some(id) = ticket {
         reason.summary += &match view.agenda.obstacle_of(id) {
+            _ if view[id].is_stuck => {
+                "; preemption would not help, as it could not run on the empty cluster".to_owned()
+            }
             Some(Obstacle::NoGround) | None => format!("; {}", why_not_tried(view, id)),
             Some(obstacle) => {
                 format!("; preemption would not help, as {}", cause(view, id, obstacle))

@@ -77,6 +77,8 @@ pub(crate) struct Admission {
     pub promise: (Vector, bool),
     /// When it first claimed, as a sequence number.
     pub claimed: Option<u64>,
+    /// When it last took a claim from another application.
+    pub displaced_at: Option<Time>,
     pub was_admitted: bool,
 }
 

@@ -13,8 +13,9 @@ impl Ledger {
             self.tally(self.apps[id].queue, |it| it.admitted_applications += 1);
             return;
         }
-        let (promise, claimed, was_admitted) = Default::default();
-        let admission = Admission { minimum, stage: Stage::Lapsed, promise, claimed, was_admitted };
+        let (promise, claimed, displaced_at, was_admitted) = Default::default();
+        let stage = Stage::Lapsed;
+        let admission = Admission { minimum, stage, promise, claimed, displaced_at, was_admitted };
         self.apps[id].admission = Some(Box::new(admission));
         self.set_stage(cx, id, Stage::Gated);
     }
@@ -112,10 +113,10 @@ impl Ledger {
 
     /// Has a gate keep an application's minimum from later ones, in place of any other claim there.
     pub fn claim(&mut self, cx: &mut Context, id: AppId, gate: QueueId) {
-        if let Some(rival) = self.queues[gate].gate.claimant.filter(|rival| *rival != id) {
-            self.drop_claims(cx, rival);
-        }
+        let rival = self.queues[gate].gate.claimant.filter(|rival| *rival != id);
+        rival.into_iter().for_each(|rival| self.drop_claims(cx, rival));
         if let Some(admission) = &mut self.apps[id].admission {
+            admission.displaced_at = rival.map(|_| cx.now).or(admission.displaced_at);
             self.claims += u64::from(admission.claimed.is_none());
             admission.claimed.get_or_insert(cx.next_sequence());
         }

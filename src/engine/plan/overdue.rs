@@ -60,11 +60,14 @@ pub(crate) fn review(
 /// Whether an application may claim at a gate, which has one claim at a time.
 fn may_claim(view: View, id: TicketId, gate: QueueId) -> bool {
     let app = view[id].app;
+    // Between fences, ties are not transitive, so age and priority together could go round.
+    let may_use_age = is_overdue(view, id)
+        && view[app].admission.as_ref().is_some_and(|it| it.displaced_at != Some(view.cx.now));
     view[gate].gate.claimant.is_none_or(|rival| {
         let is_newer = view.agenda[rival].gate.is_some_and(|theirs| is_older(view, id, theirs));
         rival == app
             || gate::outranks(view, app, rival)
-            || (is_newer && is_overdue(view, id) && !gate::outranks(view, rival, app))
+            || (is_newer && may_use_age && !gate::outranks(view, rival, app))
     })
 }
 
