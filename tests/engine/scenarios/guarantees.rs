@@ -188,7 +188,7 @@ fn explain_says_why_preemption_is_not_tried_or_does_not_help() {
             60,
             "lower priority",
         ),
-        (["a", "b guaranteed:9"], ask("a", "2"), ask("b", "3").preempts(), 60, "too little"),
+        (["a", "b guaranteed:9"], ask("a", "2"), ask("b", "3").preempts(), 60, "empty cluster"),
     ] {
         let mut sim = Sim::new(&rows, &["2"]);
         sim.tell(budget("none", Some(0))).tell(app("a", "a")).send(victim);
@@ -197,4 +197,12 @@ fn explain_says_why_preemption_is_not_tried_or_does_not_help() {
         assert!(summary.contains("preempt") && summary.contains(words), "{rows:?}: {summary}");
         assert!(sim.application("b").message.contains(words));
     }
+}
+
+#[test]
+fn explain_says_when_the_victims_would_be_too_few() {
+    let mut sim = Sim::new(&["a", "b guaranteed:9"], &["2"]);
+    sim.tell(foreign("daemon", "1", "n1")).submit("a", "a", 1, "1");
+    sim.tell(app("b", "b")).send(ask("b", "2").preempts()).advance(60);
+    assert!(sim.explain("b").reason.summary.ends_with("all that it may evict is too little"));
 }
