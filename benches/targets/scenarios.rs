@@ -114,7 +114,7 @@ fn labelled() -> Scenario {
     let mut scenario = plain(NODES);
     for (index, node) in scenario.nodes.iter_mut().enumerate() {
         let labels = [(HOST_NAME.into(), node.node_id.clone()), ("pool".into(), pool(index))];
-        node.traits = Some(si::NodeTraits { labels: labels.into(), taints: Vec::new() });
+        node.traits = Some(si::NodeTraits { labels: labels.into(), ..Default::default() });
     }
     scenario
 }

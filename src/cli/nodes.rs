@@ -3,7 +3,7 @@
 use anyhow::bail;
 
 use super::admin::{PartitionArgs, all_pages};
-use super::output::{Table, amount, or_dash, percent, resources};
+use super::output::{Table, amount, exact, or_dash, percent, resources};
 use crate::http::counting_order;
 use crate::proto::admin as pb;
 
@@ -81,15 +81,16 @@ fn table(nodes: &[pb::Node], show_labels: bool) -> String {
 
 /// Foreign work counts, since it takes room too.
 fn usage(node: &pb::Node, resource: &str) -> String {
-    let Some(capacity) = node.capacity.get(resource).filter(|all| **all > 0) else {
+    let Some(capacity) = exact(&node.capacity, resource).filter(|all| *all > 0) else {
         return "-".into();
     };
-    let parts = [&node.allocated, &node.foreign].into_iter().filter_map(|part| part.get(resource));
-    let used = parts.fold(0, |sum: i64, part| sum.saturating_add(*part));
+    let parts =
+        [&node.allocated, &node.foreign].into_iter().filter_map(|part| exact(part, resource));
+    let used = parts.fold(0, i64::saturating_add);
     format!(
         "{}/{} ({}%)",
         amount(resource, used),
-        amount(resource, *capacity),
-        percent(used, *capacity)
+        amount(resource, capacity),
+        percent(used, capacity)
     )
 }

@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::resource::{MEMORY, VCORE, counts_bytes, format_quantity};
+use crate::resource::{
+    MEMORY, VCORE, WHOLE_GPU, counts_bytes, format_exact, is_gpu, thousandths_of, whole_of,
+};
 
 /// A longer cell pushes its own row aside, and not the whole column.
 const WIDEST_COLUMN: usize = 72;
@@ -88,9 +90,29 @@ impl std::fmt::Display for Table {
     }
 }
 
+/// How much of a resource a list has, if it names it. A GPU is given in thousandths.
+pub fn exact(all: &Amounts, resource: &str) -> Option<i64> {
+    let whole = all.get(resource).copied();
+    if !is_gpu(resource) {
+        return whole;
+    }
+    let part = all.get(thousandths_of(resource).as_str()).copied();
+    whole
+        .or(part)
+        .map(|_| whole.unwrap_or(0).saturating_mul(WHOLE_GPU).saturating_add(part.unwrap_or(0)))
+}
+
+/// Amounts that came under one name, in words, and the resource that they are of.
+pub fn named<const N: usize>(name: &str, amounts: [i64; N]) -> (&str, [String; N]) {
+    let (resource, unit) =
+        (whole_of(name).unwrap_or(name), if is_gpu(name) { WHOLE_GPU } else { 1 });
+    (resource, amounts.map(|it| amount(resource, it.saturating_mul(unit))))
+}
+
 /// Exact where that is short, such as `1.5` or `4Gi`. Other sizes in bytes are rounded.
+/// A GPU is given in thousandths.
 pub fn amount(resource: &str, amount: i64) -> String {
-    let exact = format_quantity(resource, amount);
+    let exact = format_exact(resource, amount);
     if !counts_bytes(resource) || exact.len() <= 5 {
         return exact;
     }
@@ -102,14 +124,17 @@ pub fn amount(resource: &str, amount: i64) -> String {
 
 /// Such as `vcore=1.5,memory=4Gi`, or `-`.
 pub fn amounts(all: &Amounts) -> String {
-    let named = resources([all]).into_iter().filter(|name| all[*name] != 0);
-    let pairs: Vec<_> = named.map(|name| format!("{name}={}", amount(name, all[name]))).collect();
+    let named = resources([all])
+        .into_iter()
+        .filter_map(|name| Some((name, exact(all, name).filter(|it| *it != 0)?)));
+    let pairs: Vec<_> = named.map(|(name, it)| format!("{name}={}", amount(name, it))).collect();
     or_dash(&pairs.join(","))
 }
 
 /// The names in any of the lists: cores, memory, and then the others.
 pub fn resources<'a>(lists: impl IntoIterator<Item = &'a Amounts>) -> Vec<&'a str> {
-    let names = lists.into_iter().flat_map(Amounts::keys).map(String::as_str);
+    let names =
+        lists.into_iter().flat_map(Amounts::keys).map(|name| whole_of(name).unwrap_or(name));
     let ranked: std::collections::BTreeSet<_> =
         names.map(|name| (name != VCORE, name != MEMORY, name)).collect();
     ranked.into_iter().map(|(.., name)| name).collect()

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::ensure;
 
 use super::admin::{PartitionArgs, all_pages, queue_path};
-use super::output::{Table, amount, percent, resources};
+use super::output::{Table, amount, exact, named, percent, resources};
 use crate::config::is_within;
 use crate::proto::admin as pb;
 
@@ -111,20 +111,20 @@ fn tree(queues: &[pb::Queue], shown: impl Fn(&str) -> bool) -> String {
 }
 
 fn figures(queue: &pb::Queue, resource: &str) -> [String; 6] {
-    let text = |value: Option<&i64>| value.map_or("-".into(), |value| amount(resource, *value));
-    let used = queue.allocated.get(resource).copied().unwrap_or_default();
-    let (guaranteed, max) = (queue.guaranteed.get(resource), queue.max.get(resource));
+    let text = |value: Option<i64>| value.map_or("-".into(), |value| amount(resource, value));
+    let used = exact(&queue.allocated, resource).unwrap_or_default();
+    let (guaranteed, max) = (exact(&queue.guaranteed, resource), exact(&queue.max, resource));
     let against =
         [(max, "max"), (guaranteed, "guarantee")].into_iter().find_map(|(limit, what)| {
-            let share = percent(used, *limit.filter(|limit| **limit > 0)?);
+            let share = percent(used, limit.filter(|limit| *limit > 0)?);
             let full = ((share * BAR_CELLS + 50) / 100).clamp(0, BAR_CELLS);
             let bar = "█".repeat(full as usize) + &"░".repeat((BAR_CELLS - full) as usize);
             Some(format!("{bar} {share:>3}% of {what}"))
         });
-    let pending = queue.pending.get(resource).filter(|pending| **pending > 0);
+    let pending = exact(&queue.pending, resource).filter(|pending| *pending > 0);
     [
         resource.into(),
-        text(Some(&used)),
+        text(Some(used)),
         text(guaranteed),
         text(max),
         text(pending),
@@ -136,12 +136,16 @@ fn gates(queues: &[pb::Queue], shown: impl Fn(&str) -> bool) -> String {
     let mut table =
         Table::new(["QUEUE", "RESOURCE", "FACTOR", "LIMIT", "ALLOCATED", "PROMISED", "LEFT"]);
     for queue in queues {
-        for budget in queue.gate.iter().filter(|budget| shown(&budget.resource)) {
-            let pb::GateBudget { resource, factor, limit, allocated, promised } = budget;
+        for pb::GateBudget { resource, factor, limit, allocated, promised } in &queue.gate {
             let left = limit.saturating_sub(*allocated).saturating_sub(*promised).max(0);
-            let amounts =
-                [*limit, *allocated, *promised, left].map(|value| amount(resource, value));
-            table.row([&queue.path, resource, factor].into_iter().chain(&amounts));
+            let (resource, amounts) = named(resource, [*limit, *allocated, *promised, left]);
+            if shown(resource) {
+                table.row(
+                    [&queue.path, resource, factor]
+                        .into_iter()
+                        .chain(amounts.iter().map(String::as_str)),
+                );
+            }
         }
     }
     table.or_note("No queue has a gate.")

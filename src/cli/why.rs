@@ -3,7 +3,7 @@
 use tonic::Code;
 
 use super::admin::{Client, PartitionArgs, all_pages};
-use super::output::{Table, amount, inert};
+use super::output::{Table, inert, named};
 use crate::proto::admin as pb;
 
 #[derive(Debug, clap::Args)]
@@ -73,7 +73,7 @@ fn describe(why: &pb::ExplainResponse) -> String {
     }
     add("Limited by", &why.limiting_queue);
     if let Some(pb::Shortfall { resource, needed, left, limit }) = &why.shortfall {
-        let [needed, left, limit] = [needed, left, limit].map(|value| amount(resource, *value));
+        let (resource, [needed, left, limit]) = named(resource, [*needed, *left, *limit]);
         add("Short of", &format!("{resource}: needs {needed}, with {left} left of {limit}"));
     }
     for (index, pb::NodeCount { misfit, resource, count }) in why.nodes.iter().enumerate() {

@@ -30,7 +30,7 @@ impl PlacementRules {
 
 fn partition(partition: &PartitionConfig) -> Value {
     let node_sort = json!({
-        "type": partition.node_policy.name(),
+        "type": partition.node_policy.unwrap_or_default().name(),
         "resourceweights": partition.resource_weights,
     });
     let preemption = json!({

@@ -25,7 +25,8 @@ pub struct PartitionConfig {
     pub placement: PlacementRules,
     pub preemption_enabled: bool,
     pub quota_preemption_enabled: bool,
-    pub node_policy: NodePolicy,
+    /// `None` is `fair`, except that nodes with GPUs are packed.
+    pub node_policy: Option<NodePolicy>,
     /// Never empty; finite and not negative.
     pub resource_weights: BTreeMap<Name, f64>,
 }

@@ -43,7 +43,7 @@ pub fn read(field: &Field<'_>, reading: &mut Reading) -> Result<PartitionConfig,
         root,
         preemption_enabled: enabled.flag(true)?,
         quota_preemption_enabled: quota.flag(false)?,
-        node_policy: policy.choice(NodePolicy::NAMED)?.unwrap_or_default(),
+        node_policy: policy.choice(NodePolicy::NAMED)?,
         resource_weights: read_weights(&weights, reading)?,
     })
 }

@@ -97,6 +97,18 @@ pub fn node(view: NodeView) -> admin::Node {
         held: amounts(&view.held),
         held_for: view.held_for.into_iter().map(String::from).collect(),
         allocations: view.allocations as u64,
+        devices: view.devices.into_iter().map(device).collect(),
+    }
+}
+
+fn device((device, allocated_thousandths): (crate::engine::Device, i64)) -> admin::Device {
+    admin::Device {
+        name: device.name.into(),
+        resource: device.resource.into(),
+        attributes: texts(device.attributes),
+        capacity: amounts(&device.capacity),
+        failed: device.is_failed,
+        allocated_thousandths,
     }
 }
 

@@ -1,6 +1,6 @@
 //! `/metrics`. The engines are asked at each scrape, so scheduling pays nothing between them.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 use super::yunikorn::{NodeUsage, Sums};
 use crate::engine::{ApplicationState, Cause, Engine, EventKind, PartitionView, QueueView};
-use crate::resource::{Name, Quantities, VCORE};
+use crate::resource::Quantities;
 use crate::runtime::{Closed, Lane, Pages, Registry, Shim, Stats, WAIT_BUCKETS};
 use crate::serving::exposition::{Exposition, Family, Kind, Labels};
 
@@ -269,10 +269,8 @@ fn add_amounts(
     amounts: &Quantities,
     zeros: Option<&Quantities>,
 ) {
-    let named = amounts.iter().chain(zeros.into_iter().flat_map(Quantities::iter));
-    for resource in named.map(|(name, _)| name).collect::<BTreeSet<&Name>>() {
-        let per_unit = if resource == VCORE { 1000.0 } else { 1.0 };
-        let amount = amounts.get(resource).unwrap_or_default() as f64 / per_unit;
+    let zeros = zeros.into_iter().flat_map(Quantities::in_units).map(|(name, _)| (name, 0.0));
+    for (resource, amount) in zeros.chain(amounts.in_units()).collect::<BTreeMap<_, _>>() {
         series.add(family, labels.with("resource", resource), amount);
     }
 }

@@ -1,12 +1,14 @@
 //! Quantities, interned resource names and resource vectors.
 
+mod gpu;
 mod quantities;
 mod text;
 mod vector;
 
+pub use gpu::{WHOLE_GPU, is_gpu, split_gpus, thousandths_of, whole_of};
 pub use quantities::Quantities;
 pub(crate) use text::{QuantityError, counts_bytes};
-pub use text::{format_quantity, parse_quantity};
+pub use text::{format_exact, format_quantity, parse_exact, parse_quantity};
 pub(crate) use vector::{Kind, Kinds, Total, Vector};
 
 /// An id, label or resource name: inline when short, shared when long.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::{Name, QuantityError, format_quantity, parse_quantity};
+use super::{Name, QuantityError, format_exact, parse_exact};
 
 /// Amounts in wire units, sorted by name and cheap to clone. A name set to 0
 /// differs from a missing one: in a `max` it forbids the resource.
@@ -45,22 +45,21 @@ impl FromStr for Quantities {
     type Err = QuantityError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.split(',')
-            .filter(|pair| !pair.trim().is_empty())
-            .map(|pair| {
-                let (name, amount) = pair.split_once('=').unwrap_or((pair, ""));
-                Ok((name.trim(), parse_quantity(name.trim(), amount.trim())?))
-            })
-            .collect()
+        let mut amounts = Vec::new();
+        for pair in text.split(',').filter(|pair| !pair.trim().is_empty()) {
+            let (name, amount) = pair.split_once('=').unwrap_or((pair, ""));
+            amounts.extend(parse_exact(name.trim(), amount.trim())?);
+        }
+        Ok(Self::sorted(amounts))
     }
 }
 
 /// Writes `memory=4Gi,vcore=1.5`.
 impl fmt::Display for Quantities {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, (name, amount)) in self.iter().enumerate() {
+        for (index, (name, amount)) in self.exact().enumerate() {
             let comma = if index == 0 { "" } else { "," };
-            write!(out, "{comma}{name}={}", format_quantity(name, amount))?;
+            write!(out, "{comma}{name}={}", format_exact(name, amount))?;
         }
         Ok(())
     }

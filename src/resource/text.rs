@@ -1,6 +1,6 @@
 //! Quantities as people write and read them. All arithmetic is on integers.
 
-use super::{MEMORY, VCORE};
+use super::{MEMORY, Name, VCORE, is_gpu, split_gpus};
 
 const SUFFIXES: [(&str, u128); 13] = [
     ("", 1),
@@ -53,6 +53,15 @@ enum Cause {
 pub fn parse_quantity(resource: &str, text: &str) -> Result<i64, QuantityError> {
     parse(resource == VCORE, text.trim())
         .map_err(|cause| QuantityError { text: text.chars().take(64).collect(), cause })
+}
+
+/// Like [`parse_quantity`], but a GPU may have decimals, which come under a name of their own.
+pub fn parse_exact(resource: &str, text: &str) -> Result<Vec<(Name, i64)>, QuantityError> {
+    let in_thousandths = is_gpu(resource).then(|| parse(true, text.trim()).ok()).flatten();
+    Ok(match in_thousandths {
+        Some(thousandths) => split_gpus(resource, thousandths).collect(),
+        None => vec![(resource.into(), parse_quantity(resource, text)?)],
+    })
 }
 
 fn parse(is_vcore: bool, text: &str) -> Result<i64, Cause> {
@@ -108,6 +117,11 @@ pub fn format_quantity(resource: &str, amount: i64) -> String {
         size.to_string()
     };
     if amount < 0 { format!("-{text}") } else { text }
+}
+
+/// Like [`format_quantity`], but a GPU is given in thousandths.
+pub fn format_exact(resource: &str, amount: i64) -> String {
+    format_quantity(if is_gpu(resource) { VCORE } else { resource }, amount)
 }
 
 /// Other resources are counts, and 1024 GPUs should not read `1Ki`.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Name, Quantities};
+use super::{Name, Quantities, WHOLE_GPU, is_gpu, split_gpus, thousandths_of, whole_of};
 
 /// An interned resource name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,7 +20,7 @@ impl Kind {
     }
 }
 
-/// The resource names that one partition uses.
+/// The resource names that one partition uses. Its vectors count GPUs in thousandths.
 #[derive(Clone, Default)]
 pub struct Kinds {
     names: Vec<Name>,
@@ -29,25 +29,30 @@ pub struct Kinds {
 }
 
 impl Kinds {
-    pub fn intern(&mut self, name: &Name) -> Kind {
+    pub fn intern(&mut self, name: &str) -> Kind {
         if let Some(kind) = self.find(name) {
             return kind;
         }
+        let name = whole_of(name).unwrap_or(name);
         let kind = self.unused.pop().unwrap_or(Kind(self.names.len() as u32));
         match self.names.get_mut(kind.index()) {
-            Some(reused) => *reused = name.clone(),
-            None => self.names.push(name.clone()),
+            Some(reused) => *reused = name.into(),
+            None => self.names.push(name.into()),
         }
-        self.ids.insert(name.clone(), kind);
+        self.ids.insert(name.into(), kind);
         kind
     }
 
     pub fn find(&self, name: &str) -> Option<Kind> {
-        self.ids.get(name).copied()
+        self.ids.get(whole_of(name).unwrap_or(name)).copied()
     }
 
     pub fn name(&self, kind: Kind) -> &Name {
         &self.names[kind.index()]
+    }
+
+    pub fn is_gpu(&self, kind: Kind) -> bool {
+        is_gpu(self.name(kind))
     }
 
     pub fn count(&self) -> usize {
@@ -62,13 +67,12 @@ impl Kinds {
 
     /// Keeps amounts of 0, which mean something in a limit.
     pub fn limit(&mut self, quantities: &Quantities) -> Vector {
-        let amounts = quantities.iter();
-        amounts.map(|(name, amount)| (self.intern(name), amount)).collect()
+        quantities.exact().map(|(name, amount)| (self.intern(name), amount)).collect()
     }
 
     /// Drops amounts of 0, which ask for nothing and offer nothing.
     pub fn size(&mut self, quantities: &Quantities) -> Vector {
-        let amounts = quantities.iter().filter(|(_, amount)| *amount != 0);
+        let amounts = quantities.exact().filter(|(_, amount)| *amount != 0);
         amounts.map(|(name, amount)| (self.intern(name), amount)).collect()
     }
 
@@ -76,9 +80,25 @@ impl Kinds {
         &self,
         amounts: impl Iterator<Item = (Kind, A)>,
     ) -> Quantities {
-        amounts
-            .map(|(kind, amount)| (self.name(kind).clone(), Total::clamp(amount.into())))
-            .collect()
+        let mut named = Vec::new();
+        for (kind, amount) in amounts {
+            let (name, amount) = (self.name(kind), Total::clamp(amount.into()));
+            match is_gpu(name) {
+                true => named.extend(split_gpus(name, amount)),
+                false => named.push((name.clone(), amount)),
+            }
+        }
+        named.into_iter().collect()
+    }
+
+    /// Amounts of one kind under one name: that of the thousandths, if any is part of a GPU.
+    pub fn named<const N: usize>(&self, kind: Kind, amounts: [i128; N]) -> (Name, [i64; N]) {
+        let (name, amounts) = (self.name(kind), amounts.map(Total::clamp));
+        match is_gpu(name) {
+            true if amounts.iter().any(|it| it % WHOLE_GPU != 0) => (thousandths_of(name), amounts),
+            true => (name.clone(), amounts.map(|it| it / WHOLE_GPU)),
+            false => (name.clone(), amounts),
+        }
     }
 }
 

@@ -78,9 +78,15 @@ impl Outgoing {
             Decision::NodeRejected { id, rejection }
             | Decision::ApplicationRejected { id, rejection } => id.len() + rejection.message.len(),
             Decision::ApplicationUpdated { id, message, .. } => id.len() + message.len(),
-            Decision::Allocated(Allocation { key, application, node, resources, .. }) => {
+            Decision::Allocated(Allocation {
+                key, application, node, resources, devices, ..
+            }) => {
                 let kinds: usize = resources.iter().map(|(name, _)| name.len()).sum();
-                key.len() + application.len() + node.len() + kinds
+                key.len()
+                    + application.len()
+                    + node.len()
+                    + kinds
+                    + devices.iter().map(|it| size_of_val(it) + it.len()).sum::<usize>()
             }
             Decision::Released(Release { key, application, message, .. }) => {
                 key.len() + application.len() + message.len()

@@ -18,6 +18,8 @@ pub const ITEM_BYTES: usize = 4 << 20;
 pub const RESPONSE_BYTES: usize = 4 << 20;
 /// The length of an id, a name, a key or a label's value.
 pub const NAME_BYTES: usize = 1024;
+/// So that the names of all of a node's devices fit one response.
+pub const DEVICE_NAME_BYTES: usize = 253;
 /// Kubernetes allows this much for all the annotations of an object.
 pub const TAG_VALUE_BYTES: usize = 256 << 10;
 /// The number of an item's tags, attributes, labels, taints, resources, groups or budgets.

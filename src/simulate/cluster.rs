@@ -7,9 +7,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::record::Record;
 use super::shim::{Reply, Request, Shim};
-use super::workload::{Job, LONGEST, Node, Workload};
+use super::workload::{Job, LONGEST, MODEL_LABEL, Node, Workload};
 use crate::config::{Config, DEFAULT_PARTITION};
-use crate::engine::{Command, Decision, Engine, NodeCommand, Time};
+use crate::engine::{Command, Decision, Engine, NodeCommand, NodeTraits, Time};
 
 /// Any fixed instant would do.
 const ORIGIN: Time = Time(1_000_000_000 * 1_000_000_000);
@@ -30,8 +30,13 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(config: Arc<Config>, nodes: &[Node]) -> Result<Self> {
         let mut engine = Engine::new(config);
-        for Node { id, capacity } in nodes.iter().cloned() {
-            let node = NodeCommand { id, capacity: Some(capacity), ..NodeCommand::default() };
+        for Node { id, capacity, model } in nodes.iter().cloned() {
+            let traits = model.map(|it| NodeTraits {
+                labels: [(MODEL_LABEL.into(), it)].into(),
+                ..NodeTraits::default()
+            });
+            let node =
+                NodeCommand { id, capacity: Some(capacity), traits, ..NodeCommand::default() };
             engine.handle(ORIGIN, Command::Node(Box::new(node)));
         }
         for decision in engine.take_decisions() {

@@ -2,7 +2,7 @@
 //! that one shim serves both virtual and real time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -11,7 +11,7 @@ use smol_str::format_smolstr;
 use super::record::{Fate, JobRecord, PodRun, Record, RunEnd};
 use super::workload::Job;
 use crate::config::{DEFAULT_PARTITION, User};
-use crate::engine::{ApplicationSpec, AskDetails, AskFlags, AskSpec, Release, Termination, Time};
+use crate::engine::{ApplicationSpec, AskFlags, AskSpec, Release, Termination, Time};
 use crate::resource::Name;
 
 /// An explanation may look at every node, so only this many kinds of job get one.
@@ -56,7 +56,6 @@ pub struct Shim {
     ends: BTreeMap<(Duration, u64), (Name, Name)>,
     requests: Vec<Request>,
     serial: u64,
-    gang_details: Arc<AskDetails>,
 }
 
 impl Shim {
@@ -69,7 +68,6 @@ impl Shim {
             ends: BTreeMap::new(),
             requests: Vec::new(),
             serial: 0,
-            gang_details: Arc::new(AskDetails { task_group: "pods".into(), ..<_>::default() }),
         }
     }
 
@@ -141,11 +139,16 @@ impl Shim {
         let mut reasons = HashMap::default();
         for (index, id) in waiting {
             let JobRecord { job, fate, .. } = &mut self.record.jobs[index];
-            let Job { queue, user, resources, pods, gang, .. } = job.clone();
+            let Job { queue, user, resources, models, pods, gang, .. } = job.clone();
             let has_room = reasons.len() < EXPLAINED_KINDS_MAX;
-            let reason = reasons.entry((queue, user, resources, pods, gang)).or_insert_with(|| {
-                if has_room { explain(id).into() } else { Name::new_static("too many to explain") }
-            });
+            let reason =
+                reasons.entry((queue, user, resources, models, pods, gang)).or_insert_with(|| {
+                    if has_room {
+                        explain(id).into()
+                    } else {
+                        Name::new_static("too many to explain")
+                    }
+                });
             *fate = Fate::Waiting(reason.clone());
         }
         self.record
@@ -200,6 +203,7 @@ impl Shim {
     fn ask(&mut self, id: &Name, count: u32, placeholder: bool) {
         let Some(application) = self.applications.get_mut(id) else { return };
         let job = &self.record.jobs[application.job].job;
+        let details = job.details();
         for _ in 0..count {
             self.serial += 1;
             let key = format_smolstr!("pod-{}", self.serial);
@@ -221,7 +225,7 @@ impl Shim {
                     allow_preempt_self: true,
                     allow_preempt_other: true,
                 },
-                details: job.gang.then(|| self.gang_details.clone()),
+                details: details.clone(),
                 ..AskSpec::default()
             }));
         }

@@ -1,9 +1,9 @@
 //! The simulated shim's requests and replies as `si.v1` messages.
 
 use super::shim::{Reply, Request};
-use super::workload::Node;
+use super::workload::{MODEL_LABEL, Node};
 use crate::config::DEFAULT_PARTITION;
-use crate::engine::{ApplicationSpec, AskSpec, Release, Termination};
+use crate::engine::{ApplicationSpec, AskSpec, LabelTest, Release, Selector, Termination};
 use crate::grpc::proto::si::{self, TerminationType};
 use crate::resource::Quantities;
 
@@ -23,6 +23,10 @@ pub fn node_requests(rm_id: &str, nodes: &[Node]) -> Vec<si::NodeRequest> {
         node_id: node.id.to_string(),
         action: si::node_info::ActionFromRm::Create.into(),
         schedulable_resource: resource(&node.capacity),
+        traits: node.model.as_ref().map(|it| si::NodeTraits {
+            labels: [(MODEL_LABEL.into(), it.to_string())].into(),
+            ..Default::default()
+        }),
         ..Default::default()
     };
     let request = |nodes: &[Node]| si::NodeRequest {
@@ -114,12 +118,31 @@ fn application(spec: &ApplicationSpec) -> si::AddApplicationRequest {
     }
 }
 
+/// The simulated shim selects only by lists of values.
+fn constraints(selector: &Selector) -> Box<si::Constraints> {
+    let requirements = selector.any_of.iter().flat_map(|term| &term.all_of);
+    let all_of = requirements.filter_map(|it| match &it.test {
+        LabelTest::In(values) => Some(si::LabelRequirement {
+            key: it.key.to_string(),
+            values: values.iter().map(ToString::to_string).collect(),
+            ..Default::default()
+        }),
+        _ => None,
+    });
+    let any_of = vec![si::SelectorTerm { all_of: all_of.collect() }];
+    Box::new(si::Constraints { node_selector: Some(si::Selector { any_of }), ..Default::default() })
+}
+
 fn ask(spec: &AskSpec) -> si::Allocation {
+    let (resources, device_share) = crate::grpc::wire::size(&spec.resources);
+    let selector = spec.details.as_ref().and_then(|it| it.constraints.node_selector.as_ref());
     si::Allocation {
+        device_share,
+        constraints: selector.map(constraints),
         allocation_key: spec.key.to_string(),
         application_id: spec.application.to_string(),
         partition_name: spec.partition.to_string(),
-        resource_per_alloc: resource(&spec.resources),
+        resource_per_alloc: Some(resources),
         priority: spec.priority,
         task_group_name: spec
             .details

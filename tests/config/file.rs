@@ -126,7 +126,7 @@ fn partition_keys_are_read() {
     let read = &config.partitions[0];
     assert_eq!(read.name, "GPU");
     assert_eq!((read.preemption_enabled, read.quota_preemption_enabled), (false, true));
-    assert_eq!(read.node_policy, NodePolicy::Binpacking);
+    assert_eq!(read.node_policy, Some(NodePolicy::Binpacking));
     assert_eq!(read.resource_weights, [("gpu".into(), 2.5)].into());
     assert_eq!(clean(&partition("name: DEFAULT")).partitions[0].name, "default");
 }

@@ -1,5 +1,6 @@
 //! Checks the engine against `docs/scheduling.md`. `docs/testing.md` is the guide.
 
+mod devices;
 mod gang_search;
 mod harness;
 mod model;

@@ -115,6 +115,9 @@ fn any_ask(dice: &mut Dice) -> Command {
             ..AskFlags::default()
         },
         details: None,
+        devices: (0..dice.pick(&[0, 0, 1, 3]))
+            .map(|_| dice.pick(&["0", "1", "gone", ""]).into())
+            .collect(),
     };
     let ask = dice.constrain(Ask(spec)).member(dice.pick(&["", "w", "w", "v"]));
     match dice.rng.u32(..20) {

@@ -21,7 +21,11 @@ struct Federation {
 fn federation(policy: Policy, members: &[(&str, usize, &str)]) -> Federation {
     let cluster = |&(config, count, size): &(&str, usize, &str)| {
         let config = Arc::new(Config::parse(config).unwrap());
-        let node = |n: usize| Node { id: n.to_string().into(), capacity: size.parse().unwrap() };
+        let node = |n: usize| Node {
+            model: None,
+            id: n.to_string().into(),
+            capacity: size.parse().unwrap(),
+        };
         let layout = Arc::new(Layout::new(&config, "default").unwrap());
         (Cluster::new(config, &Vec::from_iter((0..count).map(node))).unwrap(), layout)
     };
@@ -220,7 +224,11 @@ fn when_all_are_full_the_shortest_backlog_for_its_size_wins() {
 #[test]
 fn many_kinds_of_node_are_rounded_so_that_never_and_now_stay_true() {
     let size = |n: i64| [("vcore", 1000 + 7 * n), ("memory", (1 << 30) + 4099 * n)];
-    let node = |n: i64| Node { id: n.to_string().into(), capacity: size(n).into_iter().collect() };
+    let node = |n: i64| Node {
+        model: None,
+        id: n.to_string().into(),
+        capacity: size(n).into_iter().collect(),
+    };
     let cluster =
         Cluster::new(Arc::new(Config::parse("").unwrap()), &Vec::from_iter((0..2000).map(node)));
     let load = load::of_engine(cluster.unwrap().engine(), "default").unwrap();

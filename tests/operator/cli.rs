@@ -197,3 +197,20 @@ fn every_shell_has_completions() {
         );
     }
 }
+
+#[tokio::test]
+async fn shares_of_gpus_are_shown_exactly() {
+    let server = Server::start().await;
+    let shim = server.cluster("nvidia.com/gpu=2").await;
+    let share = |key| ask("app", key, "nvidia.com/gpu=0.6");
+    shim.allocation_call(asking(["a", "b", "c"].map(share))).await;
+    for (line, words) in [
+        ("nodes", "1.2/2 (60%)"),
+        ("apps", "nvidia.com/gpu=1.2"),
+        ("queues", " 1.2 "),
+        ("queues --gate", " 1.2 "),
+    ] {
+        let text = allot(&server, line).await.unwrap();
+        assert!(text.contains(words) && !text.contains("thousandths"), "{text}");
+    }
+}

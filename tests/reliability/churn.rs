@@ -31,7 +31,7 @@ async fn round(shim: &Shim, number: u64) {
     let label = |name: &String| [(name.clone(), name.clone())].into();
     let nodes = names.iter().map(|name| {
         let taints = vec![si::Taint { key: name.clone(), ..Default::default() }];
-        let traits = Some(si::NodeTraits { labels: label(name), taints });
+        let traits = Some(si::NodeTraits { labels: label(name), taints, devices: Vec::new() });
         si::NodeInfo { traits, ..node(name, &size(name, 2)) }
     });
     assert_eq!(shim.nodes(nodes).await.rejected, []);

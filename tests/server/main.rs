@@ -2,6 +2,7 @@
 
 mod admin;
 mod bad_input;
+mod gpus;
 mod image;
 mod metrics;
 mod pressure;

@@ -96,6 +96,7 @@ fn allocated(count: usize, application: &str, placeholder: bool) -> Vec<Outgoing
         resources: "vcore=1,memory=4Gi".parse().unwrap(),
         task_group: "members".into(),
         flags: AskFlags { placeholder, has_preemption_policy: true, ..Default::default() },
+        devices: Vec::new(),
         waited: None,
     };
     (0..count).map(allocation).map(Decision::Allocated).map(Outgoing::Decision).collect()
@@ -123,6 +124,7 @@ fn nothing_of_one_allocation_shows_in_the_next() {
             resources: resources.parse().unwrap(),
             task_group: "".into(),
             flags: AskFlags::default(),
+            devices: Vec::new(),
             waited: None,
         }))
     };

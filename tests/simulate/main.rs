@@ -1,5 +1,6 @@
 mod declared;
 mod federation;
+mod gpus;
 mod input;
 mod prometheus;
 mod report;

@@ -148,8 +148,30 @@ fn kueue_baseline_keeps_the_cluster_busy_and_large_jobs_wait_least() {
 }
 
 #[test]
+fn a_steady_team_and_one_in_bursts_get_their_weights_of_gpu_hours() {
+    let workload = Workload::load(&shipped("steady-and-bursts.yaml"), None).unwrap();
+    let config = Arc::new(Config::load(workload.config.as_ref().unwrap()).unwrap());
+    let end = Duration::from_secs(8 * 7 * 24 * 3600);
+    let mut cluster = Cluster::new(config, &workload.nodes).unwrap();
+    for job in &workload.jobs {
+        cluster.run_before(job.submit).unwrap();
+        cluster.submit(job.clone());
+        cluster.advance(job.submit);
+    }
+    cluster.run_before(end).unwrap();
+    let record = cluster.finish();
+    let [steady, bursts] = ["steady", "bursts"].map(|class| {
+        let own = record.runs.iter().filter(|run| record.jobs[run.job].job.class == class);
+        own.map(|run| run.end - run.start).sum::<Duration>()
+    });
+    let ratio = steady.div_duration_f64(bursts);
+    println!("the steady team has {ratio:.3} times the other's GPU hours");
+    assert!((ratio / 2.0 - 1.0).abs() < 0.05, "{ratio}");
+}
+
+#[test]
 fn clusters_can_be_stepped_on_one_clock() {
-    let nodes = [Node { id: "n".into(), capacity: "vcore=1".parse().unwrap() }];
+    let nodes = [Node { id: "n".into(), capacity: "vcore=1".parse().unwrap(), model: None }];
     let config = Arc::new(Config::parse("").unwrap());
     let mut clusters = [(); 2].map(|()| Cluster::new(config.clone(), &nodes).unwrap());
     let resources = nodes[0].capacity.clone();

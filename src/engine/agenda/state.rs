@@ -423,7 +423,8 @@ impl Agenda {
         let Parking { class, top, conditions, block, obstacle } = parking;
         let (ticket, wait) = (&mut self.tickets[id], self.waits.waits.next_id());
         ticket.waited |= block.is_some();
-        self.apps[ticket.app].waited_for_slot |= matches!(block, Some(Block::Slots(_)));
+        self.apps[ticket.app].waited_for_slot |=
+            matches!(block, Some(Block::Slots(_))) || obstacle == Some(Obstacle::MaxApplications);
         let branch = self.lines[line].park(&self.ranking, ticket.rank, class, top, wait);
         self.waits.add(Wait { line, branch, block, obstacle, conditions });
         self.forget_ended_waits(line);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::state::{Agenda, AppEntry, QueueEntry};
+use super::ticket::LineKind;
 use super::waits::{Block, Condition, Wait};
 use crate::engine::api::Time;
 use crate::engine::collections::{Key, WaitId};
@@ -62,7 +63,11 @@ impl Agenda {
             }
             Change::SlotTaken(id) => {
                 if std::mem::take(&mut self.apps[id].waited_for_slot) {
-                    self.tickets_of(id).into_iter().for_each(|ticket| self.enter_line(ticket));
+                    for ticket in self.tickets_of(id) {
+                        // It leaves the classes of those that lack one.
+                        self.withdraw(LineKind::Preemption, ticket);
+                        self.enter_line(ticket);
+                    }
                 }
             }
             Change::NodeFreed(node) => self.news.freed_nodes.mark(node),

@@ -110,6 +110,8 @@ pub struct AskSpec {
     pub created: Option<Time>,
     /// Since when it has run on `node`. `None` means now.
     pub started: Option<Time>,
+    /// The GPUs that it has on `node`. Any that it does not name are chosen for it.
+    pub devices: Box<[Name]>,
     /// From the tag `foreign`.
     pub foreign: bool,
     pub flags: AskFlags,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::resource::Name;
+use crate::resource::{Name, Quantities};
 
 pub type Labels = BTreeMap<Name, Name>;
 
@@ -23,6 +23,20 @@ pub struct Constraints {
 pub struct NodeTraits {
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    /// Of a resource that none of these is, the node has the devices `0` to `n-1`.
+    pub devices: Vec<Device>,
+}
+
+/// A GPU that a node lists.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Device {
+    pub name: Name,
+    pub resource: Name,
+    /// These two are kept only to be shown.
+    pub attributes: Labels,
+    pub capacity: Quantities,
+    /// It takes no new work, and is no part of the node's capacity.
+    pub is_failed: bool,
 }
 
 /// Matches when any term does.

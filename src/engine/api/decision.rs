@@ -47,6 +47,8 @@ pub struct Allocation {
     pub application: Name,
     pub node: Name,
     pub resources: Quantities,
+    /// Its GPUs, whole or shared, in the order of their resources' names.
+    pub devices: Vec<Name>,
     pub task_group: Name,
     pub flags: AskFlags,
     /// How long the ask waited. `None` when this only echoes a known or recovered allocation.

@@ -1,5 +1,8 @@
 //! How much the engine takes.
 
+/// Each GPU of an allocation is named in one message.
+pub const GPUS_PER_NODE_MAX: usize = 4096;
+
 /// The most that one partition takes. An item past a limit is rejected.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {

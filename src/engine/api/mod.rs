@@ -11,6 +11,6 @@ mod view;
 pub use command::*;
 pub use constraints::*;
 pub use decision::*;
-pub use limits::Limits;
+pub use limits::{GPUS_PER_NODE_MAX, Limits};
 pub use time::Time;
 pub use view::*;

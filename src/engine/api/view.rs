@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::command::{AskDetails, AskFlags, Termination};
-use super::constraints::NodeTraits;
+use super::constraints::{Device, NodeTraits};
 use super::decision::ApplicationState;
 use super::named::named_enum;
 use super::time::Time;
@@ -124,6 +124,8 @@ pub struct NodeView {
     /// The applications that room is held for.
     pub held_for: Vec<Name>,
     pub allocations: usize,
+    /// Each with the thousandths of it that are allocated. One that has gone but is in use has failed.
+    pub devices: Vec<(Device, i64)>,
 }
 
 #[derive(Clone, Debug)]
@@ -168,6 +170,7 @@ pub struct AskView {
     pub arrived: Time,
     /// Its node, and since when.
     pub placed: Option<(Name, Time)>,
+    pub devices: Vec<Name>,
     /// Released by the scheduler, and not yet confirmed.
     pub releasing: Option<Termination>,
 }

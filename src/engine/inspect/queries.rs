@@ -131,7 +131,7 @@ impl Engine {
         let residents = &view[id].residents;
         let end = if at.from == 0 { residents.len() } else { at.from.min(residents.len()) };
         let start = end.saturating_sub(at.limit);
-        let own = residents[start..end].iter().map(|resident| ask_view(view, &view[resident.ask]));
+        let own = residents[start..end].iter().map(|resident| ask_view(view, resident.ask));
         Ok(match start {
             0 => Page { items: own.chain(foreign_views(view, id)).collect(), next: None },
             _ => Page { items: own.collect(), next: Some(start) },
@@ -152,7 +152,7 @@ impl Engine {
         let start = at.from.checked_sub(buckets).filter(|bucket| *bucket < buckets).unwrap_or(0);
         let filled = (start..buckets)
             .filter_map(|bucket| Some((buckets + bucket, *asks.get_bucket(bucket)?)));
-        Ok(page(filled, at.limit, |id| ask_view(view, &view[id])))
+        Ok(page(filled, at.limit, |id| ask_view(view, id)))
     }
 
     /// The asks and allocations of one application, or with `None` all of them, foreign ones too.
@@ -166,10 +166,10 @@ impl Engine {
                 later.truncate(at.limit + 1);
             }
             later.sort_unstable();
-            let items = later.into_iter().map(|id| (id.index(), &view[id]));
+            let items = later.into_iter().map(|id| (id.index(), id));
             return Ok(page(items, at.limit, |ask| ask_view(view, ask)));
         }
-        let mut found = page_of(view.ledger.asks(), at, |_, ask| ask_view(view, ask));
+        let mut found = page_of(view.ledger.asks(), at, |id, _| ask_view(view, id));
         if found.next.is_none() && view.nodes.has_foreign() {
             for (id, _) in view.nodes.all().iter_from(at.from.saturating_sub(FOREIGN_CURSOR)) {
                 if found.items.len() >= at.limit {

@@ -10,7 +10,7 @@ use crate::engine::plan::gate::{self, Gate};
 use crate::engine::plan::loans::{Terms, quota_kept};
 use crate::engine::plan::place::Instance;
 use crate::engine::plan::preemption::is_full;
-use crate::resource::{Kind, Total, format_quantity};
+use crate::resource::{Kind, format_exact, format_quantity, whole_of};
 
 pub(super) fn reason(kind: ReasonKind, summary: impl Into<String>) -> Reason {
     let (queue, shortfall, nodes, more_nodes_would_help) = Default::default();
@@ -23,13 +23,22 @@ pub(super) fn in_line() -> Reason {
 
 impl Shortfall {
     fn new(view: View, kind: Kind, needed: i128, left: i128, limit: i128) -> Self {
-        let [needed, left, limit] = [needed, left.max(0), limit].map(Total::clamp);
-        Self { resource: view.nodes.kinds().name(kind).clone(), needed, left, limit }
+        let (resource, [needed, left, limit]) =
+            view.nodes.kinds().named(kind, [needed, left.max(0), limit]);
+        Self { resource, needed, left, limit }
+    }
+
+    /// The resource as people know it, whether or not it is counted in thousandths here.
+    fn name(&self) -> &str {
+        whole_of(&self.resource).unwrap_or(&self.resource)
     }
 
     /// The needed, left and limit amounts, in human units.
     fn figures(&self) -> [String; 3] {
-        [self.needed, self.left, self.limit].map(|amount| format_quantity(&self.resource, amount))
+        [self.needed, self.left, self.limit].map(|amount| match whole_of(&self.resource) {
+            Some(gpu) => format_exact(gpu, amount),
+            None => format_quantity(&self.resource, amount),
+        })
     }
 }
 
@@ -63,7 +72,7 @@ pub(super) fn describe_gate(view: View, id: AppId, block: GateBlock) -> Reason {
     let left = room.filter(|_| !block.never).unwrap_or(limit);
     let shortfall = Shortfall::new(view, block.kind, lacking.amount(block.kind), left, limit);
     let ([needed, left, limit], resource, path) =
-        (shortfall.figures(), &shortfall.resource, &queue.path);
+        (shortfall.figures(), shortfall.name(), &queue.path);
     let (kind, summary) = match block.never {
         true => (
             ReasonKind::NeverAdmissible,
@@ -139,7 +148,7 @@ pub(super) fn describe(view: View, id: TicketId, block: Block) -> Reason {
         let short =
             Shortfall::new(view, kind, view.need(id).get(kind), free.get(kind), capacity.get(kind));
         let [needed, left, _] = short.figures();
-        summary += &format!(": they need {needed} {}, and {left} is free", short.resource);
+        summary += &format!(": they need {needed} {}, and {left} is free", short.name());
         lacking = Some(short);
     }
     Reason {
@@ -164,7 +173,7 @@ fn describe_quota(view: View, id: TicketId, quota_id: QuotaId, kind: Kind) -> Re
     let ([needed, left, limit], owner) = (shortfall.figures(), view.ledger.owner_of(quota_id));
     let summary = format!(
         "{owner} {state} of {}: {needed} is needed, and {left} of {limit} is left",
-        shortfall.resource
+        shortfall.name()
     );
     let queue = Some(view[quota.queue].path.clone());
     Reason { queue, shortfall: Some(shortfall), ..reason(kind, summary) }
@@ -205,10 +214,11 @@ pub(super) fn why_no_place(view: View, id: PlaceId) -> Option<Reason> {
             ..reason(ReasonKind::NoPlace, summary)
         });
     };
-    let needed = resources.get(view.nodes.kinds().name(kind)).unwrap_or_default();
+    let needed = resources.exact().find(|(name, _)| *name == view.nodes.kinds().name(kind));
+    let needed = needed.map_or(0, |(_, amount)| amount);
     let short = Shortfall::new(view, kind, needed.into(), left, view[quota].max.amount(kind));
     let ([_, left, _], owner) = (short.figures(), view.ledger.owner_of(quota));
-    let summary = format!("{start}, and {owner} leaves it {left} of {}", short.resource);
+    let summary = format!("{start}, and {owner} leaves it {left} of {}", short.name());
     let queue = Some(view[view[quota].queue].path.clone());
     Some(Reason { queue, shortfall: Some(short), ..reason(ReasonKind::NoPlace, summary) })
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use super::explain::recorded_reason;
 use crate::engine::api::*;
-use crate::engine::common::{AppId, HoldId, NodeId, QueueId};
-use crate::engine::ledger::{Ask, Finished};
+use crate::engine::common::{AppId, AskId, HoldId, NodeId, QueueId};
+use crate::engine::ledger::Finished;
+use crate::engine::nodes::Holder;
 use crate::engine::plan::View;
 use crate::engine::plan::gate::Gate;
 use crate::resource::{Kind, Name, Quantities, Total};
@@ -45,10 +46,9 @@ pub(super) fn queue_view(view: View, id: QueueId) -> QueueView {
     };
     let budget = |&(kind, _): &(Kind, i128)| {
         let (factor, limit) = Gate::at(view, id, kind).limit()?;
-        let [limit, allocated, promised] =
-            [limit, Gate::at(view, id, kind).allocated(), queue.gate.promised.get(kind)]
-                .map(Total::clamp);
-        Some(GateBudget { resource: kinds.name(kind).clone(), factor, limit, allocated, promised })
+        let amounts = [limit, Gate::at(view, id, kind).allocated(), queue.gate.promised.get(kind)];
+        let (resource, [limit, allocated, promised]) = kinds.named(kind, amounts);
+        Some(GateBudget { resource, factor, limit, allocated, promised })
     };
     let mut gate: Vec<GateBudget> = max.iter().filter_map(budget).collect();
     gate.sort_by(|a, b| a.resource.cmp(&b.resource));
@@ -94,6 +94,7 @@ pub(super) fn node_view(view: View, id: NodeId) -> NodeView {
         held: named(view, &node.held),
         held_for: view.holds.on(id).iter().filter_map(owner).collect(),
         allocations: node.residents.len(),
+        devices: view.nodes.describe_devices(id),
     }
 }
 
@@ -142,7 +143,8 @@ pub(super) fn finished_view(finished: &Finished) -> ApplicationView {
     }
 }
 
-pub(super) fn ask_view(view: View, ask: &Ask) -> AskView {
+pub(super) fn ask_view(view: View, id: AskId) -> AskView {
+    let ask = &view[id];
     AskView {
         key: ask.key.clone(),
         application: view[ask.app].spec.id.clone(),
@@ -152,6 +154,7 @@ pub(super) fn ask_view(view: View, ask: &Ask) -> AskView {
         details: ask.details.clone(),
         arrived: ask.arrived,
         placed: ask.placement().map(|placed| (view[placed.node].name.clone(), placed.since)),
+        devices: view.devices_of(id),
         releasing: ask.releasing(),
     }
 }
@@ -167,6 +170,7 @@ pub(super) fn foreign_views(view: View<'_>, id: NodeId) -> impl Iterator<Item = 
         details: foreign.details.clone(),
         arrived: foreign.since,
         placed: Some((node.name.clone(), foreign.since)),
+        devices: view.nodes.devices_of((id, foreign.shape), &Holder::Foreign(key.clone())),
         releasing: None,
     })
 }

@@ -31,6 +31,8 @@ pub(crate) struct AskMarks {
     pub expects_echo: bool,
     /// It was replayed without its start.
     pub start_is_unknown: bool,
+    /// Its time is up, so it goes even if a preemption that is under way is refused.
+    pub has_timed_out: bool,
     pub failed_binds: u8,
 }
 

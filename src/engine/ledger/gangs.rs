@@ -9,7 +9,7 @@ use super::state::Ledger;
 use crate::config::SortPolicy;
 use crate::engine::api::{ApplicationState, Cause, Domain, EventKind, Labels, Rejection};
 use crate::engine::common::{AppId, AskId, Change, Context, QueueId, Timer};
-use crate::resource::{Kinds, Name, Quantities, Vector, format_quantity};
+use crate::resource::{Kinds, Name, Quantities, Vector, format_exact};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
@@ -35,10 +35,10 @@ impl Ledger {
             return refuse(format!("a gang needs a fifo queue, and {path} sorts by fair share"));
         }
         for (id, queue) in self.path(leaf) {
-            for (name, amount) in total.iter() {
+            for (name, amount) in total.exact() {
                 let max = kinds.find(name).and_then(|kind| self.quota_of(id).max.get(kind));
                 if let Some(max) = max.filter(|max| amount > *max) {
-                    let [amount, max] = [amount, max].map(|amount| format_quantity(name, amount));
+                    let [amount, max] = [amount, max].map(|amount| format_exact(name, amount));
                     let path = &queue.path;
                     return refuse(format!(
                         "the gang needs {amount} {name}, and the max of {path} is {max}"

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::devices::Holder;
 use super::node::{Foreign, Node, Resident};
 use super::state::{Effect, Nodes};
 use crate::engine::api::NodeTraits;
@@ -83,6 +84,7 @@ impl Nodes {
             self.index_labels(id, Sign::Plus);
             self.regroup_node(id);
         }
+        self.review_devices(id);
         report_changed(cx, id);
         true
     }
@@ -98,7 +100,7 @@ impl Nodes {
 
     /// Counts an allocation in or out. One that `is_leaving` frees its room once the shim confirms.
     pub fn count(&mut self, cx: &mut Context, on: Assignment, is_leaving: bool, sign: Sign) {
-        self.apply(Effect::Occupies, on, sign);
+        self.apply(Effect::Runs, on, sign);
         let (node, shape) = (on.0, &self.shapes[on.1]);
         shape.counters_fed().for_each(|counter| cx.signal(WakeCause::Counter(counter)));
         if is_leaving {
@@ -152,7 +154,8 @@ impl Nodes {
     }
 
     pub fn remove_foreign(&mut self, cx: &mut Context, key: &str) {
-        if let Some((_, foreign)) = self.take_foreign(cx, key) {
+        if let Some((node, foreign)) = self.take_foreign(cx, key) {
+            self.unseat(node, &Holder::Foreign(key.into()));
             self.release_shape(foreign.shape);
         }
     }

@@ -18,7 +18,7 @@ impl Nodes {
         let old = self.nodes[id].position.take();
         if self.nodes[id].schedulable {
             let group_id = self.join_group(id);
-            let order = self.order_of(&self.nodes[id]);
+            let order = self.order_in(&self.groups[group_id], &self.nodes[id]);
             let (node, group) = (&mut self.nodes[id], &mut self.groups[group_id]);
             for (largest, (_, capacity)) in group.largest.iter_mut().zip(node.capacity.iter()) {
                 *largest = (*largest).max(Total::clamp(capacity));
@@ -41,14 +41,25 @@ impl Nodes {
         let labelled = |key: &Name| Some((key.clone(), node.traits.labels.get(key)?.clone()));
         let labels: Labels = self.grouped_keys.iter().filter_map(labelled).collect();
         let taints = &node.traits.taints;
-        let hash = self.groups.hash((&kinds, &labels, taints));
+        let gpu = self.packed_kind(node);
+        let class = |(kind, amount): (Kind, i128)| {
+            if Some(kind) == gpu { Total::clamp(amount) } else { amount.max(1).ilog2().into() }
+        };
+        let size_class: Amounts =
+            node.capacity.iter().take_while(|_| gpu.is_some()).map(class).collect();
+        let hash = self.groups.hash((&kinds, &labels, taints, &size_class));
         let same = |group: &Group| {
-            group.kinds == kinds && group.labels == labels && group.taints == *taints
+            (&group.kinds, &group.labels, &group.taints, &group.size_class)
+                == (&kinds, &labels, taints, &size_class)
         };
         self.groups.share(hash, same).unwrap_or_else(|| {
             self.layout += 1;
             let (tree, largest) = (FitTree::new(kinds.len()), Amounts::from_elem(0, kinds.len()));
-            self.groups.insert(hash, Group { kinds, labels, taints: taints.clone(), tree, largest })
+            let (taints, gauge) = (taints.clone(), Default::default());
+            self.groups.insert(
+                hash,
+                Group { kinds, labels, taints, tree, largest, gpu, size_class, gauge },
+            )
         })
     }
 
@@ -99,7 +110,7 @@ impl Nodes {
         }
     }
 
-    fn regroup_all(&mut self) {
+    pub(super) fn regroup_all(&mut self) {
         self.layout += 1;
         for node in self.nodes.ids() {
             self.regroup_node(node);
@@ -120,10 +131,15 @@ impl Nodes {
                 (std::mem::take(&mut node.moved), node.position)
             {
                 let node = &self.nodes[id];
-                let (order, free) = (self.order_of(node), self.groups[group].unheld(node));
+                let (order, free) =
+                    (self.order_in(&self.groups[group], node), self.groups[group].unheld(node));
                 self.groups[group].tree.update(position, order, &free);
             }
         }
+    }
+
+    fn order_in(&self, group: &Group, node: &Node) -> i64 {
+        group.gpu.map_or_else(|| self.order_of(node), |gpu| self.packing_order(node, gpu))
     }
 
     /// Lower goes first under the policy.

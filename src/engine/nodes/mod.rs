@@ -2,17 +2,22 @@
 
 mod changes;
 mod counter;
+mod devices;
 mod filters;
 mod fit_tree;
 mod grouping;
+mod mix;
 mod node;
 mod peers;
 mod search;
+mod seating;
 mod shape;
 mod shapes;
 mod state;
+mod stranding;
 mod trial;
 
+pub(crate) use devices::Holder;
 pub(crate) use node::{Capacity, Foreign, Node, Resident};
 pub(crate) use search::Search;
 pub(crate) use shape::Shape;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::devices::{Devices, Layout};
 use super::fit_tree::{FitTree, Position};
+use super::stranding::Gauge;
 use crate::engine::api::{AskDetails, Domain, HostPort, Labels, NodeTraits, Taint, Time};
 use crate::engine::common::{AskId, GroupId, QueueId, ShapeId, VictimClass};
 use crate::resource::{Kind, Name, Quantities, Total, Vector};
@@ -27,6 +29,7 @@ pub(crate) struct Node {
     pub declared: Quantities,
     pub attributes: Arc<BTreeMap<Name, Name>>,
     pub traits: Arc<NodeTraits>,
+    pub(super) devices: Devices,
     pub(super) ports: Vec<HostPort>,
     /// `None` while it is drained.
     pub(super) position: Option<(GroupId, Position)>,
@@ -72,7 +75,26 @@ pub(crate) enum Capacity {
 }
 
 impl Node {
+    /// The most that one ask can get.
+    #[inline]
     pub fn room(&self, capacity: Capacity, kind: Kind) -> i128 {
+        match self.has_gaps(kind) {
+            true => self.layout(capacity, kind).largest(),
+            false => self.unused(capacity, kind),
+        }
+    }
+
+    /// Whether this is a GPU of which a device is shared, or has failed in use.
+    pub fn has_gaps(&self, kind: Kind) -> bool {
+        self.devices.is_irregular(kind)
+    }
+
+    pub(super) fn layout(&self, capacity: Capacity, kind: Kind) -> Layout<'_> {
+        self.devices.layout(kind, capacity, self.unused(capacity, kind))
+    }
+
+    /// Like [`Self::room`], but with the gaps of all shared GPUs added up.
+    pub fn unused(&self, capacity: Capacity, kind: Kind) -> i128 {
         let unheld = || self.used.get(kind) + self.held.get(kind);
         self.capacity.amount(kind)
             - match capacity {
@@ -101,7 +123,7 @@ impl Node {
 /// Amounts in the order of a group's kinds.
 pub(super) type Amounts = SmallVec<[i64; 8]>;
 
-/// Schedulable nodes with the same kinds, taints and grouped labels.
+/// Schedulable nodes with the same kinds, taints and grouped labels. Packed ones are of like size too.
 #[derive(Clone)]
 pub(super) struct Group {
     pub kinds: Vec<Kind>,
@@ -110,6 +132,11 @@ pub(super) struct Group {
     pub tree: FitTree,
     /// No member has ever had more capacity.
     pub largest: Amounts,
+    /// The kind of GPU by which it is packed. Without one, the policy orders it.
+    pub gpu: Option<Kind>,
+    /// The number of those GPUs, and the powers of two of the other kinds.
+    pub size_class: Amounts,
+    pub gauge: Gauge,
 }
 
 impl Group {

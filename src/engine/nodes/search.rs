@@ -8,6 +8,7 @@ use super::filters::{self, Pairing, Refusal};
 use super::node::{Capacity, Node};
 use super::shape::{PreferenceScore, Reach, Shape};
 use super::state::Nodes;
+use super::stranding::Loss;
 use crate::engine::api::{Domain, LabelTest, Misfit, Requirement};
 use crate::engine::common::{Assignment, GroupId, NodeId, ShapeId};
 use crate::policy::ratio;
@@ -17,6 +18,8 @@ use crate::resource::{Kind, Name, Total};
 const SHORTLIST_MAX: usize = 128;
 
 type Shortlist = SmallVec<[NodeId; 4]>;
+/// Lower is better: by preference, then without GPUs to pack, then by the loss or the policy.
+type Rank = ((PreferenceScore, bool), Loss);
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Search<'a> {
@@ -82,43 +85,74 @@ impl Nodes {
         if shortlist.is_none() {
             self.sort_moved_nodes();
         }
+        if self.shapes[id].reach.iter().any(|reach| reach.is_packed) {
+            for index in 0..self.shapes[id].reach.len() {
+                self.refresh_gauge(self.shapes[id].reach[index].group);
+            }
+        }
         let (shape, reverse) = (&self.shapes[id], search.pack && self.policy.spreads());
-        let mut best: Option<((PreferenceScore, i64), NodeId)> = None;
-        let offer = |best: &mut Option<_>, node: NodeId, score: PreferenceScore, order: i64| {
-            let rank = (score, if reverse { -order } else { order });
+        let mut best: Option<(Rank, NodeId)> = None;
+        let offer = |best: &mut Option<_>, node: NodeId, rank: Rank| {
             let name = |id: NodeId| &self.nodes[id].name;
             if best.is_none_or(|(top, other)| rank < top || rank == top && name(node) < name(other))
             {
                 *best = Some((rank, node));
             }
         };
+        let rank = |node: &Node, score: PreferenceScore, order: &dyn Fn() -> i64| {
+            let group = node.group().map(|group| &self.groups[group]);
+            match group.and_then(|group| Some((group, group.gpu?))).filter(|_| !shape.is_pinned()) {
+                Some(packed) => ((score, true), self.loss(packed, node, shape)),
+                None => ((score, false), (if reverse { -order() } else { order() }, 0)),
+            }
+        };
         let score = |node: &Node| shape.score(&node.traits.labels, &node.traits.taints);
-
         if let Some(shortlist) = shortlist {
             let fits = |node: &NodeId| self.check((*node, id), search.within, Capacity::Unheld);
-            for node in shortlist.into_iter().filter(|node| fits(node).is_ok()) {
-                offer(&mut best, node, score(&self.nodes[node]), self.order_of(&self.nodes[node]));
+            for id in shortlist.into_iter().filter(|node| fits(node).is_ok()) {
+                let node = &self.nodes[id];
+                offer(&mut best, id, rank(node, score(node), &|| self.order_of(node)));
             }
             return best.map(|(_, node)| node);
         }
         for reach in &shape.reach {
-            if !shape.prefers_by_node && best.is_some_and(|((top, _), _)| top < reach.score) {
+            let is_beaten = |((top, _), _): (Rank, _)| top < (reach.score, reach.is_packed);
+            if !shape.prefers_by_node && best.is_some_and(is_beaten) {
                 break;
             }
-            self.groups[reach.group].tree.visit(&reach.need, reverse, |node, order| {
+            let mut last = None;
+            // Says whether the node suits, or breaks if none of the group does.
+            let mut consider = |node: NodeId, order: i64| {
                 let it = self.pairing((node, id), search.within);
-                let is_done = match filters::of_node(it).and_then(|()| filters::of_peers(it)) {
-                    // If the whole group has the same value of that label, all of it is refused.
-                    Err(Refusal { label, .. }) => label.is_some_and(|key| self.is_uniform(key)),
+                match filters::of_node(it).and_then(|()| filters::of_peers(it)) {
+                    Err(Refusal { label: Some(key), .. }) if self.is_uniform(key) => {
+                        ControlFlow::Break(())
+                    }
+                    Err(_) => ControlFlow::Continue(false),
                     Ok(()) => {
                         let score =
                             if shape.prefers_by_node { score(it.node) } else { reach.score };
-                        offer(&mut best, node, score, order);
-                        !shape.prefers_by_node
+                        let is_outscored = best.is_some_and(|(((top, _), _), _)| top < score);
+                        // A node in the same state as the one before it cannot be better.
+                        let is_repeat = last.replace((score, order)) == Some((score, order));
+                        if !(is_outscored || is_repeat && reach.is_packed) {
+                            offer(&mut best, node, rank(it.node, score, &|| order));
+                        }
+                        ControlFlow::Continue(!shape.prefers_by_node)
                     }
-                };
-                if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            });
+                }
+            };
+            let group = &self.groups[reach.group];
+            match group.gpu {
+                Some(gpu) => self.sample(reach, gpu, consider),
+                None => group.tree.visit(&reach.need, reverse, |node, order| {
+                    if consider(node, order)? {
+                        ControlFlow::Break(())
+                    } else {
+                        ControlFlow::Continue(())
+                    }
+                }),
+            }
         }
         best.map(|(_, node)| node)
     }
@@ -202,11 +236,12 @@ impl Nodes {
         }
         for reach in shape.reach.iter().filter(|reach| self.may_hold(reach)) {
             let need = if has_room { &reach.need[..] } else { &[] };
-            self.groups[reach.group].tree.visit(need, !self.policy.spreads(), |node, _| match self
-                .suits((node, id), within)
-            {
-                true => offer(self, node),
-                false => ControlFlow::Continue(()),
+            let is_fullest_first = reach.is_packed || !self.policy.spreads();
+            self.groups[reach.group].tree.visit(need, is_fullest_first, |node, _| {
+                match self.suits((node, id), within) {
+                    true => offer(self, node),
+                    false => ControlFlow::Continue(()),
+                }
             });
         }
     }
@@ -218,7 +253,7 @@ impl Nodes {
         for (value, nodes) in self.labelled.get(key).into_iter().flatten() {
             let room = |capacity, kind| -> i128 {
                 let nodes = nodes.iter().map(|id| &self.nodes[*id]).filter(|node| node.schedulable);
-                nodes.map(|node| node.room(capacity, kind).max(0)).sum()
+                nodes.map(|node| node.unused(capacity, kind).max(0)).sum()
             };
             if capacity.is_none_or(|it| need.iter().all(|(kind, amount)| room(it, kind) >= amount))
             {

@@ -2,15 +2,21 @@
 
 use std::cmp::Reverse;
 
+use smallvec::SmallVec;
+
 use super::node::Amounts;
 use crate::engine::api::{Constraints, Labels, Taint};
 use crate::engine::common::{CounterId, GroupId};
-use crate::resource::{Kind, Quantities, Vector};
+use crate::resource::{Kind, Quantities, Vector, WHOLE_GPU};
 
 #[derive(Clone, Default)]
 pub(crate) struct Shape {
     pub quantities: Quantities,
     pub size: Vector,
+    /// The part of `size` that is GPUs, in the order of their names.
+    pub gpus: SmallVec<[(Kind, i64); 1]>,
+    /// What it counts as in the mix of sizes.
+    pub(super) size_key: u64,
     pub constraints: Constraints,
     /// Only those that some selector names.
     pub(super) labels: Labels,
@@ -30,6 +36,8 @@ pub(super) struct Reach {
     pub group: GroupId,
     pub need: Amounts,
     pub score: PreferenceScore,
+    /// Work without GPUs goes to such a group last.
+    pub is_packed: bool,
 }
 
 /// Lower is better: taints that it would rather avoid, then preference weights.
@@ -62,6 +70,11 @@ impl Shape {
         self.constraints.required_node.is_some()
     }
 
+    /// Whether it has part of a GPU.
+    pub fn has_share(&self) -> bool {
+        self.gpus.iter().any(|(_, amount)| amount % WHOLE_GPU != 0)
+    }
+
     /// Whether it bears on where others may run, or they on it, beyond taking room.
     pub fn has_peer_rules(&self) -> bool {
         !self.counters.is_empty() || !self.constraints.host_ports.is_empty()
@@ -74,11 +87,14 @@ impl Shape {
 
     /// How many times it fits in `room`.
     pub fn copies_in(&self, room: impl Fn(Kind) -> i128) -> i128 {
-        self.size
-            .iter()
-            .map(|(kind, amount)| room(kind).max(0) / amount)
-            .min()
-            .unwrap_or(u32::MAX.into())
+        let whole = i128::from(WHOLE_GPU);
+        let copies = |(kind, amount): (Kind, i128)| match room(kind).max(0) {
+            room if amount < whole && self.gpus.iter().any(|(gpu, _)| *gpu == kind) => {
+                room / whole * (whole / amount) + room % whole / amount
+            }
+            room => room / amount,
+        };
+        self.size.iter().map(copies).min().unwrap_or(u32::MAX.into())
     }
 
     /// The counters whose change may let this shape run where it could not.

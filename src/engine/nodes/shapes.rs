@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use super::mix;
 use super::node::Group;
 use super::shape::{Reach, Shape};
 use super::state::Nodes;
 use crate::engine::api::{AskDetails, Constraints, Labels, Selector, Term};
 use crate::engine::common::{GroupId, ShapeId};
-use crate::resource::{Name, Quantities};
+use crate::resource::{Kind, Name, Quantities, Total};
 
 /// Past this many, label keys that no selector names any more are forgotten.
 const NAMED_LABELS_KEPT: usize = 1024;
@@ -61,14 +62,21 @@ impl Nodes {
         if let Some(id) = self.shapes.share(hash, same) {
             return id;
         }
-        let shape = Shape {
+        let size = self.kinds.size(quantities);
+        let gpus = size.iter().filter(|(kind, _)| self.kinds.is_gpu(*kind));
+        let mut shape = Shape {
             quantities: quantities.clone(),
-            size: self.kinds.size(quantities),
+            gpus: gpus.map(|(kind, amount)| (kind, Total::clamp(amount))).collect(),
+            size,
             constraints: constraints.clone(),
             counters: self.share_counters(constraints, &labels),
             labels,
             ..Shape::default()
         };
+        if !shape.gpus.is_empty() {
+            shape.gpus.sort_by_key(|(kind, _)| self.kinds.name(*kind));
+            shape.size_key = mix::size_key(&shape);
+        }
         self.shapes.insert(hash, shape)
     }
 
@@ -92,6 +100,23 @@ impl Nodes {
         }
     }
 
+    /// False if no node of a group has these kinds and meets these constraints.
+    pub(super) fn may_suit(
+        &self,
+        group: &Group,
+        mut kinds: impl Iterator<Item = Kind>,
+        constraints: &Constraints,
+    ) -> bool {
+        let may_match = |term: &Term| {
+            term.all_of
+                .iter()
+                .all(|wanted| !self.is_uniform(&wanted.key) || wanted.holds(&group.labels))
+        };
+        kinds.all(|kind| group.kinds.contains(&kind))
+            && constraints.tolerates(&group.taints)
+            && constraints.node_selector.as_ref().is_none_or(|it| it.any_of.iter().any(may_match))
+    }
+
     fn find_reach(&mut self, id: ShapeId) {
         let shape = &self.shapes[id];
         let of_peers = shape.counters_read().map(|it| &self.counters[it].term.topology_key);
@@ -99,26 +124,16 @@ impl Nodes {
         self.group_by(keys.cloned().collect());
 
         let shape @ Shape { size, constraints, .. } = &self.shapes[id];
-        let may_match = |term: &Term, group: &Group| {
-            term.all_of
-                .iter()
-                .all(|wanted| !self.is_uniform(&wanted.key) || wanted.holds(&group.labels))
-        };
-        let may_suit = |(_, group): &(GroupId, &Group)| {
-            let selector = constraints.node_selector.as_ref();
-            size.kinds().all(|kind| group.kinds.contains(&kind))
-                && constraints.tolerates(&group.taints)
-                && selector.is_none_or(|selector| {
-                    selector.any_of.iter().any(|term| may_match(term, group))
-                })
-        };
+        let may_suit =
+            |(_, group): &(GroupId, &Group)| self.may_suit(group, size.kinds(), constraints);
         let reach_of = |(id, group): (GroupId, &Group)| Reach {
             group: id,
             need: group.need(size),
             score: shape.score(&group.labels, &group.taints),
+            is_packed: group.gpu.is_some(),
         };
         let mut reach: Vec<Reach> = self.groups.iter().filter(may_suit).map(reach_of).collect();
-        reach.sort_by_key(|reach| reach.score);
+        reach.sort_by_key(|reach| (reach.score, reach.is_packed));
         let selects_by_node = !selector_keys(shape).all(|key| self.is_uniform(key));
         let prefers_by_node = !preference_keys(shape).all(|key| self.is_uniform(key));
 

@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::counter::Counter;
+use super::devices::{Holder, Unseated};
+use super::mix::Mix;
 use super::node::{Capacity, Group, Node};
 use super::shape::Shape;
 use crate::engine::api::Time;
 use crate::engine::collections::{Arena, Interner, MarkedIds, Multiset, Sign, indexed};
-use crate::engine::common::{Assignment, CounterId, GroupId, NodeId, ShapeId};
+use crate::engine::common::{AskId, Assignment, CounterId, GroupId, NodeId, ShapeId};
 use crate::policy::{NodePolicy, ratio};
-use crate::resource::{Kind, Kinds, Name, Total};
+use crate::resource::{Kind, Kinds, Name, Total, WHOLE_GPU};
 
 #[derive(Clone, Default)]
 pub(crate) struct Nodes {
@@ -20,6 +22,9 @@ pub(crate) struct Nodes {
     pub(super) ids: HashMap<Name, NodeId>,
     pub(super) shapes: Interner<ShapeId, Shape>,
     pub(super) policy: NodePolicy,
+    /// No policy is named, so nodes with GPUs are chosen by what an ask strands there.
+    pub(super) packs_gpus: bool,
+    pub(super) mix: Mix,
     pub(super) weights: Vec<(Kind, f64)>,
     pub(super) totals: Totals,
     /// The node of each foreign allocation.
@@ -52,6 +57,11 @@ indexed!(Nodes { NodeId => nodes: Node, ShapeId => shapes: Shape, });
 /// What a member does to its node.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Effect {
+    /// An allocation that is there, and has its seats.
+    Runs,
+    /// The same on trial.
+    Stays(AskId),
+    /// On trial, a member that has no seats yet.
     Occupies,
     Holds,
     /// Its ports and labels count, and its size does not.
@@ -83,7 +93,7 @@ pub(crate) struct Schedulable {
 impl Schedulable {
     pub fn count(&mut self, node: &Node, sign: Sign) {
         if node.schedulable {
-            let free = |kind| (kind, node.room(Capacity::Free, kind).max(0));
+            let free = |kind| (kind, node.unused(Capacity::Free, kind).max(0));
             self.capacity.add_times(node.capacity.iter(), sign.times());
             self.used.add_times(node.used.iter(), sign.times());
             self.free.add_times(node.capacity.kinds().map(free), sign.times());
@@ -138,11 +148,14 @@ impl Nodes {
         shapes.flat_map(|shape| self.shapes[shape].size.iter()).collect()
     }
 
-    pub fn set_policy(&mut self, policy: NodePolicy, weights: &BTreeMap<Name, f64>) {
-        self.policy = policy;
+    pub fn set_policy(&mut self, policy: Option<NodePolicy>, weights: &BTreeMap<Name, f64>) {
+        self.policy = policy.unwrap_or_default();
         self.weights =
             weights.iter().map(|(name, weight)| (self.kinds.intern(name), *weight)).collect();
         self.nodes.ids().into_iter().for_each(|node| self.mark_moved(node));
+        if std::mem::replace(&mut self.packs_gpus, policy.is_none()) != policy.is_none() {
+            self.regroup_all();
+        }
     }
 
     /// Forgets the kinds of resource that neither the nodes nor `others` use.
@@ -150,6 +163,8 @@ impl Nodes {
         others.extend(self.nodes.iter().flat_map(|(_, node)| node.capacity.kinds()));
         others.extend(self.shapes.iter().flat_map(|(_, shape)| shape.size.kinds()));
         others.extend(self.weights.iter().map(|(kind, _)| *kind));
+        // The mix may name them, and is soon learnt again.
+        (self.mix, self.layout) = (Mix::default(), self.layout + 1);
         self.kinds.retain(|kind| others.contains(&kind));
     }
 
@@ -158,10 +173,10 @@ impl Nodes {
         let (size, times) = (&record.size, sign.times());
         match effect {
             Effect::Holds => node.held.add_times(size.iter(), times),
-            Effect::Occupies => {
+            Effect::Runs | Effect::Stays(_) | Effect::Occupies => {
                 if node.schedulable {
                     let taken = size.iter().map(|(kind, amount)| {
-                        let free = node.room(Capacity::Free, kind);
+                        let free = node.unused(Capacity::Free, kind);
                         (kind, free.max(0) - (free - amount * i128::from(times)).max(0))
                     });
                     self.totals.schedulable.free.subtract(taken);
@@ -171,10 +186,24 @@ impl Nodes {
             }
             Effect::Peer | Effect::Wards => {}
         }
+        for &(kind, amount) in &record.gpus {
+            match (effect, amount % WHOLE_GPU) {
+                (Effect::Stays(ask), _) => {
+                    node.devices.change(&Holder::Ask(ask), |it| it.is_out = sign == Sign::Minus)
+                }
+                (Effect::Holds, share @ 1..) => {
+                    node.devices.count_unseated((kind, share, Unseated::Held), sign)
+                }
+                (Effect::Occupies, share @ 1..) => {
+                    node.devices.count_unseated((kind, share, Unseated::OnTrial), sign)
+                }
+                _ => {}
+            }
+        }
         if effect != Effect::Holds && record.has_peer_rules() {
             self.count_peer((id, shape), effect, sign);
         }
-        if matches!(effect, Effect::Holds | Effect::Occupies) {
+        if !matches!(effect, Effect::Peer | Effect::Wards) {
             self.mark_moved(id);
         }
     }

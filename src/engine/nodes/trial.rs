@@ -6,7 +6,7 @@ use super::search::Search;
 use super::state::{Effect, Nodes};
 use crate::engine::api::Domain;
 use crate::engine::collections::Sign;
-use crate::engine::common::{Assignment, NodeId, ShapeId};
+use crate::engine::common::{AskId, Assignment, NodeId, ShapeId};
 use crate::resource::Total;
 
 pub(crate) struct Trial<'a> {
@@ -27,6 +27,11 @@ impl<'a> Trial<'a> {
 
     pub fn occupy(&mut self, assignment: Assignment, sign: Sign) {
         self.step(Effect::Occupies, assignment, sign);
+    }
+
+    /// Counts an allocation out, or in again.
+    pub fn count_resident(&mut self, ask: AskId, assignment: Assignment, sign: Sign) {
+        self.step(Effect::Stays(ask), assignment, sign);
     }
 
     /// Counts a member's ports and labels in or out, but not its size.

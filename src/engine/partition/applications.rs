@@ -115,7 +115,8 @@ impl Partition {
     ) {
         for ask in self.ledger.asks_of(id) {
             if self.ledger[ask].flags.placeholder || !only_placeholders {
-                self.ledger.marks_mut(ask).requeued = false;
+                let marks = self.ledger.marks_mut(ask);
+                (marks.requeued, marks.has_timed_out) = (false, true);
                 self.start_release(cx, ask, Termination::Timeout, message.clone());
             }
         }

@@ -10,7 +10,7 @@ use crate::engine::api::*;
 use crate::engine::collections::{Sign, SortedDeque};
 use crate::engine::common::*;
 use crate::engine::ledger::{Ask, AskState, Placement};
-use crate::engine::nodes::{Capacity, Resident};
+use crate::engine::nodes::{Capacity, Holder, Resident};
 use crate::engine::plan::{demand, place};
 use crate::resource::Name;
 
@@ -41,7 +41,10 @@ impl Partition {
         }
         match node {
             Some(node) => self.recover(cx, id, node, spec),
-            None => self.make_pending(cx, id),
+            None => {
+                self.nodes.learn(shape);
+                self.make_pending(cx, id);
+            }
         }
         Ok(())
     }
@@ -70,7 +73,7 @@ impl Partition {
             (ask.node(), self.nodes[ask.shape].quantities != spec.resources);
         let details = checks::updated_details(ask.details.as_ref(), spec.details.as_ref());
         let shape = self.shape(cx, spec, details.as_deref());
-        self.reshape(cx, id, shape);
+        self.reshape(cx, id, shape, &spec.devices);
         self.ledger.set_details(id, details);
         match (placed_on, node) {
             (None, Some(node)) => self.recover(cx, id, node, spec),
@@ -98,15 +101,15 @@ impl Partition {
             for id in labelled.map(|(id, _)| id).collect::<Vec<_>>() {
                 let quantities = self.nodes[self.ledger[id].shape].quantities.clone();
                 let shape = self.nodes.shape(&quantities, self.ledger[id].details.as_deref());
-                self.reshape(cx, id, shape);
+                self.reshape(cx, id, shape, &[]);
             }
             self.nodes.reshape_foreign(cx);
         }
         self.nodes.shape(&spec.resources, details)
     }
 
-    /// Takes over the caller's use of `shape`.
-    fn reshape(&mut self, cx: &mut Context, id: AskId, shape: ShapeId) {
+    /// Takes over the caller's use of `shape`. An allocation keeps its GPUs unless `devices` names others.
+    fn reshape(&mut self, cx: &mut Context, id: AskId, shape: ShapeId, devices: &[Name]) {
         let Ask { shape: old, app, state, .. } = self.ledger[id];
         match state {
             _ if shape == old => {}
@@ -114,6 +117,12 @@ impl Partition {
                 self.count_placed(cx, id, Sign::Minus);
                 self.ledger.set_shape(id, shape);
                 self.nodes.reshape_resident(cx, (node, shape), resident);
+                let had = self.nodes.devices_of((node, old), &Holder::Ask(id));
+                self.nodes.seat(
+                    (node, shape),
+                    &Holder::Ask(id),
+                    if devices.is_empty() { &had } else { devices },
+                );
                 self.count_placed(cx, id, Sign::Plus);
                 self.ledger.ease_quotas(cx, app);
                 self.ledger.watch_maxima(cx, app);
@@ -200,6 +209,7 @@ impl Partition {
                 }
                 self.count_placed(cx, id, Sign::Minus);
                 self.ledger.note_unplaced(cx, id);
+                self.nodes.unseat(node, &Holder::Ask(id));
                 if let Some(moved) = self.nodes.remove_resident(cx, node, resident) {
                     self.ledger.change_placement(moved, |it| it.resident = resident);
                 }
@@ -219,16 +229,21 @@ impl Partition {
     /// Takes in something that runs already, whatever the gate, the quota or the room.
     fn recover(&mut self, cx: &mut Context, id: AskId, node: NodeId, spec: &AskSpec) {
         self.ledger.marks_mut(id).start_is_unknown = spec.started.is_none();
-        self.start(cx, id, node, Some(spec.started.map_or(cx.now, |it| it.min(cx.now))));
+        self.start(
+            cx,
+            id,
+            (node, &spec.devices),
+            Some(spec.started.map_or(cx.now, |it| it.min(cx.now))),
+        );
         cx.signal(WakeCause::Backfill);
     }
 
-    /// Allocates an ask.
+    /// Allocates an ask. Any GPUs that are not named are chosen.
     pub(super) fn start(
         &mut self,
         cx: &mut Context,
         id: AskId,
-        node: NodeId,
+        (node, devices): (NodeId, &[Name]),
         runs_since: Option<Time>,
     ) {
         let (runs_already, since) = (runs_since.is_some(), runs_since.unwrap_or(cx.now));
@@ -241,6 +256,9 @@ impl Partition {
             (self.ledger[app].queue, VictimClass::of(flags), cx.next_sequence());
         let resident = Resident { ask: id, shape, queue, priority, class, since, sequence };
         let resident = self.nodes.add_resident(node, resident);
+        if !self.nodes[shape].gpus.is_empty() {
+            self.nodes.seat((node, shape), &Holder::Ask(id), devices);
+        }
         let placement = Placement { node, resident, since, releasing: None };
         self.ledger.set_state(id, AskState::Placed(placement));
         self.count_placed(cx, id, Sign::Plus);
@@ -261,6 +279,9 @@ impl Partition {
         self.touch_place(cx, id);
         let Some(on @ (_, shape)) = self.ledger[id].assignment() else { return };
         self.nodes.count(cx, on, self.ledger[id].is_leaving(), sign);
+        if !self.nodes[shape].gpus.is_empty() {
+            self.nodes.set_leaving(on.0, id, self.ledger[id].is_leaving());
+        }
         self.ledger.count_placed(id, &self.nodes[shape].size, self.nodes[shape].is_pinned(), sign);
         cx.report(Change::Victims);
     }
@@ -340,7 +361,7 @@ impl Partition {
                 let shape = self.ledger[real].shape;
                 self.nodes.prepare(shape);
                 if self.nodes.check((node, shape), None, Capacity::Free).is_ok() {
-                    self.start(cx, real, node, None);
+                    self.start(cx, real, (node, &[]), None);
                 } else {
                     self.ledger.marks_mut(real).urgent = true;
                     self.join_lane(cx, real, false);

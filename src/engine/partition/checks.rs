@@ -1,12 +1,13 @@
 //! Checks of input that need both the nodes and the ledger.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::engine::api::*;
 use crate::engine::common::{AppId, Context, NodeId};
 use crate::engine::ledger::Ledger;
 use crate::engine::nodes::Nodes;
-use crate::resource::Quantities;
+use crate::resource::{Quantities, WHOLE_GPU, is_gpu, whole_of};
 
 pub(super) fn invalid<T>(message: impl Into<String>) -> Result<T, Rejection> {
     Err(Rejection::new(Cause::Invalid, message))
@@ -26,6 +27,12 @@ pub(super) fn quantities(
         Some((name, amount)) => {
             return invalid(format!("{what} has a negative amount of {name:?}: {amount}"));
         }
+        None if amounts.iter().any(|(name, amount)| {
+            amount > i64::MAX / WHOLE_GPU / 2 && (is_gpu(name) || whole_of(name).is_some())
+        }) =>
+        {
+            return invalid(format!("{what} has too many GPUs to count in thousandths"));
+        }
         None => {}
     }
     let most = cx.limits.resource_kinds;
@@ -44,6 +51,37 @@ pub(super) fn quantities(
     Ok(())
 }
 
+/// A node's capacity, in which a resource that it lists devices of counts those that work.
+pub(super) fn with_devices(
+    declared: Quantities,
+    listed: &[Device],
+) -> Result<Quantities, Rejection> {
+    let (mut working, mut names) = (BTreeMap::new(), BTreeSet::new());
+    for Device { name, resource, is_failed, .. } in listed {
+        if name.is_empty() || !names.insert((resource, name)) {
+            return invalid(format!("the device name {name:?} is empty or repeated"));
+        } else if !is_gpu(resource) {
+            return invalid(format!(
+                "device {name:?} is of {resource:?}, which is no GPU resource"
+            ));
+        }
+        *working.entry(resource).or_default() += i64::from(!is_failed);
+    }
+    let amounts = working.into_iter().chain(declared.iter());
+    let counted = || amounts.map(|(name, amount)| (name.clone(), amount)).collect();
+    let declared: Quantities = if listed.is_empty() { declared.clone() } else { counted() };
+    if let Some((name, _)) = declared.iter().find(|(name, _)| whole_of(name).is_some()) {
+        return invalid(format!("a node has whole GPUs, and so no {name:?}"));
+    }
+    let gpus = declared.iter().filter(|(name, _)| is_gpu(name)).map(|(_, count)| count);
+    let gpus = gpus.fold(0, i64::saturating_add);
+    if gpus > GPUS_PER_NODE_MAX as i64 {
+        let message = format!("a node has at most {GPUS_PER_NODE_MAX} GPUs, not {gpus}");
+        return Err(Rejection::new(Cause::Limit, message));
+    }
+    Ok(declared)
+}
+
 /// What holds for any ask or allocation. Returns the node that it names.
 pub(super) fn ask(
     nodes: &mut Nodes,
@@ -57,6 +95,14 @@ pub(super) fn ask(
     quantities((nodes, ledger), cx, "resourcePerAlloc", &spec.resources)?;
     if spec.resources.iter().all(|(_, amount)| amount == 0) {
         return invalid("resourcePerAlloc is empty or all zero");
+    }
+    for gpu in spec.resources.iter().filter_map(|(name, _)| whole_of(name)) {
+        let amount = spec.resources.gpu_thousandths(gpu);
+        if amount > WHOLE_GPU && amount % WHOLE_GPU != 0 {
+            return invalid(format!(
+                "it may have whole devices of {gpu:?} or a share of one, not both"
+            ));
+        }
     }
     let Some(name) = &spec.node else { return Ok(None) };
     nodes.named(name).map(Some).ok_or_else(|| {

@@ -5,7 +5,7 @@ use super::state::Partition;
 use crate::config::PartitionConfig;
 use crate::engine::api::*;
 use crate::engine::common::*;
-use crate::engine::nodes::Foreign;
+use crate::engine::nodes::{Foreign, Holder};
 use crate::engine::plan::reservation::can_be_met_on;
 use crate::resource::Name;
 
@@ -13,13 +13,21 @@ impl Partition {
     pub fn handle_node(&mut self, cx: &mut Context, command: NodeCommand) -> Result<(), Rejection> {
         use NodeAction::*;
         let NodeCommand { id: name, action, attributes, capacity, traits } = command;
-        if let (Create | CreateDrained | Update, Some(capacity)) = (action, &capacity) {
+        let mut capacity = capacity;
+        if let Create | CreateDrained | Update = action {
+            let known =
+                self.nodes.named(&name).filter(|_| action == Update).map(|id| &self.nodes[id]);
+            let listed =
+                traits.as_ref().or(known.map(|it| &*it.traits)).map_or(&[][..], |it| &it.devices);
+            let declared = capacity.or(known.map(|it| it.declared.clone())).unwrap_or_default();
+            let declared = checks::with_devices(declared, listed)?;
             checks::quantities(
                 (&mut self.nodes, &self.ledger),
                 cx,
                 "schedulableResource",
-                capacity,
+                &declared,
             )?;
+            capacity = Some(declared);
         }
         self.holds.places_mut().mark_where(|place| place.node() == Some(&name));
         let (id, is_changed) = match (action, self.nodes.named(&name)) {
@@ -126,6 +134,7 @@ impl Partition {
         let foreign =
             Foreign { shape, priority: spec.priority, details: spec.details.clone(), since };
         self.nodes.add_foreign(cx, node, spec.key.clone(), foreign);
+        self.nodes.seat((node, shape), &Holder::Foreign(spec.key.clone()), &spec.devices);
         if self.holds.all().len() > 0 {
             // A reservation may now be met later, or never.
             cx.signal(WakeCause::Capacity);

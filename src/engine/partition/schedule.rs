@@ -194,7 +194,7 @@ impl Partition {
     fn pursue_place(&mut self, cx: &mut Context, id: PlaceId, may_grow: bool) {
         if let Some((ask, node)) = self.keeper(cx).pursue(id, may_grow) {
             self.ledger.admit(cx, self.ledger[ask].app);
-            self.start(cx, ask, node, None);
+            self.start(cx, ask, (node, &[]), None);
         }
     }
 
@@ -297,13 +297,15 @@ impl Partition {
         if let Work::AllAtOnce { members, .. } = &self.agenda[id].work {
             let (app, members) = (self.agenda[id].app, members.clone());
             let order = gang::member_order(&mut self.scene(cx), id, found);
+            let devices = self.nodes.seat_together(found).unwrap_or_default();
             self.ledger.admit(cx, app);
             self.drop_all_at_once(cx, app);
             for at in order.unwrap_or_else(|| (0..members.len()).collect()) {
-                self.start(cx, members[at], found[at].0, None);
+                let named = devices.get(at).map_or(&[][..], Vec::as_slice);
+                self.start(cx, members[at], (found[at].0, named), None);
             }
         } else if let Some(ask) = self.agenda[id].work.head() {
-            self.start(cx, ask, found[0].0, None);
+            self.start(cx, ask, (found[0].0, &[]), None);
         }
     }
 
@@ -525,6 +527,14 @@ impl Partition {
             (view.ask_subject(victim), format!("it is exempt for a minute: {}", release.message));
         holds.into_iter().for_each(|hold| self.holds.keep_until(hold, until));
         self.ledger.record(cx, EventKind::PreemptionRefused, subject, message);
+        if self.ledger[victim].marks.has_timed_out {
+            self.start_release(
+                cx,
+                victim,
+                Termination::Timeout,
+                Name::new_static("its time is up"),
+            );
+        }
     }
 
     pub fn resend_releases(&self, cx: &mut Context) {

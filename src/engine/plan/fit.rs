@@ -27,7 +27,8 @@ pub(crate) fn attempt(scene: &mut Scene, id: TicketId, terms: Terms) -> Result<A
     {
         return Err(Block::Room(kind));
     }
-    let found = find_nodes(scene, id, terms).ok_or(Block::Nodes)?;
+    let found = find_nodes(scene, id, terms);
+    let found = found.filter(|it| scene.nodes.seat_together(it).is_some()).ok_or(Block::Nodes)?;
     claimed_gate(scene.view(), id, &need, terms).map_or(Ok(found), |gate| Err(Block::Claimed(gate)))
 }
 

@@ -6,7 +6,7 @@ use crate::engine::agenda::GateBlock;
 use crate::engine::common::{AppId, Passage, QueueId, TicketId};
 use crate::engine::ledger::{Ledger, Queue};
 use crate::engine::nodes::Nodes;
-use crate::resource::Kind;
+use crate::resource::{Kind, WHOLE_GPU};
 
 /// The gate of one queue, for one kind of resource.
 pub(crate) struct Gate<'a> {
@@ -33,7 +33,8 @@ impl<'a> Gate<'a> {
         };
         let factor =
             self.queue.settings.overcommit.factor_for(self.nodes.kinds().name(self.kind))?;
-        Some((factor, factor.scale(base)))
+        let unit = if self.nodes.kinds().is_gpu(self.kind) { WHOLE_GPU.into() } else { 1 };
+        Some((factor, factor.scale(base) / unit * unit))
     }
 
     pub fn allocated(&self) -> i128 {

@@ -121,7 +121,10 @@ pub(super) fn spare_on(view: View, hold: HoldId, members: &[Assignment]) -> Vec<
     };
     let spare = |(node, mut load): (NodeId, Total)| {
         let ended = owner.ended_by(&owner.stays_on(node), owner.outlook_of(&view[hold]).moment);
-        let kept = short_of(&load, |kind| Some(ended.get(kind)));
+        // What ends on a shared GPU may free no device that the owner can use.
+        let kept = short_of(&load, |kind| {
+            Some(if view[node].has_gaps(kind) { 0 } else { ended.get(kind) })
+        });
         load.subtract(kept.iter());
         (node, load)
     };

@@ -26,11 +26,11 @@ pub(super) struct Packing<'a> {
     can_finish: HashMap<(usize, Counts), bool>,
 }
 
-/// Whether these members are few enough, and do not mind each other.
+/// Whether these members are few enough, do not mind each other, and share no GPU.
 pub(super) fn applies(nodes: &Nodes, runs: &[Members]) -> bool {
     let sets = |sets: usize, (_, count, _): &Members| sets.saturating_mul(*count as usize + 1);
     runs.iter().fold(1, sets) <= STATES_MAX
-        && runs.iter().all(|(it, ..)| !nodes[*it].has_peer_rules())
+        && runs.iter().all(|(it, ..)| !nodes[*it].has_peer_rules() && !nodes[*it].has_share())
 }
 
 pub(super) fn member_count(runs: &[Members]) -> usize {

@@ -140,7 +140,7 @@ impl<'a> Instance<'a> {
     pub fn lacks_quota(self, need: &Need, may_grow: bool) -> Option<(QuotaId, Kind, i128)> {
         let (view, occupied) = (self.view, self.occupied(None));
         let hold = view.holds.of_place(self.id);
-        need.resources.iter().filter(|(_, amount)| *amount > 0).find_map(|(name, amount)| {
+        need.resources.exact().filter(|(_, amount)| *amount > 0).find_map(|(name, amount)| {
             let kind = view.nodes.kinds().find(name)?;
             let had = occupied.get(kind) + hold.map_or(0, |hold| view[hold].need.get(kind));
             view[need.app].quotas.iter().find_map(|&quota| {
@@ -171,14 +171,14 @@ pub(crate) fn find_node(
     may_grow: bool,
 ) -> Option<NodeId> {
     let instance = Instance::new(scene.view(), id);
-    let own: Vec<Assignment> = instance.allocations().map(|(_, on)| on).collect();
-    let homes = instance.kept_node().into_iter().chain(own.iter().map(|(node, _)| *node));
+    let own: Vec<(AskId, Assignment)> = instance.allocations().collect();
+    let homes = instance.kept_node().into_iter().chain(own.iter().map(|(_, (node, _))| *node));
     let homes: Vec<_> = homes.map(|node| (node, instance.had_on(node))).collect();
     let (held, within) = (instance.held(), instance.within());
 
     let (mut nodes, within) = (scene.nodes.nested(), within.as_ref());
     nodes.prepare(shape);
-    own.into_iter().for_each(|on| nodes.occupy(on, Sign::Minus));
+    own.into_iter().for_each(|(ask, on)| nodes.count_resident(ask, on, Sign::Minus));
     nodes.lift(held);
     let home = homes.iter().find(|(home, had)| {
         let room = |node: &Node, kind| {

@@ -96,7 +96,7 @@ fn is_too_large(view: View, id: TicketId) -> bool {
     let is_above_nodes = |(kind, amount): (Kind, i128)| {
         let nodes = view.nodes.all().iter().map(|(_, node)| node).filter(|node| node.schedulable);
         amount > totals.schedulable.capacity.get(kind) - totals.foreign.get(kind)
-            && amount > nodes.map(|node| node.room(Capacity::WhenEmpty, kind).max(0)).sum()
+            && amount > nodes.map(|node| node.unused(Capacity::WhenEmpty, kind).max(0)).sum()
     };
     stuck::is_above_a_max(view, id)
         || (!view.has_pinned_member(id) && need.iter().any(is_above_nodes))
@@ -109,7 +109,8 @@ pub(crate) fn can_be_met_on(nodes: &Nodes, hold: &Hold, node: NodeId) -> bool {
     let here = || hold.assignments.iter().copied().filter(|(on, _)| *on == node);
     let need = nodes.size_of(here().map(|(_, shape)| shape));
     here().all(|on| nodes.suits(on, hold.within.as_ref()))
-        && need.iter().all(|(kind, amount)| amount <= nodes[node].room(Capacity::WhenEmpty, kind))
+        && need.iter().all(|(kind, amount)| amount <= nodes[node].unused(Capacity::WhenEmpty, kind))
+        && nodes.gpus_fit_when_empty(node, here().map(|(_, shape)| shape))
 }
 
 fn displaces(view: View, id: TicketId, hold: HoldId, reason: ReserveReason) -> bool {

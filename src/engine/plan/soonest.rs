@@ -117,10 +117,11 @@ fn choose_within(
 ) -> Option<Assignments> {
     let (mut chosen, mut gone) = (Vec::new(), HashSet::default());
     let mut loads: HashMap<NodeId, Total> = HashMap::default();
+    let mut members_on: HashMap<NodeId, Vec<ShapeId>> = HashMap::default();
     for &(shape, count, _) in runs {
         let could_hold = |nodes: &Nodes, loads: &HashMap<NodeId, Total>, node: NodeId| {
             let load = |kind| loads.get(&node).map_or(0, |load| load.get(kind));
-            let room = |node: &Node, kind| node.room(Capacity::WhenEmpty, kind) - load(kind);
+            let room = |node: &Node, kind| node.unused(Capacity::WhenEmpty, kind) - load(kind);
             let fits = nodes.check_with((node, shape), within, room);
             !is_taken(node)
                 && matches!(fits, Ok(()) | Err((Misfit::HostPort | Misfit::AntiAffinity, _)))
@@ -151,12 +152,15 @@ fn choose_within(
                 nodes.peers_allow(on)
             };
             let has_peer_rules = scene.nodes[shape].has_peer_rules();
+            let members = members_on.entry(node).or_default();
             if could_hold(&scene.nodes, &loads, node)
+                && scene.nodes.gpus_fit_when_empty(node, members.iter().copied().chain([shape]))
                 && (!has_peer_rules || allows_peer(&mut scene.nodes.nested()))
             {
                 count_out_conflicts(&mut scene.nodes, on, &mut gone);
                 scene.nodes.count_peer(on, Sign::Plus);
                 loads.entry(node).or_default().add(scene.nodes[shape].size.iter());
+                members.extend((!scene.nodes[shape].gpus.is_empty()).then_some(shape));
                 chosen.push(on);
                 if chosen.len() < end {
                     soonest.push(rank(scene.view(), &Owner::new(scene.view(), id), &loads, node));

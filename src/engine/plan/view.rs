@@ -8,8 +8,8 @@ use crate::engine::collections::indexed;
 use crate::engine::common::*;
 use crate::engine::holds::{Hold, Holds};
 use crate::engine::ledger::{Application, Ask, Ledger, Queue, Quota};
-use crate::engine::nodes::{Node, Nodes, Shape, Trial};
-use crate::resource::{Total, Vector};
+use crate::engine::nodes::{Holder, Node, Nodes, Shape, Trial};
+use crate::resource::{Name, Total, Vector};
 
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
@@ -133,10 +133,16 @@ impl<'a> View<'a> {
             application: self[ask.app].spec.id.clone(),
             node: self[ask.node()?].name.clone(),
             resources: self[ask.shape].quantities.clone(),
+            devices: self.devices_of(id),
             task_group: ask.task_group().cloned().unwrap_or_default(),
             flags: ask.flags,
             waited,
         }))
+    }
+
+    pub fn devices_of(self, id: AskId) -> Vec<Name> {
+        let on = self[id].assignment().filter(|(_, shape)| !self[*shape].gpus.is_empty());
+        on.map_or_else(Vec::new, |on| self.nodes.devices_of(on, &Holder::Ask(id)))
     }
 
     pub fn ask_subject(self, id: AskId) -> Subject {

@@ -87,6 +87,7 @@ fn most_bytes(shim: &str, decision: &Decision) -> usize {
             application,
             node,
             resources,
+            devices,
             task_group,
             flags,
             ..
@@ -96,7 +97,14 @@ fn most_bytes(shim: &str, decision: &Decision) -> usize {
             };
             let names = [key, application, node, task_group].map(|name| field(name.len()));
             let flags = 4 + 6 * usize::from(flags.has_preemption_policy);
-            field(names.iter().sum::<usize>() + field(resources.iter().map(entry).sum()) + flags)
+            // Their field's number takes a second byte.
+            let devices: usize = devices.iter().map(|name| field(name.len()) + 1).sum();
+            field(
+                names.iter().sum::<usize>()
+                    + field(resources.iter().map(entry).sum())
+                    + devices
+                    + flags,
+            )
         }
         Decision::Released(Release { partition, application, key, message, .. }) => {
             shim.len() + partition.len() + application.len() + key.len() + text(message)

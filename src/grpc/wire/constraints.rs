@@ -1,8 +1,8 @@
 //! Node traits and an ask's constraints, from the wire.
 
 use crate::engine::{
-    AffinityTerm, Cause, Constraints, HostPort, LabelTest, NodeTraits, Preference, Rejection,
-    Requirement, Selector, Spread, Taint, TaintEffect, Term, Toleration,
+    AffinityTerm, Cause, Constraints, Device, GPUS_PER_NODE_MAX, HostPort, LabelTest, NodeTraits,
+    Preference, Rejection, Requirement, Selector, Spread, Taint, TaintEffect, Term, Toleration,
 };
 use crate::proto::si;
 use crate::proto::si::label_requirement::Operator;
@@ -27,10 +27,32 @@ fn each<W, T>(items: &[W], convert: impl Fn(&W) -> Checked<T>) -> Checked<Vec<T>
 
 pub fn traits(traits: &si::NodeTraits) -> Checked<NodeTraits> {
     limits::at_most("taints", traits.taints.len(), limits::ENTRIES, "entries")?;
+    limits::at_most("devices", traits.devices.len(), GPUS_PER_NODE_MAX, "entries")?;
     Ok(NodeTraits {
         labels: limits::map("labels", &traits.labels, limits::NAME_BYTES)?,
         taints: each(&traits.taints, taint)?,
+        devices: traits.devices.iter().map(device).collect::<Checked<_>>()?,
     })
+}
+
+fn device(wire: &si::Device) -> Checked<Device> {
+    let capacity = wire.capacity.iter().flat_map(|it| &it.resources);
+    limits::at_most("a device's capacity", capacity.clone().count(), limits::ENTRIES, "kinds")?;
+    let amount = |(key, amount): (&String, &si::Quantity)| {
+        Ok((name("a capacity's name", key)?, amount.value))
+    };
+    Ok(Device {
+        name: device_name(&wire.name)?,
+        resource: name("a device's resource", &wire.resource)?,
+        attributes: limits::map("a device's attributes", &wire.attributes, limits::NAME_BYTES)?,
+        capacity: capacity.map(amount).collect::<Checked<_>>()?,
+        is_failed: wire.failed,
+    })
+}
+
+pub fn device_name(text: &str) -> Checked<Name> {
+    limits::at_most("a device's name", text.len(), limits::DEVICE_NAME_BYTES, "bytes")?;
+    Ok(text.into())
 }
 
 pub fn constraints(wire: &si::Constraints) -> Checked<Constraints> {

@@ -10,12 +10,13 @@ use prost::Message;
 use super::constraints::{self, invalid, known, required_name};
 use crate::config::User;
 use crate::engine::{
-    ApplicationSpec, AskDetails, AskFlags, AskSpec, Command, Decision, GangTopology, NodeAction,
-    NodeCommand, REQUIRED_NODE_TAG, Rejection, Release, Termination, Time,
+    ApplicationSpec, AskDetails, AskFlags, AskSpec, Command, Decision, GPUS_PER_NODE_MAX,
+    GangTopology, NodeAction, NodeCommand, REQUIRED_NODE_TAG, Rejection, Release, Termination,
+    Time,
 };
 use crate::proto::si::node_info::ActionFromRm;
 use crate::proto::{si, undecoded};
-use crate::resource::{Name, Quantities};
+use crate::resource::{Name, Quantities, WHOLE_GPU, is_gpu, thousandths_of};
 use crate::runtime::Input;
 use crate::serving::limits::{self, Checked, NAME_BYTES, TAG_VALUE_BYTES, clip, name};
 
@@ -170,11 +171,21 @@ impl Inbound {
         let created = wire.allocation_tags.remove(CREATION_TIME_TAG);
         let created = created.and_then(|seconds| seconds.trim().parse().ok());
         let policy = wire.preemption_policy.unwrap_or_default();
+        let mut resources = self.size(wire.resource_per_alloc.take().unwrap_or_default())?;
+        if let Some(share) = &wire.device_share {
+            resources = with_share(&resources, share)?;
+        }
+        limits::at_most("devices", wire.devices.len(), GPUS_PER_NODE_MAX, "entries")?;
         Ok(AskSpec {
             key: name("allocationKey", &wire.allocation_key)?,
             application: name("applicationID", &wire.application_id)?,
             partition: self.partition(&wire.partition_name)?,
-            resources: self.size(wire.resource_per_alloc.take().unwrap_or_default())?,
+            resources,
+            devices: wire
+                .devices
+                .iter()
+                .map(|it| constraints::device_name(it))
+                .collect::<Checked<_>>()?,
             priority: wire.priority,
             node: (!wire.node_id.is_empty()).then(|| name("nodeID", &wire.node_id)).transpose()?,
             created: created.map(Time::from_unix_seconds),
@@ -295,6 +306,22 @@ impl WireDetails {
             instance: self.instance,
         })
     }
+}
+
+fn with_share(resources: &Quantities, share: &si::DeviceShare) -> Checked<Quantities> {
+    let (gpu, thousandths) =
+        (name("deviceShare.resource", &share.resource)?, i64::from(share.thousandths));
+    if !is_gpu(&gpu) {
+        return Err(invalid(format!("deviceShare names {gpu:?}, which is no GPU resource")));
+    } else if !(1..=WHOLE_GPU).contains(&thousandths) {
+        return Err(invalid(format!(
+            "deviceShare.thousandths is {thousandths}, not from 1 to {WHOLE_GPU}"
+        )));
+    } else if resources.gpu_thousandths(&gpu) != 0 {
+        return Err(invalid(format!("both deviceShare and resourcePerAlloc ask for {gpu:?}")));
+    }
+    let others = resources.iter().map(|(name, amount)| (name.clone(), amount));
+    Ok([(thousandths_of(&gpu), thousandths)].into_iter().chain(others).collect())
 }
 
 fn budget(wire: &si::DisruptionBudget) -> Checked<Command> {

@@ -9,5 +9,5 @@ mod split;
 pub use batch::reply_length;
 pub use inbound::Inbound;
 pub(crate) use inbound::bare_partition;
-pub use outbound::{encode_reply, resource};
+pub use outbound::{encode_reply, resource, size};
 pub use split::{Parts, Update, WHOLE_BYTES};

@@ -4,7 +4,7 @@ use prost::Message;
 
 use crate::engine::{Allocation, Decision, Release, Termination};
 use crate::proto::{si, undecoded};
-use crate::resource::Quantities;
+use crate::resource::{Quantities, WHOLE_GPU, whole_of};
 use crate::runtime::Outgoing;
 use crate::serving::limits::clip;
 
@@ -99,8 +99,13 @@ impl Writer<'_> {
             allow_preempt_self: flags.allow_preempt_self,
             allow_preempt_other: flags.allow_preempt_other,
         });
+        wire.devices.resize_with(allocation.devices.len(), String::new);
+        for (wire, device) in wire.devices.iter_mut().zip(&allocation.devices) {
+            device.as_str().clone_into(wire);
+        }
         if self.size.as_ref() != Some(&allocation.resources) {
-            wire.resource_per_alloc = Some(resource(&allocation.resources).encode_to_vec());
+            let (resources, share) = size(&allocation.resources);
+            (wire.resource_per_alloc, wire.device_share) = (Some(resources.encode_to_vec()), share);
             self.size = Some(allocation.resources);
         }
         self.allocation.encode_raw(&mut self.encoded);
@@ -127,6 +132,20 @@ impl Writer<'_> {
 fn sole<T: Default>(list: &mut Vec<T>) -> &mut T {
     list.resize_with(1, T::default);
     &mut list[0]
+}
+
+/// The resources of an ask, with a share of a GPU apart.
+pub fn size(quantities: &Quantities) -> (si::Resource, Option<si::DeviceShare>) {
+    let mut whole = resource(quantities);
+    let share = quantities.iter().find_map(|(name, amount)| {
+        let (gpu, thousandths) = (
+            whole_of(name)?,
+            u32::try_from(amount).ok().filter(|it| (1..=WHOLE_GPU).contains(&i64::from(*it)))?,
+        );
+        whole.resources.remove(name.as_str());
+        Some(si::DeviceShare { resource: gpu.into(), thousandths })
+    });
+    (whole, share)
 }
 
 pub fn resource(quantities: &Quantities) -> si::Resource {

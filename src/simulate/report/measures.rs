@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::resource::Name;
-use crate::simulate::{PodRun, Record, RunEnd};
+use crate::resource::{Name, is_gpu};
+use crate::simulate::{Fate, PodRun, Record, RunEnd};
 
 const WINDOW_SECONDS: u64 = 60;
 const SAMPLE_SECONDS: u64 = 5;
@@ -52,6 +52,8 @@ pub struct Measures {
     pub period: (Duration, Duration),
     /// From 0 to 1, of the resource that is used most. `None` if nothing waited.
     pub use_while_waiting: Option<f64>,
+    /// The mean number of GPUs that are free while a job waits for any. `None` if none did.
+    pub stranded_gpus: Option<f64>,
     pub preempted_pods: usize,
     pub unfinished_jobs: usize,
 }
@@ -86,6 +88,7 @@ impl Measures {
             pods: jobs.iter().map(|record| u64::from(record.job.pods)).sum(),
             period: (submits().min().unwrap_or_default(), last.unwrap_or_default()),
             use_while_waiting: use_while_waiting(record, capacity),
+            stranded_gpus: stranded_gpus(record, capacity, last.unwrap_or_default()),
             preempted_pods: runs.iter().filter(|run| run.ended_by == RunEnd::Preemption).count(),
             unfinished_jobs: jobs.len() - ended,
             spans,
@@ -111,15 +114,35 @@ fn use_while_waiting(record: &Record, capacity: &BTreeMap<Name, f64>) -> Option<
     let waits = completed(record).map(|run| (record.jobs[run.job].job.submit, run.start));
     let waiting = Intervals::union(waits.collect());
     let total = waiting.length_before(Duration::MAX).as_secs_f64();
-    let mut used = BTreeMap::<&Name, f64>::new();
+    let mut used = BTreeMap::<&str, f64>::new();
     for run in completed(record) {
         let overlap = waiting.length_before(run.end) - waiting.length_before(run.start);
-        for (resource, amount) in record.jobs[run.job].job.resources.iter() {
-            *used.entry(resource).or_default() += amount as f64 * overlap.as_secs_f64();
+        for (resource, amount) in record.jobs[run.job].job.amounts() {
+            *used.entry(resource).or_default() += amount * overlap.as_secs_f64();
         }
     }
     let shares = used.into_iter().filter_map(|(name, used)| Some(used / capacity.get(name)?));
     shares.reduce(f64::max).filter(|_| total > 0.0).map(|share| share / total)
+}
+
+fn stranded_gpus(record: &Record, capacity: &BTreeMap<Name, f64>, end: Duration) -> Option<f64> {
+    let gpus = |job: usize| -> f64 {
+        record.jobs[job].job.amounts().filter(|(name, _)| is_gpu(name)).map(|(_, it)| it).sum()
+    };
+    let unfinished =
+        record.jobs.iter().enumerate().filter(|(_, it)| matches!(it.fate, Fate::Waiting(_)));
+    let waits = completed(record)
+        .map(|run| (run.job, run.start))
+        .chain(unfinished.map(|(job, _)| (job, end)));
+    let waits = waits
+        .filter(|(job, _)| gpus(*job) > 0.0)
+        .map(|(job, until)| (record.jobs[job].job.submit, until));
+    let waiting = Intervals::union(waits.collect());
+    let overlap = |run: &PodRun| waiting.length_before(run.end) - waiting.length_before(run.start);
+    let used: f64 = record.runs.iter().map(|run| gpus(run.job) * overlap(run).as_secs_f64()).sum();
+    let all: f64 = capacity.iter().filter(|(name, _)| is_gpu(name)).map(|(_, it)| it).sum();
+    let total = waiting.length_before(Duration::MAX).as_secs_f64();
+    (total > 0.0).then(|| (all - used / total).max(0.0))
 }
 
 /// Apart and in order: each has its start, its end, and the length of all before it.

@@ -6,7 +6,6 @@ use super::chart::time_text;
 use super::html::{escape, table};
 use super::measures::{Sample, completed};
 use super::{Member, Run};
-use crate::resource::Name;
 
 pub fn members(run: &Run) -> String {
     let jobs = &run.record.jobs;
@@ -17,12 +16,12 @@ pub fn members(run: &Run) -> String {
             waits.extend(span.map(|(start, _)| start.saturating_sub(record.job.submit)));
         }
     }
-    let mut work = vec![BTreeMap::<&Name, f64>::new(); run.members.len()];
+    let mut work = vec![BTreeMap::<&str, f64>::new(); run.members.len()];
     for pod in completed(&run.record) {
         let Some(member) = jobs[pod.job].member else { continue };
-        for (resource, amount) in jobs[pod.job].job.resources.iter() {
+        for (resource, amount) in jobs[pod.job].job.amounts() {
             *work[member].entry(resource).or_default() +=
-                amount as f64 * (pod.end - pod.start).as_secs_f64();
+                amount * (pod.end - pod.start).as_secs_f64();
         }
     }
     let seconds = (run.measures.period.1 - run.measures.period.0).as_secs_f64().max(0.001);

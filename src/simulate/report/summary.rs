@@ -6,7 +6,7 @@ use super::measures::Measures;
 type Figure = fn(&Measures) -> Option<f64>;
 
 /// A heading, how many decimals to show, and the figure.
-const COLUMNS: [(&str, usize, Figure); 17] = [
+const COLUMNS: [(&str, usize, Figure); 18] = [
     ("P50 job create-to-start latency (ms)", 0, |m| Some(m.create_to_start.percentile(50)? * 1e3)),
     ("P90 job create-to-start latency (ms)", 0, |m| Some(m.create_to_start.percentile(90)? * 1e3)),
     ("P50 job start-to-complete latency (ms)", 0, |m| {
@@ -28,6 +28,7 @@ const COLUMNS: [(&str, usize, Figure); 17] = [
     ("Unfinished jobs", 0, |m| Some(m.unfinished_jobs as f64)),
     ("Mean bounded slowdown", 2, |m| m.mean_bounded_slowdown),
     ("Longest wait (s)", 3, |m| m.create_to_start.percentile(100)),
+    ("Stranded GPUs", 1, |m| m.stranded_gpus),
 ];
 
 /// Each heading with its figure in each run. A figure that does not exist is empty.

@@ -62,13 +62,13 @@ impl Timeline {
             let (job, span) = (&jobs[pod.job].job, (at(pod.start), at(pod.end)));
             let parents = job.queue.match_indices('.').map(|(dot, _)| &job.queue[..dot]);
             let guaranteed = parents.filter(|parent| run.guarantees.contains_key(*parent));
-            for (resource, amount) in job.resources.iter() {
+            for (resource, amount) in job.amounts() {
                 let Some(capacity) = run.capacity.get(resource) else { continue };
-                let percent = 100.0 * amount as f64 / capacity;
-                timeline.allocated.entry(resource.clone()).or_default().add(span, percent);
+                let percent = 100.0 * amount / capacity;
+                timeline.allocated.entry(resource.into()).or_default().add(span, percent);
                 for queue in guaranteed.clone().map(Name::from).chain([job.queue.clone()]) {
                     let queue = timeline.queues.entry(queue).or_default();
-                    queue.entry(resource.clone()).or_default().add(span, percent);
+                    queue.entry(resource.into()).or_default().add(span, percent);
                 }
             }
             if pod.ended_by == RunEnd::Preemption {

@@ -1,6 +1,6 @@
 //! The workload's YAML, and the nodes and jobs that it stands for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,6 +18,9 @@ const MEMBERS_MAX: usize = 1000;
 pub struct WorkloadFile {
     pub config: Option<PathBuf>,
     pub trace: Option<PathBuf>,
+    /// For the jobs of a trace that gives none.
+    runtime: Option<Text<Duration>>,
+    pub nodelist: Option<PathBuf>,
     pub federation: Option<PathBuf>,
     seed: Option<Text<u64>>,
     #[serde(default)]
@@ -41,6 +44,7 @@ struct NodeGroup {
     name: Option<String>,
     count: Option<Text<u64>>,
     resources: Resources,
+    model: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -53,6 +57,8 @@ struct JobClass {
     count: Option<Text<u64>>,
     pods: Option<Text<Pods>>,
     resources: Resources,
+    #[serde(default)]
+    models: Vec<String>,
     priority: Option<Text<i32>>,
     gang: Option<Text<bool>>,
     runtime: Text<RunTime>,
@@ -88,19 +94,28 @@ impl WorkloadFile {
         or(self.seed, 1)
     }
 
-    pub fn offered_resources(&self) -> BTreeSet<Name> {
-        let groups = self.nodes.iter().chain(self.members.iter().flat_map(|member| &member.nodes));
-        groups.flat_map(|group| group.resources.0.iter()).map(|(name, _)| name.clone()).collect()
+    pub fn run_time(&self) -> Option<Duration> {
+        self.runtime.map(|Text(time)| time)
     }
 
-    pub fn clusters(&self, folder: &Path) -> Result<(Vec<Node>, Vec<Member>)> {
-        let (mut nodes, mut members) = (Vec::new(), Vec::<Member>::new());
+    /// `nodes` are those of its list.
+    pub fn clusters(
+        &self,
+        folder: &Path,
+        mut nodes: Vec<Node>,
+    ) -> Result<(Vec<Node>, Vec<Member>)> {
+        let mut members = Vec::<Member>::new();
         if self.members.is_empty() {
             ensure!(self.federation.is_none(), "`federation` needs `members`");
-            add_nodes(&self.nodes, &mut nodes)?;
+            if nodes.is_empty() || !self.nodes.is_empty() {
+                add_nodes(&self.nodes, &mut nodes)?;
+            }
             return Ok((nodes, members));
         }
-        ensure!(self.nodes.is_empty(), "with `members`, all `nodes` go under a member");
+        ensure!(
+            self.nodes.is_empty() && nodes.is_empty(),
+            "with `members`, all `nodes` go under a member"
+        );
         ensure!(self.members.len() <= MEMBERS_MAX, "there are more than {MEMBERS_MAX} members");
         for entry in &self.members {
             let (name, first) = (Name::from(entry.name.trim()), nodes.len());
@@ -135,7 +150,11 @@ fn add_nodes(groups: &[NodeGroup], nodes: &mut Vec<Node>) -> Result<()> {
         // Numbering runs through the groups, so two of one name do not clash.
         for number in nodes.len() + 1..=nodes.len() + count as usize {
             let id = format_smolstr!("{}-{number:04}", group.name.as_deref().unwrap_or("node"));
-            nodes.push(Node { id, capacity: group.resources.0.clone() });
+            nodes.push(Node {
+                id,
+                capacity: group.resources.0.clone(),
+                model: group.model.as_deref().map(|it| it.trim().into()),
+            });
         }
     }
     ensure!(nodes.len() > before, "there are no nodes");
@@ -163,6 +182,7 @@ impl JobClass {
             max_run_time: or(self.maxruntime, MaxRunTime(None)).0,
             pods: or(self.pods, Pods(1)).0,
             resources: self.resources.0.clone(),
+            models: self.models.iter().map(|it| it.trim().into()).collect(),
             priority: or(self.priority, 0),
             gang: or(self.gang, false),
             ..default
@@ -253,13 +273,15 @@ impl TryFrom<BTreeMap<String, String>> for Resources {
     type Error = anyhow::Error;
 
     fn try_from(texts: BTreeMap<String, String>) -> Result<Self> {
-        let mut amounts = BTreeMap::new();
+        let (mut names, mut amounts) = (Vec::new(), Vec::new());
         for (key, text) in texts {
             let name = value::resource_name(&key);
-            let amount = value::amount(&name, &text).map_err(|error| anyhow!("{key}: {error}"))?;
-            ensure!(amounts.insert(name.clone(), amount).is_none(), "{name} is given twice");
+            amounts
+                .extend(value::amounts(&name, &text).map_err(|error| anyhow!("{key}: {error}"))?);
+            ensure!(!names.contains(&name), "{name} is given twice");
+            names.push(name);
         }
-        amounts.retain(|_, amount| *amount > 0);
+        amounts.retain(|(_, amount)| *amount > 0);
         ensure!(!amounts.is_empty(), "`resources` has no amount above 0");
         Ok(Self(amounts.into_iter().collect()))
     }

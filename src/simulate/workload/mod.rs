@@ -2,21 +2,26 @@
 
 mod faults;
 mod file;
+mod node_list;
 mod number;
 mod swf;
+mod table;
 mod trace;
 mod value;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::MultiGzDecoder;
 
-use crate::resource::{Name, Quantities};
+use crate::engine::{AskDetails, LabelTest, Requirement, Selector, Term};
+use crate::resource::{Name, Quantities, WHOLE_GPU, is_gpu};
 use crate::text::{self, TextError};
 use faults::Faults;
 
@@ -24,6 +29,8 @@ pub const NODES_MAX: usize = 1_000_000;
 pub const PODS_MAX: u64 = 10_000_000;
 /// For a run time, and for the time of an arrival: ten years.
 pub const LONGEST: Duration = Duration::from_secs(3653 * 24 * 3600);
+/// The node label that a model goes into, as NVIDIA's tools name it.
+pub const MODEL_LABEL: &str = "nvidia.com/gpu.product";
 const WORKLOAD_MIB_MAX: usize = 16;
 const TRACE_MIB_MAX: usize = 512;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -58,6 +65,8 @@ pub struct Member {
 pub struct Node {
     pub id: Name,
     pub capacity: Quantities,
+    /// Of its GPUs.
+    pub model: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +84,8 @@ pub struct Job {
     pub pods: u32,
     /// Of each pod.
     pub resources: Quantities,
+    /// The models of GPU that it accepts. Empty is any.
+    pub models: Vec<Name>,
     pub priority: i32,
     pub gang: bool,
 }
@@ -91,6 +102,7 @@ impl Default for Job {
             max_run_time: None,
             pods: 1,
             resources: Quantities::default(),
+            models: Vec::new(),
             priority: 0,
             gang: false,
         }
@@ -98,6 +110,28 @@ impl Default for Job {
 }
 
 impl Job {
+    /// What each pod has, in the units of a node's capacity.
+    pub fn amounts(&self) -> impl Iterator<Item = (&str, f64)> {
+        let unit = |name| if is_gpu(name) { WHOLE_GPU as f64 } else { 1.0 };
+        self.resources.exact().map(move |(name, amount)| (name, amount as f64 / unit(name)))
+    }
+
+    /// Its task group and its models, as each of its asks carries them.
+    pub fn details(&self) -> Option<Arc<AskDetails>> {
+        let mut details = AskDetails {
+            task_group: if self.gang { "pods" } else { "" }.into(),
+            ..AskDetails::default()
+        };
+        if !self.models.is_empty() {
+            let all_of = vec![Requirement {
+                key: MODEL_LABEL.into(),
+                test: LabelTest::In(self.models.clone()),
+            }];
+            details.constraints.node_selector = Some(Selector { any_of: vec![Term { all_of }] });
+        }
+        (self.gang || !self.models.is_empty()).then(|| Arc::new(details))
+    }
+
     /// How long a pod of it runs if it is left alone.
     pub fn length(&self) -> Duration {
         self.max_run_time.map_or(self.run_time, |max| max.min(self.run_time))
@@ -126,12 +160,23 @@ impl Workload {
         let folder = path.parent().unwrap_or(Path::new(""));
         let mut warnings = Vec::new();
         let file = file::WorkloadFile::parse(&read_text(path, WORKLOAD_MIB_MAX)?)?;
-        let (nodes, members) = file.clusters(folder)?;
+        let list = file.nodelist.as_ref().map(|list| folder.join(list)).map(|list| {
+            let nodes = read_text(&list, TRACE_MIB_MAX)
+                .and_then(|text| node_list::parse(&text, &mut warnings));
+            nodes.with_context(|| list.display().to_string())
+        });
+        let (nodes, members) = file.clusters(folder, list.transpose()?.unwrap_or_default())?;
         let seed = seed.unwrap_or(file.seed());
         let mut jobs = file.jobs(seed)?;
         if let Some(trace) = file.trace.as_ref().map(|trace| folder.join(trace)) {
+            let offered =
+                nodes.iter().flat_map(|node| node.capacity.iter()).map(|(name, _)| name.clone());
+            let offered = offered.fold(BTreeSet::new(), |mut all, name| {
+                all.insert(name);
+                all
+            });
             let traced = read_text(&trace, TRACE_MIB_MAX)
-                .and_then(|text| trace::parse(&text, &file.offered_resources(), &mut warnings));
+                .and_then(|text| trace::parse(&text, &offered, file.run_time(), &mut warnings));
             jobs.extend(traced.with_context(|| trace.display().to_string())?);
         }
         ensure!(!jobs.is_empty(), "there are no jobs: give `jobs` or a `trace`");

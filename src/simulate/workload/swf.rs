@@ -40,7 +40,7 @@ pub fn parse(text: &str, warnings: &mut Vec<String>) -> Result<(Node, Vec<Job>)>
             "left out {left_out} of {all} jobs, for want of a submit time, a run time or processors"
         ));
     }
-    Ok((Node { id: "machine".into(), capacity: cores(machine.size(warnings)?) }, jobs))
+    Ok((Node { model: None, id: "machine".into(), capacity: cores(machine.size(warnings)?) }, jobs))
 }
 
 /// What the header says of the cluster.

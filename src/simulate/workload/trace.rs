@@ -3,17 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use csv::StringRecord;
 use smol_str::format_smolstr;
 
 use super::number::DecimalMark;
+use super::table::{self, Amount, Table};
 use super::{Faults, Job, LONGEST, check_pod_count, value};
-use crate::resource::{MEMORY, Name, Quantities, VCORE};
-
-/// How far down the header may be, below titles and notes.
-const TITLE_LINES_MAX: usize = 100;
-const TOTAL_LABELS: [&str; 5] = ["total", "totals", "subtotal", "grand total", "sum"];
+use crate::resource::{Name, WHOLE_GPU, is_gpu, thousandths_of};
 
 #[derive(Clone, PartialEq)]
 enum Column {
@@ -27,34 +24,45 @@ enum Column {
     Pods,
     Priority,
     Gang,
-    Resource(Name),
-    Ignored,
+    Models,
+    /// These stand in for `Submit` and `RunTime`.
+    Created,
+    Started,
+    Ended,
+    /// The thousandths that a pod of one GPU needs of it.
+    GpuShare,
+    Resource(Amount),
 }
 
-struct Table<'a> {
-    /// From the header down.
-    text: &'a str,
-    lines_above: usize,
-    delimiter: u8,
-    header: StringRecord,
-    columns: Vec<Column>,
+/// What the cells of a row have given so far.
+#[derive(Default)]
+struct Row {
+    job: Job,
+    amounts: Vec<(Name, i64)>,
+    share: Option<i64>,
+    started: Option<Duration>,
+    ended: Option<Duration>,
 }
 
 /// `resources` are those that the nodes offer; a column may name one.
+/// `run_time` is for a trace that gives none.
 pub fn parse(
     text: &str,
     resources: &BTreeSet<Name>,
+    run_time: Option<Duration>,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Job>> {
-    let table = Table::find(text, resources)?;
-    table.check_header(warnings)?;
-    let mut mark = DecimalMark::default();
-    mark.doubt_points = table.delimiter == b';';
-    for (_, row) in table.rows() {
-        let cells = table.columns.iter().zip(&row).filter(|(column, _)| column.is_numeric());
-        cells.for_each(|(_, cell)| mark.observe(cell));
+    let table = Table::find(text, |header| read_header(header, resources, run_time.is_some()))
+        .context("no header names a `runtime` column and a resource, as in: submit,runtime,vcore; or give the workload a `runtime`")?;
+    let ignored = table.check_header()?;
+    if !ignored.is_empty() {
+        warnings.push(format!(
+            "these columns of the trace are ignored, being neither a field of a job nor a resource of a node: {ignored:?}"
+        ));
     }
-
+    let has_resource = table.columns.iter().flatten().any(|it| matches!(it, Column::Resource(_)));
+    ensure!(has_resource, "line {}: no column names a resource, such as vcore", table.line);
+    let mark = table.decimal_mark();
     let (mut jobs, mut faults, mut pods) = (Vec::new(), Faults::default(), 0);
     let (mut has_dates, mut classes) = (None, BTreeMap::new());
     for (line, row) in table.rows() {
@@ -62,7 +70,17 @@ pub fn parse(
             warnings.push(format!("line {line} of the trace is taken for a total, and left out"));
             continue;
         }
-        let job = table.job(line, &row, &mark).and_then(|job| {
+        let job = Job {
+            name: format_smolstr!("line {line}"),
+            run_time: run_time.unwrap_or_default(),
+            ..Job::default()
+        };
+        let mut read = Row { job, ..Row::default() };
+        let is_required =
+            |it: &Column| matches!(it, Column::RunTime | Column::Submit | Column::Ended);
+        let cells =
+            table.read_row(&row, is_required, |column, cell| read.take(column, cell, &mark));
+        let job = cells.and_then(|()| read.finish()).and_then(|job| {
             let is_date = job.submit > LONGEST;
             ensure!(*has_dates.get_or_insert(is_date) == is_date, "submit mixes dates and offsets");
             Ok(job)
@@ -84,108 +102,25 @@ pub fn parse(
     Ok(jobs)
 }
 
-impl<'a> Table<'a> {
-    /// The header is the first line that, under some delimiter, names a run time and another column.
-    fn find(text: &'a str, resources: &BTreeSet<Name>) -> Result<Self> {
-        let mut offset = 0;
-        for (lines_above, line) in text.split_inclusive('\n').take(TITLE_LINES_MAX).enumerate() {
-            for delimiter in *b",;\t|" {
-                let header =
-                    reader(line, delimiter).into_records().flatten().next().unwrap_or_default();
-                let columns: Vec<_> =
-                    header.iter().map(|name| Column::named(name, resources)).collect();
-                let known = columns.iter().filter(|column| **column != Column::Ignored).count();
-                if columns.contains(&Column::RunTime) && known > 1 {
-                    return Ok(Self {
-                        text: &text[offset..],
-                        lines_above,
-                        delimiter,
-                        header,
-                        columns,
-                    });
-                }
-            }
-            offset += line.len();
-        }
-        bail!("no header names a `runtime` column and a resource, as in: submit,runtime,vcore")
-    }
-
-    fn check_header(&self, warnings: &mut Vec<String>) -> Result<()> {
-        let line = self.lines_above + 1;
-        let (mut seen, mut ignored) = (Vec::new(), Vec::new());
-        for (column, name) in self.columns.iter().zip(&self.header) {
-            if *column == Column::Ignored {
-                ignored.extend((!name.is_empty()).then_some(name));
-            } else {
-                ensure!(!seen.contains(&column), "line {line}: {name:?} repeats an earlier column");
-                seen.push(column);
-            }
-        }
-        if !ignored.is_empty() {
-            warnings.push(format!(
-                "these columns of the trace are ignored, being neither a field of a job nor a resource of a node: {ignored:?}"
-            ));
-        }
-        ensure!(
-            seen.iter().any(|column| matches!(column, Column::Resource(_))),
-            "line {line}: no column names a resource, such as vcore"
-        );
-        Ok(())
-    }
-
-    /// With their line numbers, and without empty rows or copies of the header.
-    fn rows(&self) -> impl Iterator<Item = (usize, StringRecord)> {
-        let rows = reader(self.text, self.delimiter).into_records().flatten();
-        rows.filter(|row| *row != self.header && row.iter().any(|cell| !cell.is_empty())).map(
-            |row| {
-                // A record's position is before the empty lines that precede it.
-                let (byte, line) =
-                    row.position().map_or((0, 1), |at| (at.byte() as usize, at.line()));
-                let empty = self.text.bytes().skip(byte).take_while(|&byte| byte == b'\n').count();
-                (self.lines_above + line as usize + empty, row)
-            },
-        )
-    }
-
-    /// A label such as `Total` comes first, and no other column of text is filled.
-    fn is_total(&self, row: &StringRecord) -> bool {
-        let mut cells = self.columns.iter().zip(row).filter(|(_, cell)| !cell.is_empty());
-        let is_label = |cell: &str| {
-            let label = cell.trim_end_matches(':');
-            TOTAL_LABELS.iter().any(|total| total.eq_ignore_ascii_case(label))
-        };
-        cells.next().is_some_and(|(_, cell)| is_label(cell))
-            && cells.all(|(column, _)| column.is_numeric() || *column == Column::Ignored)
-    }
-
-    fn job(&self, line: usize, row: &StringRecord, mark: &DecimalMark) -> Result<Job> {
-        ensure!(
-            row.iter().skip(self.columns.len()).all(str::is_empty),
-            "it has {} cells, and the header {}",
-            row.len(),
-            self.columns.len()
-        );
-        let mut job = Job { name: format_smolstr!("line {line}"), ..Job::default() };
-        let mut amounts = Vec::new();
-        for (index, (column, name)) in self.columns.iter().zip(&self.header).enumerate() {
-            let cell = row.get(index).unwrap_or_default();
-            if cell.is_empty() {
-                ensure!(!matches!(column, Column::RunTime | Column::Submit), "{name} is empty");
-            } else {
-                column.read(cell, mark, &mut job, &mut amounts).with_context(|| name.to_owned())?;
-            }
-        }
-        job.resources =
-            amounts.into_iter().filter(|(_, amount)| *amount > 0).collect::<Quantities>();
-        ensure!(!job.resources.is_empty(), "the job asks for no resources");
-        Ok(job)
-    }
+fn read_header(
+    header: &StringRecord,
+    resources: &BTreeSet<Name>,
+    has_run_time: bool,
+) -> Option<Vec<Option<Column>>> {
+    let named: Vec<_> = header.iter().map(|name| Column::named(name, resources)).collect();
+    let has = |column: Column| named.contains(&Some(column));
+    let settle = |column: &Option<Column>| match column.clone()? {
+        Column::Created => (!has(Column::Submit)).then_some(Column::Submit),
+        Column::Started | Column::Ended if has(Column::RunTime) || !has(Column::Ended) => None,
+        column => Some(column),
+    };
+    (has_run_time || has(Column::RunTime) || has(Column::Ended))
+        .then(|| named.iter().map(settle).collect())
 }
 
 impl Column {
-    fn named(name: &str, resources: &BTreeSet<Name>) -> Self {
-        let letters = name.to_lowercase().replace("(s)", "").replace(['_', '-', ' ', '\u{a0}'], "");
-        match letters.as_str() {
+    fn named(name: &str, resources: &BTreeSet<Name>) -> Option<Self> {
+        Some(match table::letters(name).as_str() {
             "name" | "job" | "jobname" => Self::Name,
             "class" => Self::Class,
             "queue" => Self::Queue,
@@ -196,53 +131,70 @@ impl Column {
             "pods" => Self::Pods,
             "priority" => Self::Priority,
             "gang" => Self::Gang,
-            _ => {
-                let name = value::resource_name(name);
-                let mut known = resources.iter().map(Name::as_str).chain([VCORE, MEMORY]);
-                let found = known.find(|resource| resource.eq_ignore_ascii_case(&name));
-                found.map_or(Self::Ignored, |resource| Self::Resource(resource.into()))
-            }
-        }
+            "models" | "gpuspec" => Self::Models,
+            "creationtime" => Self::Created,
+            "scheduledtime" => Self::Started,
+            "deletiontime" => Self::Ended,
+            "gpumilli" => Self::GpuShare,
+            _ => Self::Resource(Amount::named(name, resources)?),
+        })
     }
+}
 
+impl table::Column for Column {
     fn is_numeric(&self) -> bool {
-        matches!(
+        !matches!(
             self,
-            Self::Submit
-                | Self::RunTime
-                | Self::MaxRunTime
-                | Self::Pods
-                | Self::Priority
-                | Self::Resource(_)
+            Self::Name | Self::Class | Self::Queue | Self::User | Self::Gang | Self::Models
         )
     }
+}
 
-    fn read(
-        &self,
-        cell: &str,
-        mark: &DecimalMark,
-        job: &mut Job,
-        amounts: &mut Vec<(Name, i64)>,
-    ) -> Result<()> {
-        match self {
-            Self::Name => job.name = cell.into(),
-            Self::Class => job.class = cell.into(),
-            Self::Queue => job.queue = value::queue(cell),
-            Self::User => job.user = cell.into(),
-            Self::Submit => job.submit = submit_time(cell, mark)?,
-            Self::RunTime => job.run_time = value::duration(&mark.normalise(cell, false)?)?,
-            Self::MaxRunTime => {
+impl Row {
+    fn take(&mut self, column: &Column, cell: &str, mark: &DecimalMark) -> Result<()> {
+        let job = &mut self.job;
+        match column {
+            Column::Name => job.name = cell.into(),
+            Column::Class => job.class = cell.into(),
+            Column::Queue => job.queue = value::queue(cell),
+            Column::User => job.user = cell.into(),
+            Column::Submit | Column::Created => job.submit = submit_time(cell, mark)?,
+            Column::Started => self.started = Some(submit_time(cell, mark)?),
+            Column::Ended => self.ended = Some(submit_time(cell, mark)?),
+            Column::RunTime => job.run_time = value::duration(&mark.normalise(cell, false)?)?,
+            Column::MaxRunTime => {
                 job.max_run_time = value::max_run_time(&mark.normalise(cell, false)?)?
             }
-            Self::Pods => job.pods = value::pod_count(&mark.normalise(cell, true)?)?,
-            Self::Priority => job.priority = value::whole(&mark.normalise(cell, true)?)?,
-            Self::Gang => job.gang = value::flag(cell)?,
-            Self::Resource(name) => {
-                amounts.push((name.clone(), value::amount(name, &mark.normalise(cell, false)?)?));
-            }
-            Self::Ignored => {}
+            Column::Pods => job.pods = value::pod_count(&mark.normalise(cell, true)?)?,
+            Column::Priority => job.priority = value::whole(&mark.normalise(cell, true)?)?,
+            Column::Gang => job.gang = value::flag(cell)?,
+            Column::Models => job.models = cell.split('|').map(|it| it.trim().into()).collect(),
+            Column::GpuShare => self.share = Some(value::whole(&mark.normalise(cell, true)?)?),
+            Column::Resource(amount) => self.amounts.extend(amount.read(cell, mark)?),
         }
         Ok(())
+    }
+
+    fn finish(self) -> Result<Job> {
+        let Self { mut job, mut amounts, share, started, ended } = self;
+        if let Some(ended) = ended {
+            let length = ended.checked_sub(started.unwrap_or(job.submit));
+            job.run_time = length
+                .filter(|it| *it <= LONGEST)
+                .context("it ends before it starts, or ten years after")?;
+        }
+        amounts.retain(|(_, amount)| *amount > 0);
+        let gpu = amounts.iter_mut().find(|(name, _)| is_gpu(name));
+        if let Some((share, gpu)) = share.filter(|share| *share != WHOLE_GPU).zip(gpu) {
+            ensure!(
+                gpu.1 == 1 && (1..WHOLE_GPU).contains(&share),
+                "a share is from 1 to {WHOLE_GPU} thousandths of one GPU"
+            );
+            *gpu = (thousandths_of(&gpu.0), share);
+        }
+        job.resources = amounts.into_iter().collect();
+        ensure!(!job.resources.is_empty(), "the job asks for no resources");
+        Ok(job)
     }
 }
 
@@ -264,14 +216,4 @@ fn submit_time(cell: &str, mark: &DecimalMark) -> Result<Duration> {
         }
         _ => value::duration(&text),
     }
-}
-
-/// It cannot fail: the text is UTF-8 and rows may have any length.
-fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
-    csv::ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .trim(csv::Trim::All)
-        .delimiter(delimiter)
-        .from_reader(text.as_bytes())
 }

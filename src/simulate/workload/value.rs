@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use smol_str::format_smolstr;
 
 use super::LONGEST;
-use crate::resource::{MEMORY, Name, VCORE, parse_quantity};
+use crate::resource::{MEMORY, Name, VCORE, parse_exact};
 
 /// Reads seconds (`90`, `0.5`), units (`1m30s`, `200ms`) or a clock's `0:01:30`.
 pub fn duration(text: &str) -> Result<Duration> {
@@ -80,6 +80,9 @@ pub fn resource_name(text: &str) -> Name {
     }
 }
 
-pub fn amount(resource: &str, text: &str) -> Result<i64> {
-    Ok(parse_quantity(resource, text.trim())?)
+/// Part of a GPU comes under a name of its own.
+pub fn amounts(resource: &str, text: &str) -> Result<Vec<(Name, i64)>> {
+    let amounts = parse_exact(resource, text.trim())?;
+    ensure!(amounts.len() == 1, "{text:?} is neither whole GPUs nor part of one");
+    Ok(amounts)
 }

@@ -9,6 +9,8 @@ use allot::resource::Quantities;
 
 pub const HOST: &str = "kubernetes.io/hostname";
 
+pub const GPU: &str = "nvidia.com/gpu";
+
 /// `vcore=1.5,memory=4Gi`; a bare amount is cores.
 pub fn amount(text: &str) -> Quantities {
     let bare = !text.is_empty() && !text.contains('=');
@@ -50,7 +52,7 @@ pub fn spread(label: &str, topology_key: &str) -> Spread {
 pub struct Node(pub NodeCommand);
 
 pub fn node(id: &str, capacity: &str) -> Node {
-    let traits = NodeTraits { labels: labels(&format!("{HOST}={id}")), taints: Vec::new() };
+    let traits = NodeTraits { labels: labels(&format!("{HOST}={id}")), ..Default::default() };
     let (capacity, traits) = (Some(amount(capacity)), Some(traits));
     Node(NodeCommand { id: id.into(), capacity, traits, ..Default::default() })
 }
@@ -72,6 +74,19 @@ impl Node {
 
     pub fn labels(mut self, text: &str) -> Self {
         self.0.traits.get_or_insert_default().labels.extend(labels(text));
+        self
+    }
+
+    /// It lists GPUs of these names. One that ends in `!` has failed.
+    pub fn devices(mut self, names: &str) -> Self {
+        let device = |name: &str| Device {
+            name: name.trim_end_matches('!').into(),
+            resource: GPU.into(),
+            is_failed: name.ends_with('!'),
+            ..Default::default()
+        };
+        self.0.traits.get_or_insert_default().devices =
+            names.split_whitespace().map(device).collect();
         self
     }
 
@@ -184,6 +199,10 @@ impl Ask {
     /// It already runs there.
     pub fn on(self, node: &str) -> Self {
         self.with(|spec| spec.node = Some(node.into()))
+    }
+
+    pub fn using(self, devices: &str) -> Self {
+        self.with(|spec| spec.devices = devices.split_whitespace().map(Into::into).collect())
     }
 
     pub fn preempts(self) -> Self {

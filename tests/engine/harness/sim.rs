@@ -215,6 +215,12 @@ impl Sim {
         ask.expect(key).placed.unwrap_or_default().0
     }
 
+    /// Such as `0 1`.
+    pub fn devices_of(&self, key: &str) -> String {
+        let ask = self.asks(application_of(key)).into_iter().find(|ask| ask.key == key);
+        ask.expect(key).devices.join(" ")
+    }
+
     /// Allocations that nobody has released.
     pub fn running(&self, application: &str) -> usize {
         let asks = self.asks(application);

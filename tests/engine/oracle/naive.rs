@@ -121,7 +121,12 @@ impl World {
     }
 
     fn best_node(&self, ask: &Ask, packs: bool) -> Option<&Node> {
-        let sign = if self.partition().node_policy == NodePolicy::Fair && !packs { 1 } else { -1 };
+        let sign = if self.partition().node_policy.unwrap_or_default() == NodePolicy::Fair && !packs
+        {
+            1
+        } else {
+            -1
+        };
         let fitting = self.nodes.values().filter(|node| self.fits(ask, node));
         fitting.min_by_key(|node| (ask.distaste(node), sign * self.usage(node), &node.id))
     }

@@ -5,6 +5,7 @@ mod constraints;
 mod explain;
 mod gangs;
 mod gate;
+mod gpus;
 mod guarantees;
 mod input;
 mod life_cycle;

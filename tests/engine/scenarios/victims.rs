@@ -107,3 +107,24 @@ fn work_in_another_part_of_a_domain_goes_if_it_is_what_keeps_the_ask_out() {
     sim.send(ask("b", "2").away_from("role=db", "zone").preempts());
     assert_eq!(sim.advance(30).confirm().nodes_of("b"), "n2");
 }
+
+#[test]
+fn a_refused_victim_whose_time_has_run_out_goes_all_the_same() {
+    let mut sim = Sim::new(&["a", "b guaranteed:1"], &["1"]);
+    sim.tell(app("a", "a").runs_at_most(40)).send(ask("a", "1"));
+    sim.tell(app("b", "b")).send(ask("b", "1").preempts()).advance(45);
+    assert_eq!(sim.released(), "a/1:Preempted");
+    assert_eq!(sim.refuse("a/1").released(), "a/1:Timeout");
+    assert_eq!(sim.confirm().running("b"), 1);
+}
+
+#[test]
+fn an_application_that_gets_a_slot_preempts_though_others_still_lack_one() {
+    let mut sim = Sim::new(&["a", "b guaranteed:9 apps:1"], &["3"]);
+    sim.submit("holder", "b", 1, "1").submit("a", "a", 2, "1");
+    for id in ["first", "second"] {
+        sim.tell(app(id, "b")).send(ask(id, "1").preempts());
+    }
+    sim.advance(40).send(ask("second", "memory=1").on("n1")).advance(2);
+    assert_eq!(sim.released(), "a/2:Preempted");
+}

@@ -145,6 +145,17 @@ impl Books {
                         .entry(name.clone())
                         .and_modify(|(_, gone)| _ = gone.remove(&release.key));
                 }
+                // A gang that runs on in full has nothing to return to.
+                let staying = |group: &Name| {
+                    let members = self.world.placed_of(&self.world.apps[&release.application]);
+                    members.filter(|it| it.stays() && it.details().task_group == *group).count()
+                };
+                let gang = self.gangs.get_mut(&release.application);
+                if let Some(gang) =
+                    gang.filter(|it| it.due.iter().all(|(group, due)| staying(group) >= *due))
+                {
+                    gang.due.clear();
+                }
             }
             Command::SetDisruptionBudget { name, allowed } => {
                 self.budgets.remove(name);
@@ -192,9 +203,9 @@ impl Books {
                     }
                     let (id, replaced) = (&allocation.application, self.replaced.len());
                     self.record_allocation(allocation);
-                    if let Some(gang) =
-                        self.gangs.get_mut(id).filter(|_| self.replaced.len() == replaced)
-                    {
+                    if let Some(gang) = self.gangs.get_mut(id).filter(|_| {
+                        self.replaced.len() == replaced && !allocation.task_group.is_empty()
+                    }) {
                         returned.push((id, std::mem::take(&mut gang.due)));
                     }
                     served.insert((&allocation.application, allocation.flags.placeholder));

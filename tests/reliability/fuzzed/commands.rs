@@ -101,6 +101,12 @@ impl Dice<'_> {
             traits: self.rarely(|dice| si::NodeTraits {
                 labels: [dice.label()].into(),
                 taints: dice.list(|_| si::Taint { key: "t".into(), ..Default::default() }),
+                devices: dice.list(|dice| si::Device {
+                    name: dice.name(&["0", "1", "x"]),
+                    resource: dice.name(&["nvidia.com/gpu"]),
+                    failed: dice.pick(&[false, true]),
+                    ..Default::default()
+                }),
             }),
             ..Default::default()
         }
@@ -130,6 +136,11 @@ impl Dice<'_> {
         let foreign = self.below(16) == 15;
         si::Allocation {
             allocation_key: self.name(&KEYS),
+            device_share: self.rarely(|dice| si::DeviceShare {
+                resource: dice.name(&["nvidia.com/gpu"]),
+                thousandths: dice.pick(&[300, 600, 1000, 0, u32::MAX]),
+            }),
+            devices: self.list(|dice| dice.name(&["0", "1", "x"])),
             application_id: if foreign { String::new() } else { self.name(&APPLICATIONS) },
             allocation_tags: foreign
                 .then(|| ("foreign".into(), "static".into()))

@@ -12,7 +12,7 @@ pub fn traits(node: &Node) -> si::NodeTraits {
     for key in [labels::NODE, labels::CLUSTER, labels::ZONE, labels::REGION] {
         labels.extend(label(node, key).map(|value| (key.to_owned(), value.to_owned())));
     }
-    si::NodeTraits { labels, taints: taints(node) }
+    si::NodeTraits { labels, taints: taints(node), devices: Vec::new() }
 }
 
 fn taints(node: &Node) -> Vec<si::Taint> {

@@ -277,7 +277,7 @@ fn might_clear(
     is_allowed: impl Fn(Severity) -> bool,
 ) -> bool {
     nodes[shape].size.iter().all(|(kind, amount)| {
-        let mut short = amount - nodes[node].room(Capacity::AfterReleases, kind);
+        let mut short = amount - nodes[node].unused(Capacity::AfterReleases, kind);
         let residents = nodes[node].residents.iter();
         let mut allowed =
             residents.filter(|it| set.scope.severity(nodes, it).is_some_and(&is_allowed));
@@ -314,7 +314,7 @@ fn find_exactly(scene: &mut Scene, set: &mut VictimSet, goal: &Goal) -> Option<V
         }
     }
     let room = |node: NodeId, kind| {
-        scene.nodes[node].room(Capacity::AfterReleases, kind) + freed[&node].get(kind)
+        scene.nodes[node].unused(Capacity::AfterReleases, kind) + freed[&node].get(kind)
     };
     let mut packing = Packing::new(&scene.nodes, goal.runs, (&nodes, goal.within), room);
     let (mut loads, all) = (Vec::new(), packing.all_members());

@@ -327,7 +327,9 @@ impl VictimSet {
         }
         for &id in &unit.asks {
             let ask = &scene.ledger[id];
-            ask.assignment().into_iter().for_each(|on| scene.nodes.occupy(on, sign.opposite()));
+            ask.assignment()
+                .into_iter()
+                .for_each(|on| scene.nodes.count_resident(id, on, sign.opposite()));
             if let Some(group) = ask.task_group() {
                 sign.step(self.gone_from_groups.entry((unit.app, group.clone())).or_default());
             }

@@ -1,0 +1,95 @@
+//! The sizes that asks for GPUs come in, as learnt from those that arrive.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use foldhash::quality::FixedState;
+
+use super::shape::Shape;
+use crate::engine::api::Constraints;
+use crate::resource::Kind;
+
+/// How many sizes placement looks after. Each costs time for every node that is compared.
+const POPULAR: usize = 32;
+/// The mix is reviewed whenever the arrivals have grown by a quarter, and at least this often.
+const ARRIVALS_PER_REVIEW: u64 = 512;
+/// An ask counts half as much after this many others.
+const HALF_LIFE: f64 = 4096.0;
+/// Amounts within an eighth of a doubling are one size, so that near misses add up.
+const STEPS_PER_DOUBLING: u32 = 8;
+
+#[derive(Clone, Default)]
+pub(super) struct Mix {
+    sizes: HashMap<u64, Size>,
+    arrivals: u64,
+    /// The arrivals at the last review.
+    pub reviewed: u64,
+    pub popular: Vec<Size>,
+    /// Of all sizes: how much of each kind is asked for.
+    pub totals: Vec<(Kind, f64)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Size {
+    /// How many asks it stands for, the older ones counting less.
+    pub weight: f64,
+    /// When it first came, to break ties.
+    first: u64,
+    /// The mean of each kind.
+    pub amounts: Vec<(Kind, f64)>,
+    /// Only a node selector and tolerations.
+    pub filter: Arc<Constraints>,
+}
+
+/// Equal for shapes that count as one size. It is the same in every run, as decisions depend on it.
+pub(super) fn size_key(shape: &Shape) -> u64 {
+    let step = |amount: i128| {
+        let doublings = amount.max(1).ilog2();
+        (doublings, (amount * i128::from(STEPS_PER_DOUBLING)) >> doublings)
+    };
+    let steps: Vec<_> = shape.size.iter().map(|(kind, amount)| (kind, step(amount))).collect();
+    let Constraints { node_selector, tolerations, .. } = &shape.constraints;
+    FixedState::default().hash_one((steps, &shape.gpus[..], node_selector, tolerations))
+}
+
+impl Mix {
+    pub fn learn(&mut self, shape: &Shape) {
+        self.arrivals += 1;
+        let size = self.sizes.entry(shape.size_key).or_insert_with(|| Size {
+            weight: 0.0,
+            first: self.arrivals,
+            amounts: shape.size.kinds().map(|kind| (kind, 0.0)).collect(),
+            filter: Arc::new(Constraints {
+                node_selector: shape.constraints.node_selector.clone(),
+                tolerations: shape.constraints.tolerations.clone(),
+                ..Constraints::default()
+            }),
+        });
+        size.weight += 1.0;
+        for (kind, mean) in &mut size.amounts {
+            *mean += (shape.size.amount(*kind) as f64 - *mean) / size.weight;
+        }
+        if self.arrivals - self.reviewed > (self.reviewed / 4).min(ARRIVALS_PER_REVIEW) {
+            self.review();
+        }
+    }
+
+    fn review(&mut self) {
+        let kept =
+            1.0 - (self.arrivals - self.reviewed) as f64 * std::f64::consts::LN_2 / HALF_LIFE;
+        let mut sizes: Vec<_> = self.sizes.drain().collect();
+        sizes.sort_by(|(_, a), (_, b)| b.weight.total_cmp(&a.weight).then(b.first.cmp(&a.first)));
+        sizes.truncate(ARRIVALS_PER_REVIEW as usize);
+        let mut totals = std::collections::BTreeMap::<Kind, f64>::new();
+        for (_, size) in &mut sizes {
+            size.weight *= kept;
+            size.amounts
+                .iter()
+                .for_each(|(kind, mean)| *totals.entry(*kind).or_default() += mean * size.weight);
+        }
+        self.popular = sizes.iter().take(POPULAR).map(|(_, size)| size.clone()).collect();
+        (self.totals, self.reviewed) = (totals.into_iter().collect(), self.arrivals);
+        self.sizes.extend(sizes);
+    }
+}

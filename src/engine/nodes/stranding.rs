@@ -1,0 +1,181 @@
+//! The default choice among nodes with GPUs: the one on which an ask strands the fewest.
+//!
+//! A node's free GPUs are *stranded* as far as the asks of the [`Mix`] could not use them.
+
+use std::ops::ControlFlow;
+
+use smallvec::SmallVec;
+
+use super::devices::Layout;
+use super::node::{Capacity, Group, Node};
+use super::shape::{Reach, Shape};
+use super::state::Nodes;
+use crate::engine::common::{GroupId, NodeId, ShapeId};
+use crate::resource::{Kind, Total, WHOLE_GPU};
+
+/// How many nodes of a group are compared among those without a whole GPU free,
+const COMPARED_WITH_GAPS: usize = 8;
+/// and how many for each number of whole GPUs that are free.
+const COMPARED_WITH_WHOLE: usize = 3;
+/// Where the number of whole GPUs starts in the order of a node.
+const WHOLE_SHIFT: u32 = 42;
+const WHOLE: f32 = WHOLE_GPU as f32;
+
+type Floats = SmallVec<[f32; 4]>;
+
+/// The mix as one group of nodes sees it.
+#[derive(Clone, Default)]
+pub(super) struct Gauge {
+    /// The review of the mix and the layout of groups that it was made for.
+    made_for: Option<(u64, u64)>,
+    /// The popular sizes that may run here: the part of all asks, and the thousandths of GPU.
+    sizes: Vec<(f32, f32)>,
+    /// For each of those and each kind: how many copies one unit of it is enough for.
+    copies_per_unit: Vec<f32>,
+    /// The part of the asks that may not run here.
+    refused: f32,
+    /// For each kind: the thousandths of GPU that one unit of it serves in the mean ask.
+    served_per_unit: Floats,
+}
+
+/// Lower is better: the thousandths that are stranded by the ask, then those that are left free.
+pub(super) type Loss = (i64, i64);
+
+fn least_product(a: &[f32], b: &[f32]) -> f32 {
+    // An infinite rate is for a kind that is not needed. Times 0 it is no number, and is skipped.
+    a.iter().zip(b).fold(f32::MAX, |least, (a, b)| if a * b < least { a * b } else { least })
+}
+
+/// Truncation is far quicker than `floor`, and the same for what is not negative.
+fn floor(number: f32) -> f32 {
+    number as i32 as f32
+}
+
+impl Gauge {
+    /// The thousandths that are stranded where so much is free. It is the sum of two measures.
+    fn stranded(&self, free: &[f32], layout: &Layout<'_>) -> f32 {
+        let whole = layout.whole.max(0) as i64 as f32;
+        let gaps: SmallVec<[f32; 8]> =
+            layout.gaps.iter().filter(|it| it.0 > 0).map(|it| it.0 as f32).collect();
+        let all = whole * WHOLE + gaps.iter().sum::<f32>();
+        if all == 0.0 {
+            return 0.0;
+        }
+        // What has too few cores or too little memory beside it for the mean ask.
+        let mut stranded =
+            (all - least_product(free, &self.served_per_unit)).max(0.0) + self.refused * all;
+        // For each size, the mean of what one copy could not be put on, and what all copies would leave.
+        for (&(part, gpu), rates) in self.sizes.iter().zip(self.copies_per_unit.chunks(free.len()))
+        {
+            let (mut usable, mut copies) = match gpu >= WHOLE {
+                true => (whole * WHOLE, floor(whole * WHOLE / gpu)),
+                false => (whole * WHOLE, whole * floor(WHOLE / gpu)),
+            };
+            for gap in gaps.iter().filter(|gap| **gap >= gpu) {
+                (usable, copies) = (usable + gap, copies + floor(gap / gpu));
+            }
+            let copies = copies.min(floor(least_product(free, rates) + 1e-3));
+            stranded +=
+                part * (all - if copies > 0.0 { f32::midpoint(usable, copies * gpu) } else { 0.0 });
+        }
+        stranded
+    }
+}
+
+impl Nodes {
+    /// Notes an ask that has come to wait.
+    pub fn learn(&mut self, shape: ShapeId) {
+        if self.packs_gpus && !self.shapes[shape].gpus.is_empty() {
+            self.mix.learn(&self.shapes[shape]);
+        }
+    }
+
+    /// The kind of GPU by which a node is packed, if it is.
+    pub(super) fn packed_kind(&self, node: &Node) -> Option<Kind> {
+        node.capacity.kinds().find(|kind| self.packs_gpus && self.kinds.is_gpu(*kind))
+    }
+
+    /// The fewest whole GPUs go first, and then the widest gap and the most of everything else.
+    pub(super) fn packing_order(&self, node: &Node, gpu: Kind) -> i64 {
+        let layout = node.layout(Capacity::Unheld, gpu);
+        let gap = layout.gaps.iter().map(|(gap, _)| *gap).max().unwrap_or(0);
+        let others = node.capacity.iter().filter(|(kind, _)| *kind != gpu);
+        let used = others.map(|(kind, all)| {
+            (all - node.unused(Capacity::Unheld, kind)).min(all) as f64 / all as f64
+        });
+        let whole = layout.whole.clamp(0, 1 << 20) as i64;
+        whole << WHOLE_SHIFT | (WHOLE_GPU - gap) << 32 | (used.fold(0.0, f64::max) * 1e9) as i64
+    }
+
+    pub(super) fn refresh_gauge(&mut self, id: GroupId) {
+        let (group, made_for) = (&self.groups[id], Some((self.mix.reviewed, self.layout)));
+        let Some(gpu) = group.gpu.filter(|_| group.gauge.made_for != made_for) else { return };
+        let amount = |amounts: &[(Kind, f64)], kind| {
+            amounts.iter().find(|it| it.0 == kind).map_or(0.0, |it| it.1)
+        };
+        let rates = |amounts: &[(Kind, f64)], per: f64| -> Floats {
+            let rate = |kind: &Kind| {
+                Some(amount(amounts, *kind))
+                    .filter(|it| *it > 0.0 && *kind != gpu)
+                    .map_or(f32::INFINITY, |it| (per / it) as f32)
+            };
+            group.kinds.iter().map(rate).collect()
+        };
+        let served_per_unit = rates(&self.mix.totals, amount(&self.mix.totals, gpu));
+        let mut gauge = Gauge { made_for, served_per_unit, ..Gauge::default() };
+        let all: f64 = self.mix.popular.iter().map(|size| size.weight).sum();
+        for size in &self.mix.popular {
+            let (part, wanted) = ((size.weight / all) as f32, amount(&size.amounts, gpu));
+            if wanted > 0.0
+                && self.may_suit(group, size.amounts.iter().map(|it| it.0), &size.filter)
+            {
+                gauge.sizes.push((part, wanted.round() as f32));
+                gauge.copies_per_unit.extend(rates(&size.amounts, 1.0));
+            } else {
+                gauge.refused += part;
+            }
+        }
+        self.groups[id].gauge = gauge;
+    }
+
+    /// For a shape that fits, on a node of a packed group whose gauge is current.
+    pub(super) fn loss(&self, (group, gpu): (&Group, Kind), node: &Node, shape: &Shape) -> Loss {
+        let unheld = |kind: &Kind| Total::clamp(node.unused(Capacity::Unheld, *kind).max(0));
+        let mut free: Floats = group.kinds.iter().map(|kind| unheld(kind) as f32).collect();
+        let mut layout = node.layout(Capacity::Unheld, gpu);
+        let before = group.gauge.stranded(&free, &layout);
+        for (free, kind) in free.iter_mut().zip(&group.kinds) {
+            *free = (unheld(kind) - shape.size.get(*kind).unwrap_or(0)) as f32;
+        }
+        layout.take(shape.size.get(gpu).unwrap_or(0));
+        ((group.gauge.stranded(&free, &layout) - before).round() as i64, unheld(&gpu))
+    }
+
+    /// Offers a few nodes with room for each number of whole GPUs that are free, so the work does
+    /// not grow with the group. `offer` says whether the node counts as one of the few.
+    pub(super) fn sample(
+        &self,
+        reach: &Reach,
+        gpu: Kind,
+        mut offer: impl FnMut(NodeId, i64) -> ControlFlow<(), bool>,
+    ) {
+        let (group, mut need) = (&self.groups[reach.group], reach.need.clone());
+        let Some(at) = group.kinds.iter().position(|kind| *kind == gpu) else { return };
+        loop {
+            let (mut level, mut compared, mut next) = (0, 0, None);
+            group.tree.visit(&need, false, |node, order| {
+                if order >> WHOLE_SHIFT > level {
+                    (level, compared) = (order >> WHOLE_SHIFT, 0);
+                }
+                compared += usize::from(offer(node, order)?);
+                if compared < if level == 0 { COMPARED_WITH_GAPS } else { COMPARED_WITH_WHOLE } {
+                    return ControlFlow::Continue(());
+                }
+                next = Some(level + 1 + level / 8);
+                ControlFlow::Break(())
+            });
+            let Some(next) = next else { return };
+            need[at] = next * WHOLE_GPU;
+        }
+    }
+}
