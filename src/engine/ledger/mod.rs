@@ -2,6 +2,8 @@
 
 mod application;
 mod ask;
+mod charges;
+mod estimates;
 mod gang;
 mod gangs;
 mod gate;

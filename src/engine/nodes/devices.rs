@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::node::Capacity;
+use super::capacity::Capacity;
 use crate::engine::collections::Sign;
 use crate::engine::common::AskId;
 use crate::resource::{Kind, Name, WHOLE_GPU};

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::capacity::Capacity;
 use super::devices::{Devices, Layout};
 use super::fit_tree::{FitTree, Position};
-use super::stranding::Gauge;
+use super::gauge::Gauge;
 use crate::engine::api::{AskDetails, Domain, HostPort, Labels, NodeTraits, Taint, Time};
 use crate::engine::common::{AskId, GroupId, QueueId, ShapeId, VictimClass};
 use crate::resource::{Kind, Name, Quantities, Total, Vector};
@@ -59,19 +60,6 @@ pub(crate) struct Foreign {
     pub priority: i32,
     pub details: Option<Arc<AskDetails>>,
     pub since: Time,
-}
-
-/// Which of a node's room counts.
-#[derive(Clone, Copy)]
-pub(crate) enum Capacity {
-    /// Neither used nor held.
-    Unheld,
-    Free,
-    /// Unheld, once the shim has confirmed every release.
-    AfterReleases,
-    /// All but what foreign allocations use, since those may never end.
-    WhenEmpty,
-    Whole,
 }
 
 impl Node {

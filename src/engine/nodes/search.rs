@@ -4,8 +4,9 @@ use std::ops::ControlFlow;
 
 use smallvec::SmallVec;
 
+use super::capacity::Capacity;
 use super::filters::{self, Pairing, Refusal};
-use super::node::{Capacity, Node};
+use super::node::Node;
 use super::shape::{PreferenceScore, Reach, Shape};
 use super::state::Nodes;
 use super::stranding::Loss;

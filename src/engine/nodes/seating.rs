@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use smol_str::format_smolstr;
 
+use super::capacity::Capacity;
 use super::devices::{Devices, Health, Holder, Seat};
-use super::node::{Capacity, Node};
+use super::node::Node;
 use super::state::Nodes;
 use crate::engine::api::Device;
 use crate::engine::common::{AskId, Assignment, NodeId, ShapeId};

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
+use super::capacity::Capacity;
 use super::counter::Counter;
 use super::devices::{Holder, Unseated};
 use super::mix::Mix;
-use super::node::{Capacity, Group, Node};
+use super::node::{Group, Node};
 use super::shape::Shape;
 use crate::engine::api::Time;
 use crate::engine::collections::{Arena, Interner, MarkedIds, Multiset, Sign, indexed};
