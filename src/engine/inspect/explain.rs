@@ -31,8 +31,11 @@ pub(super) fn explain(
     let ask = key.map(named).transpose()?.or_else(|| first_pending(scene.view(), app));
     let ticket = ticket_for(scene.view(), app, ask);
     let mut reason = match &ticket {
-        Ok(id) => fit::attempt(scene, *id, Terms::Nothing)
-            .map_or_else(|it| explain_block(scene, *id, it), |_| in_line()),
+        Ok(id) => match fit::attempt(scene, *id, Terms::Nothing) {
+            Err(block) => explain_block(scene, *id, block),
+            Ok(_) if was_missed(scene.view(), *id) => describe(scene.view(), *id, Block::Nodes),
+            Ok(_) => in_line(),
+        },
         Err(reason) => (**reason).clone(),
     };
     let (view, ticket) = (scene.view(), ticket.ok());
@@ -54,6 +57,14 @@ pub(super) fn explain(
         position: position(view, app),
         reason,
     })
+}
+
+/// Whether the bounded search missed a gang that it would find now. Other work that starts can
+/// have that effect, but only room that comes free has the search made again.
+fn was_missed(view: View, id: TicketId) -> bool {
+    view.agenda.block_of(id) == Some(Block::Nodes)
+        && view.demand(id).runs.len() > 1
+        && !view.agenda.has_new_room()
 }
 
 /// The ask whose turn for quota decides: this one, or its placeholder. `None` is the application's minimum.

@@ -158,7 +158,10 @@ impl Books {
 
     /// False for an ask that preempts together with the rest of a gang or a minimum.
     fn is_placed_alone(&self, ask: &Ask) -> bool {
-        !ask.spec.flags.placeholder && self.world.apps[&ask.spec.application].met_minimum
+        let id = &ask.spec.application;
+        let is_returning =
+            self.gangs.get(id).is_some_and(|gang| gang.due.values().any(|due| *due > 0));
+        !ask.spec.flags.placeholder && !is_returning && self.world.apps[id].met_minimum
     }
 
     fn check_victim(
