@@ -108,6 +108,9 @@ impl Ledger {
         });
         if !old.0.is_empty() {
             self.ease_quotas(cx, id);
+        } else if self.has_claims() {
+            // A claimant may now have longer to wait, and so lend more.
+            cx.signal(WakeCause::Backfill);
         }
     }
 

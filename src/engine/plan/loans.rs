@@ -163,7 +163,7 @@ pub(super) fn claim_keeps_out(view: View, gate: QueueId, id: TicketId, terms: Te
     };
     let is_lent = || {
         let owner = Owner::new(view, claim);
-        let outlook = owner.outlook_at_gate(gate);
+        let outlook = owner.outlook_at_gates();
         // What is promised to others may never start, and room kept idle would not change that.
         outlook.is_hopeless || loan_by(view, (&owner, claim), outlook, id).is_some()
     };
@@ -180,7 +180,7 @@ pub(crate) fn next_change(view: View, id: TicketId) -> Option<Time> {
     });
     let claims = view.ledger.path(view.app_of(id).queue).filter_map(|(gate, _)| {
         let owner = Owner::new(view, overdue_claim(view, gate)?);
-        owner.next_change(owner.outlook_at_gate(gate))
+        owner.next_change(owner.outlook_at_gates())
     });
     holds.chain(claims).min()
 }

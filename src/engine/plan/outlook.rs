@@ -205,14 +205,16 @@ impl<'a> Owner<'a> {
         outlook
     }
 
-    /// For an application that has a claim there.
-    pub fn outlook_at_gate(&self, gate: QueueId) -> Outlook {
+    /// For an application that has a claim. It must pass every gate on its path.
+    pub fn outlook_at_gates(&self) -> Outlook {
         let (view, mut outlook) = (self.view, Outlook::default());
-        let short = short_of(&view.need(self.id), |kind| {
-            let gate = Gate::at(view, gate, kind);
-            Some(gate.limit()?.1 - gate.taken(Passage::Admission))
-        });
-        self.add(&mut outlook, || self.stays_in(view[gate].quota), short);
+        for (gate, queue) in view.ledger.path(view.app_of(self.id).queue) {
+            let short = short_of(&view.need(self.id), |kind| {
+                let gate = Gate::at(view, gate, kind);
+                Some(gate.limit()?.1 - gate.taken(Passage::Admission))
+            });
+            self.add(&mut outlook, || self.stays_in(queue.quota), short);
+        }
         outlook
     }
 

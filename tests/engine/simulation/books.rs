@@ -154,7 +154,7 @@ impl Books {
                 if let Some(gang) =
                     gang.filter(|it| it.due.iter().all(|(group, due)| staying(group) >= *due))
                 {
-                    gang.due.clear();
+                    gang.due.values_mut().for_each(|due| *due = 0);
                 }
             }
             Command::SetDisruptionBudget { name, allowed } => {

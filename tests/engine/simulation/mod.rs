@@ -42,6 +42,14 @@ fn the_invariants_hold_and_all_work_ends() {
     assert!(Seeds::replaying() || missed.is_empty(), "never reached: {missed:?}");
 }
 
+/// Rare turns that a short run does not reach, such as a claim at one gate by work that another holds.
+#[test]
+fn rare_histories_keep_every_invariant() {
+    [425, 2638, 2811, 3004, 4507, 5940, 6806, 6949]
+        .into_iter()
+        .for_each(|seed| Shim::new(seed).live());
+}
+
 #[test]
 fn the_same_seed_gives_the_same_decisions() {
     Seeds { steps: 10_000 }.run(|seed| {
