@@ -1,5 +1,6 @@
 //! The HTTP port: the web page, YuniKorn's REST routes, metrics and probes.
 
+mod history;
 mod page;
 mod request;
 mod rest;
@@ -8,17 +9,18 @@ mod yunikorn;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::routing::get;
+use axum::{Extension, Router};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use page::{View, counting_order, router as page_of};
 pub use scrape::{Metrics, install_recorder};
 
+use history::History;
 use request::{Answer, Refusal};
 
 use crate::rollout::Rollouts;
@@ -43,7 +45,11 @@ pub fn router(
     leading: watch::Receiver<bool>,
     shutdown: CancellationToken,
 ) -> Router {
+    let history = Arc::new(History::default());
+    let sampling = Arc::clone(&history).follow(Arc::clone(&metrics.registry));
+    tokio::spawn(shutdown.clone().run_until_cancelled_owned(sampling));
     let data = (rest::router().merge(page::data::router()).merge(page::rollouts::router(rollouts)))
+        .layer(Extension(history))
         .layer(from_fn_with_state(leading.clone(), while_leading))
         .with_state(Arc::clone(&metrics.registry));
     let scrape = move || {

@@ -129,7 +129,7 @@ impl Driver {
                 self.within_request &= lane != Lane::Allocation;
                 self.half_closed.push((lane, stream));
             }
-            Message::Command(command) => self.engine.handle(now, command),
+            Message::Command(command) => self.apply(now, vec![Ok(command)]),
             Message::Query(query) => {
                 query(&mut self.engine, now);
                 return COMMANDS_PER_TURN;
@@ -140,6 +140,7 @@ impl Driver {
     }
 
     fn apply(&mut self, now: Time, inputs: Vec<Input>) {
+        self.journal.update(|stats| stats.changes += inputs.len() as u64);
         for input in inputs {
             match input {
                 Ok(command) => self.engine.handle(now, command),

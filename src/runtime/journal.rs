@@ -49,6 +49,8 @@ pub struct Stats {
     pub releases: u64,
     pub registrations: u64,
     pub faults: u64,
+    /// Commands and decisions. While it stands still, so does the engine.
+    pub changes: u64,
     /// By partition, as of the latest [`Journal::collect`].
     pub partitions: BTreeMap<Name, QueueCounters>,
 }
@@ -65,6 +67,7 @@ impl Stats {
     }
 
     fn count(&mut self, decision: &Decision) {
+        self.changes += 1;
         let mut rejected = |lane: Lane, cause: Cause| {
             self.rejections[lane as usize][cause as usize] += 1;
         };
@@ -89,10 +92,17 @@ impl Stats {
     }
 }
 
-#[derive(Default)]
 pub struct Journal {
+    /// Drawn at random, so that a reader can tell when the ids of events start again.
+    pub identity: u128,
     stats: Mutex<Stats>,
     history: watch::Sender<History>,
+}
+
+impl Default for Journal {
+    fn default() -> Self {
+        Self { identity: fastrand::u128(..), stats: Mutex::default(), history: Default::default() }
+    }
 }
 
 #[derive(Default)]

@@ -120,6 +120,74 @@ async fn nodes_and_applications_have_yunikorns_fields() {
 }
 
 #[tokio::test]
+async fn history_ends_with_the_present_and_sums_all_shims() {
+    let (server, _) = busy_cluster(&[]).await;
+    let second = open_shim(&server, "second").await.with_cluster("vcore=1").await;
+    second.allocation_call(asking([ask("app", "k", "vcore=1")])).await;
+    for (route, field, total) in [
+        ("history/apps", "totalApplications", "2"),
+        ("history/containers", "totalContainers", "3"),
+        ("history/containers?shim=rm", "totalContainers", "2"),
+    ] {
+        let history = get(&server, route).await;
+        let latest = history.as_array().unwrap().last().unwrap();
+        assert_eq!(latest[field], total, "{route}");
+        assert!(latest["timestamp"].as_u64().unwrap() > 1 << 60, "not nanoseconds: {latest}");
+    }
+}
+
+#[tokio::test]
+async fn events_come_in_batches_by_their_ids() {
+    let server = Server::start().await;
+    let shim = open_shim(&server, "rm").await.with_cluster("vcore=8").await;
+    let none = json!({"LowestID": 0, "HighestID": 0, "EventRecords": null});
+    expect(&server, "events/batch", none).await;
+    let ids = ["a", "b", "c"];
+    for id in ids {
+        let min_resources = resource("vcore=1");
+        shim.submit([si::AddApplicationRequest {
+            min_resources,
+            ..application(id, "root.default")
+        }])
+        .await;
+        shim.allocation_call(asking([ask(id, id, "vcore=1")])).await;
+    }
+    let [a, b, c] = ids.map(|id| json!({"type": 2, "objectID": id}));
+    let batch = |records| json!({"LowestID": 0, "HighestID": 2, "EventRecords": records});
+    expect(&server, "events/batch", batch(json!([a, b, c]))).await;
+    expect(&server, "events/batch?start=1&count=1", batch(json!([b]))).await;
+    expect(&server, "events/batch?start=3", batch(Value::Null)).await;
+    let all = get(&server, "events/batch").await;
+    assert_eq!(all["InstanceUUID"].as_str().unwrap().len(), 36);
+    assert!(all["EventRecords"][0]["message"].as_str().unwrap().starts_with("admitted: "));
+    for query in ["count=0", "start=-1", "count=many"] {
+        assert_eq!(call(&server, &format!("events/batch?{query}"), None).await.0, 400, "{query}");
+    }
+}
+
+#[tokio::test]
+async fn the_state_dump_has_what_the_other_routes_give() {
+    let (server, _) = busy_cluster(&[]).await;
+    let dump = get(&server, "fullstatedump").await;
+    for (field, route) in
+        [("clusterInfo", "clusters"), ("partitions", "partitions"), ("config", "config")]
+    {
+        assert_eq!(dump[field], get(&server, route).await, "{field}");
+    }
+    let applications = ["train", "big", "lost"].map(|id| json!({"applicationID": id}));
+    let expected = json!({
+        "applications": applications,
+        "nodes": [{"partitionName": "default", "nodesInfo": get(&server, "P/nodes").await}],
+        "queues": [get(&server, "P/queues").await],
+        "placementRules": [{"partition": "default", "rules": get(&server, "P/placementrules").await}],
+    });
+    assert!(has(&dump, &expected), "{dump:#}");
+    let latest = dump["containerHistory"].as_array().unwrap().last().unwrap();
+    assert_eq!(*latest, json!({"timestamp": dump["timestamp"], "totalContainers": "2"}));
+    assert_eq!(server.status("/debug/fullstatedump").await, 200);
+}
+
+#[tokio::test]
 async fn usage_is_a_tree_for_each_user_and_group_with_its_limits() {
     let (server, shim) = busy_cluster(&[]).await;
     shim.submit([application("small", "root.teams.b")]).await;
@@ -229,6 +297,8 @@ async fn lists_longer_than_a_page_are_whole() {
     let lists =
         [&nodes[0]["allocations"], &applications[0]["allocations"], &applications[0]["requests"]];
     assert_eq!(lists.map(length), [1500, 1500, 500]);
+    let dump = get(&server, "fullstatedump").await;
+    assert_eq!([&dump["nodes"][0]["nodesInfo"], &dump["applications"]].map(length), [1201, 1201]);
 }
 
 #[tokio::test]

@@ -6,7 +6,8 @@ use axum::extract::Path;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{FIRST_ASKS, Named, all_asks, no_asks, queues, sparse, stream_array};
+use super::stream::{Writer, streamed};
+use super::{FIRST_ASKS, Named, all_asks, no_asks, queues, sparse};
 use crate::engine::ApplicationState::{self, Completed, Failed, Rejected, Running};
 use crate::engine::{ApplicationView, AskView, Engine, NotFound, Page, Termination};
 use crate::http::request::{Answer, Parameters, Refusal, Scope, reply};
@@ -67,7 +68,21 @@ pub async fn list(
     if let Some(queue) = &queue {
         queues::require(&scope, queue).await?;
     }
-    let live = list == "active";
+    streamed("[", |mut out| async move {
+        write_all(&mut out, scope, list == "active", states, queue).await?;
+        out.finish("]").await
+    })
+    .await
+}
+
+/// The live or the ended applications that are in one of these states, and in the queue if one is named.
+pub async fn write_all(
+    out: &mut Writer,
+    scope: Scope,
+    live: bool,
+    states: Vec<ApplicationState>,
+    queue: Option<String>,
+) -> Result<(), Refusal> {
     let pages = scope.pages(move |engine, partition, page| {
         let read = if live { Engine::applications } else { Engine::finished_page };
         let Page { items, next } = read(engine, partition, page)?;
@@ -80,15 +95,21 @@ pub async fn list(
     });
     let partition = scope.partition.clone();
     let complete = move |begun| finish(scope.clone(), begun);
-    stream_array(pages, complete, move |(view, asks)| application(&partition, &view, &asks)).await
+    out.items(pages, complete, move |(view, asks)| application(&partition, &view, &asks)).await
 }
 
-pub async fn one(scope: Scope, Path(named): Path<Named>) -> Answer {
-    let id = named.name.unwrap_or_default();
+pub async fn application_with_asks(
+    scope: &Scope,
+    id: Name,
+) -> Result<(ApplicationView, Vec<AskView>), Refusal> {
     let read = scope.read(move |engine, partition| {
         begin(engine, partition, engine.application(partition, &id)?)
     });
-    let (view, asks) = finish(scope.clone(), read.await?).await?;
+    finish(scope.clone(), read.await?).await
+}
+
+pub async fn one(scope: Scope, Path(named): Path<Named>) -> Answer {
+    let (view, asks) = application_with_asks(&scope, named.name.unwrap_or_default()).await?;
     if named.queue.is_some_and(|queue| queue.to_lowercase() != view.queue) {
         return Err(Refusal::not_found("application in that queue named", &view.id));
     }

@@ -26,23 +26,21 @@ pub async fn clusters(
     Parameters(choice): Parameters<Choice>,
 ) -> Answer {
     let shims = choice.shims(&registry)?;
-    reply(move || {
-        let mut clusters = Vec::new();
-        for shim in shims {
-            let mut build = shim.build_info.clone();
-            build.insert("rmId".into(), shim.id.to_string());
-            clusters.extend(shim.config().current().partitions.iter().map(|partition| {
-                json!({
-                    "startTime": shim.registered.0,
-                    "rmBuildInformation": [build],
-                    "partition": partition.name,
-                    "clusterName": shim.id,
-                })
-            }));
-        }
-        clusters.into()
-    })
-    .await
+    reply(move || shims.iter().flat_map(|shim| clusters_of(shim)).collect()).await
+}
+
+pub fn clusters_of(shim: &Shim) -> Vec<Value> {
+    let mut build = shim.build_info.clone();
+    build.insert("rmId".into(), shim.id.to_string());
+    let cluster = |partition: &PartitionConfig| {
+        json!({
+            "startTime": shim.registered.0,
+            "rmBuildInformation": [build],
+            "partition": partition.name,
+            "clusterName": shim.id,
+        })
+    };
+    shim.config().current().partitions.iter().map(cluster).collect()
 }
 
 pub async fn partitions(
@@ -62,7 +60,7 @@ pub fn settings<'a>(config: &'a Config, partition: &str) -> Option<&'a Partition
     config.partitions.iter().find(|settings| settings.name.eq_ignore_ascii_case(partition))
 }
 
-fn partition(shim: &Shim, view: &PartitionView) -> Value {
+pub fn partition(shim: &Shim, view: &PartitionView) -> Value {
     let config = shim.config();
     let settings = settings(config.current(), &view.name);
     let mut applications: BTreeMap<_, _> =

@@ -2,30 +2,30 @@
 
 mod applications;
 mod cluster;
+mod dump;
+mod events;
 mod health;
+mod history;
 mod nodes;
 mod queues;
+mod stream;
 mod usage;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Body;
 use axum::extract::DefaultBodyLimit;
-use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 
 pub(super) use nodes::{decile, node_with_asks, used};
 
-use super::request::{Answer, JSON, Refusal, Scope, aside};
+use super::request::{Refusal, Scope, aside};
 use crate::config::bounds::MAX_FILE_BYTES;
 use crate::engine::{AskView, Engine, NotFound, Page, PageRequest};
 use crate::resource::{Name, Quantities};
-use crate::runtime::{Pages, Registry};
+use crate::runtime::Registry;
 
 /// These are read along with their node or application.
 const FIRST_ASKS: PageRequest = PageRequest { from: 0, limit: 128 };
@@ -56,6 +56,11 @@ pub fn router() -> Router<Arc<Registry>> {
         .route("/ws/v1/partitions", get(cluster::partitions))
         .route("/ws/v1/scheduler/healthcheck", get(health::check))
         .route("/ws/v1/scheduler/node-utilizations", get(nodes::utilizations))
+        .route("/ws/v1/history/apps", get(history::applications))
+        .route("/ws/v1/history/containers", get(history::containers))
+        .route("/ws/v1/events/batch", get(events::batch))
+        .route("/ws/v1/fullstatedump", get(dump::all))
+        .route("/debug/fullstatedump", get(dump::all))
         .nest("/ws/v1/partition/{partition}", partition)
 }
 
@@ -121,54 +126,4 @@ async fn all_asks(
     });
     rest.starting_at(next).for_each(|ask| asks.push(ask)).await?;
     aside(move || in_order(asks)).await
-}
-
-/// Sends a JSON array as it is read, so that a list of any length takes one page of memory.
-/// `complete` fetches what did not fit in the slice of an item.
-async fn stream_array<T, U, F>(
-    mut pages: Pages<T>,
-    complete: impl Fn(T) -> F + Send + Sync + 'static,
-    convert: impl Fn(U) -> Value + Clone + Send + Sync + 'static,
-) -> Answer
-where
-    T: Send + 'static,
-    U: Send + 'static,
-    F: Future<Output = Result<U, Refusal>> + Send,
-{
-    // The first page is read before the status is sent, so that it can still be an error.
-    let mut page = pages.next().await?;
-    let (client, chunks) = mpsc::channel::<Result<String, Refusal>>(1);
-    let failures = client.clone();
-    let send_all = async move {
-        let mut separator = "";
-        let mut chunk = String::from("[");
-        while let Some(items) = page {
-            let mut whole = Vec::new();
-            for item in items {
-                whole.push(complete(item).await?);
-            }
-            let convert = convert.clone();
-            (chunk, separator) = aside(move || {
-                for item in whole {
-                    chunk.extend([separator, &convert(item).to_string()]);
-                    separator = ",";
-                }
-                (chunk, separator)
-            })
-            .await?;
-            if client.send(Ok(std::mem::take(&mut chunk))).await.is_err() {
-                return Ok(());
-            }
-            page = pages.next().await?;
-        }
-        client.send(Ok(chunk + "]")).await.ok();
-        Ok(())
-    };
-    tokio::spawn(async move {
-        // This breaks the connection, so that half a list cannot pass for the whole.
-        if let Err(refusal) = send_all.await {
-            failures.send(Err(refusal)).await.ok();
-        }
-    });
-    Ok((JSON, Body::from_stream(ReceiverStream::new(chunks))).into_response())
 }

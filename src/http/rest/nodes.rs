@@ -6,7 +6,8 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use serde_json::{Value, json};
 
-use super::{FIRST_ASKS, Named, all_asks, applications, percent, sparse, stream_array};
+use super::stream::{Writer, streamed};
+use super::{FIRST_ASKS, Named, all_asks, applications, percent, sparse};
 use crate::engine::{AskView, Engine, NodeView, NotFound, Page};
 use crate::http::request::{Answer, Choice, Parameters, Refusal, Scope, reply};
 use crate::resource::Name;
@@ -45,13 +46,21 @@ pub async fn node_with_asks(scope: &Scope, id: Name) -> Result<(NodeView, Vec<As
 }
 
 pub async fn list(scope: Scope) -> Answer {
+    streamed("[", |mut out| async move {
+        write_all(&mut out, scope).await?;
+        out.finish("]").await
+    })
+    .await
+}
+
+pub async fn write_all(out: &mut Writer, scope: Scope) -> Result<(), Refusal> {
     let pages = scope.pages(|engine, partition, page| {
         let Page { items, next } = engine.nodes(partition, page)?;
         let begun = items.into_iter().map(|node| begin(engine, partition, node));
         Ok(Page { items: begun.collect::<Result<_, _>>()?, next })
     });
     let complete = move |begun| finish(scope.clone(), begun);
-    stream_array(pages, complete, node).await
+    out.items(pages, complete, node).await
 }
 
 pub async fn one(scope: Scope, Path(named): Path<Named>) -> Answer {

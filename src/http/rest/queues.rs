@@ -43,6 +43,15 @@ pub async fn require(scope: &Scope, path: &str) -> Result<(), Refusal> {
 }
 
 async fn describe(scope: Scope, path: String, subtree: bool) -> Answer {
+    reply(read(scope, path, subtree).await?).await
+}
+
+/// Returns what builds the JSON, which is work to do aside.
+pub async fn read(
+    scope: Scope,
+    path: String,
+    subtree: bool,
+) -> Result<impl FnOnce() -> Value + Send + 'static, Refusal> {
     let mut queues = BTreeMap::new();
     let keep = |queue: QueueView| {
         if is_within(&queue.path, &path) || is_within(&path, &queue.path) {
@@ -53,14 +62,13 @@ async fn describe(scope: Scope, path: String, subtree: bool) -> Answer {
     if !queues.contains_key(path.as_str()) {
         return Err(Refusal::not_found("queue", &path));
     }
-    reply(move || {
+    Ok(move || {
         let mut children = BTreeMap::<Name, Vec<Name>>::new();
         for path in queues.keys() {
             children.entry(parent(path).into()).or_default().push(path.clone());
         }
         Family { partition: scope.partition, queues, children }.queue(&path, subtree)
     })
-    .await
 }
 
 pub fn parent(path: &str) -> &str {
