@@ -28,17 +28,18 @@ partitions:
     queues:
       - name: root
         submitacl: '*'
+        properties: {preemption.delay: 2s}
         queues:
           - name: web
             resources:
-              guaranteed: {vcore: 8}
+              guaranteed: {vcore: 28}
           - name: batch
             resources:
               guaranteed: {vcore: 8}
-              max: {vcore: 24}
+              max: {vcore: 40}
           - name: training
             resources:
-              guaranteed: {vcore: 8, nvidia.com/gpu: 4}
+              guaranteed: {vcore: 12, nvidia.com/gpu: 6}
 ";
 
 const NODES: [(&str, &str); 5] = [
@@ -82,12 +83,33 @@ const TRAINING: JobKind = JobKind {
     gang: true,
     seconds: 9,
 };
-const ARRIVALS: [&JobKind; 5] = [&TRAINING, &WEB, &BATCH, &BATCH, &WEB];
+/// It borrows what the shop leaves idle,
+const SWEEP: JobKind = JobKind {
+    name: "sweep",
+    queue: "root.batch",
+    tasks: 10,
+    task_size: "vcore=3,memory=2Gi",
+    gang: false,
+    seconds: 15,
+};
+/// and this takes it back.
+const SALE: JobKind = JobKind {
+    name: "sale",
+    queue: "root.web",
+    tasks: 4,
+    task_size: "vcore=6,memory=4Gi",
+    gang: false,
+    seconds: 10,
+};
+const ARRIVALS: [&JobKind; 8] = [&TRAINING, &WEB, &BATCH, &SWEEP, &BATCH, &WEB, &SALE, &BATCH];
+const JOBS_AT_START: usize = 4;
 
 struct Job {
     kind: &'static JobKind,
     task_size: Quantities,
     placeholders: i64,
+    /// Real asks so far. One that replaces a victim needs a new key.
+    asked: i64,
     running: i64,
     ends: Option<Instant>,
     explained: bool,
@@ -142,7 +164,7 @@ async fn keep_busy(server: SocketAddr) -> anyhow::Result<()> {
     let admin = AdminClient::new(connection);
     let mut cluster =
         Cluster { applications, allocations, admin, jobs: BTreeMap::new(), submitted: 0 };
-    for _ in 1..ARRIVALS.len() {
+    for _ in 0..JOBS_AT_START {
         cluster.submit()?;
     }
     let mut ticks = tokio::time::interval(TICK);
@@ -171,16 +193,21 @@ fn nodes() -> anyhow::Result<si::NodeRequest> {
 }
 
 impl Job {
-    fn asks(&self, id: &str, placeholder: bool) -> si::AllocationRequest {
+    fn asks(&mut self, id: &str, count: i64, placeholder: bool) -> si::AllocationRequest {
+        let policy =
+            si::PreemptionPolicy { allow_preempt_self: !self.kind.gang, allow_preempt_other: true };
+        let first = if placeholder { 0 } else { self.asked };
+        self.asked += if placeholder { 0 } else { count };
         let ask = |index| si::Allocation {
             allocation_key: format!("{id}{}{index}", if placeholder { "-held-" } else { "-" }),
             application_id: id.into(),
             resource_per_alloc: Some(wire::resource(&self.task_size)),
             task_group_name: if self.kind.gang { TASK_GROUP.into() } else { String::new() },
             placeholder,
+            preemption_policy: Some(policy),
             ..Default::default()
         };
-        let allocations = (0..self.kind.tasks).map(ask).collect();
+        let allocations = (first..first + count).map(ask).collect();
         si::AllocationRequest { rm_id: SHIM.into(), allocations, ..Default::default() }
     }
 }
@@ -199,8 +226,15 @@ impl Cluster {
             placeholder_ask: kind.gang.then(|| wire::resource(&total.collect())),
             ..Default::default()
         };
-        let job =
-            Job { kind, task_size, placeholders: 0, running: 0, ends: None, explained: false };
+        let job = Job {
+            kind,
+            task_size,
+            placeholders: 0,
+            asked: 0,
+            running: 0,
+            ends: None,
+            explained: false,
+        };
         self.jobs.insert(id, job);
         let new = vec![application];
         let request = si::ApplicationRequest { rm_id: SHIM.into(), new, ..Default::default() };
@@ -213,8 +247,8 @@ impl Cluster {
             say("rejected", &rejected.application_id, format_args!("{}", rejected.reason))?;
         }
         for si::AcceptedApplication { application_id: id } in response.accepted {
-            if let Some(job) = self.jobs.get(&id) {
-                self.allocations.send(job.asks(&id, job.kind.gang))?;
+            if let Some(job) = self.jobs.get_mut(&id) {
+                self.allocations.send(job.asks(&id, job.kind.tasks, job.kind.gang))?;
             }
         }
         Ok(())
@@ -229,7 +263,7 @@ impl Cluster {
                 job.placeholders += 1;
                 if job.placeholders == tasks {
                     say("gang", id, format_args!("room for all {tasks} members at once"))?;
-                    self.allocations.send(job.asks(id, false))?;
+                    self.allocations.send(job.asks(id, tasks, false))?;
                 }
                 continue;
             }
@@ -237,10 +271,20 @@ impl Cluster {
             say("allocated", key, format_args!("on {node}  {queue:<13}  {task_size}"))?;
             job.running += 1;
             if job.running == tasks {
-                job.ends = Some(Instant::now() + Duration::from_secs(seconds));
+                job.ends.get_or_insert(Instant::now() + Duration::from_secs(seconds));
             }
         }
         let mut confirmed = response.released;
+        for victim in &confirmed {
+            let id = &victim.application_id;
+            if victim.termination_type() == si::TerminationType::PreemptedByScheduler
+                && let Some(job) = self.jobs.get_mut(id)
+            {
+                say("preempted", &victim.allocation_key, format_args!("{}", victim.message))?;
+                job.running -= 1;
+                self.allocations.send(job.asks(id, 1, false))?;
+            }
+        }
         confirmed.retain(|release| release.termination_type() != si::TerminationType::StoppedByRm);
         if !confirmed.is_empty() {
             let releases =

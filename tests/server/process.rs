@@ -62,6 +62,7 @@ async fn the_demo_allocates_and_explains() {
     {
         server.process.output.containing(text).await;
     }
+    server.process.output.containing("preempted ").await;
     server.process.signal(Signal::INT);
     assert!(server.process.exit().await.success());
 }
