@@ -38,7 +38,7 @@ pub fn run(args: NodesArgs) -> anyhow::Result<()> {
         bail!("no node {name:?}");
     }
     nodes.retain(|node| args.selector.iter().all(|term| selects(term, node)));
-    nodes.sort_by(|a, b| counting_order(&a.id).cmp(&counting_order(&b.id)));
+    nodes.sort_by_cached_key(|node| counting_order(&node.id));
     let list = pb::ListNodesResponse { nodes, next_page_token: String::new() };
     of.server.output.print(&list, |list| table(&list.nodes, args.show_labels))
 }

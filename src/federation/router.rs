@@ -207,8 +207,12 @@ impl Router {
     }
 
     fn state(&self, now: Time, member: &Member) -> State {
+        if member.drained { State::Drained } else { self.health(now, member) }
+    }
+
+    /// The state that it would have if it were not drained.
+    fn health(&self, now: Time, member: &Member) -> State {
         match member.outage {
-            _ if member.drained => State::Drained,
             Some(Outage::Slow) => State::Slow,
             Some(Outage::Down(_)) => State::Down,
             None if member.figures.is_none() => State::Down,
@@ -219,9 +223,18 @@ impl Router {
 
     /// Empty for one that is up.
     fn why_out(&self, now: Time, member: &Member) -> String {
+        self.describe(self.state(now, member), member)
+    }
+
+    /// For each member, drained or not, why its figures are old. Empty if they are not.
+    pub fn troubles(&self, now: Time) -> Vec<String> {
+        self.members.iter().map(|member| self.describe(self.health(now, member), member)).collect()
+    }
+
+    fn describe(&self, state: State, member: &Member) -> String {
         let [timeout, stale] =
             [self.settings.poll_timeout, self.settings.stale_after].map(humantime::format_duration);
-        match (self.state(now, member), &member.outage) {
+        match (state, &member.outage) {
             (State::Up, _) => String::new(),
             (State::Drained, _) => "it is drained".to_owned(),
             (State::Slow, _) => format!("it is slow: no answer within {timeout}"),

@@ -9,6 +9,7 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use http::{HeaderMap, StatusCode, header};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use tonic::service::Routes;
 use tonic::{Code, Request, Response, Status};
 
@@ -63,6 +64,11 @@ impl Service {
 
     pub fn http(&self) -> axum::Router {
         let weights = async |State(service): State<Self>| Json(service.members.report());
+        let page = async |State(service): State<Self>| {
+            let (router, now) = service.members.router();
+            let (report, troubles) = (router.report(now), router.troubles(now));
+            Json(json!({"now": now.0 / 1_000_000, "report": report, "troubles": troubles}))
+        };
         let route = async |State(service): State<Self>, headers: HeaderMap, body: Bytes| {
             service.answer_route(read(&headers, &body)?).await.map(Json).map_err(Refusal)
         };
@@ -70,6 +76,7 @@ impl Service {
             service.answer_drain(read(&headers, &body)?).await.map(Json).map_err(Refusal)
         };
         axum::Router::new()
+            .route("/ui/members", get(page))
             .route("/v1/weights", get(weights))
             .route("/v1/route", post(route))
             .route("/v1/drain", post(drain))
@@ -197,7 +204,7 @@ impl IntoResponse for Refusal {
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        let body = serde_json::json!({"code": self.0.code() as i32, "message": self.0.message()});
+        let body = json!({"code": self.0.code() as i32, "message": self.0.message()});
         (status, Json(body)).into_response()
     }
 }

@@ -48,7 +48,7 @@ pub fn router(
     let history = Arc::new(History::default());
     let sampling = Arc::clone(&history).follow(Arc::clone(&metrics.registry));
     tokio::spawn(shutdown.clone().run_until_cancelled_owned(sampling));
-    let data = (rest::router().merge(page::data::router()).merge(page::rollouts::router(rollouts)))
+    let data = (rest::router().merge(page::data_routes(rollouts)))
         .layer(Extension(history))
         .layer(from_fn_with_state(leading.clone(), while_leading))
         .with_state(Arc::clone(&metrics.registry));

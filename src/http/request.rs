@@ -90,7 +90,11 @@ pub async fn aside<T: Send + 'static>(
 }
 
 pub async fn reply(build: impl FnOnce() -> Value + Send + 'static) -> Answer {
-    Ok((JSON, aside(move || build().to_string()).await?).into_response())
+    try_reply(|| Ok(build())).await
+}
+
+pub async fn try_reply(build: impl FnOnce() -> Result<Value, Refusal> + Send + 'static) -> Answer {
+    Ok((JSON, aside(move || build().map(|body| body.to_string())).await??).into_response())
 }
 
 /// The query string, refused in the same form as all else.

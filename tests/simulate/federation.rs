@@ -22,7 +22,9 @@ fn each_policy_gets_a_row_and_each_member_its_figures() {
         let figures = ["P90 job create-to-start latency (ms)", "Duration (s)", "Unfinished jobs"];
         assert_eq!(figures.map(|heading| &row[heading]), ["0", "30.000", "1"], "{}", row["Config"]);
     }
-    assert!(report.html.contains("<td>&lt;east&gt;</td><td>3</td><td>6</td><td>66.7%</td>"));
+    let east = &report.drawn()["members"][0];
+    assert!(east["name"] == "<east>" && east["nodes"] == 3 && east["jobs"] == 6, "{east}");
+    assert_eq!(format!("{:.3}", east["used"].as_f64().unwrap()), "0.667");
     let members = report.job_rows(&["member", "config"]);
     assert_eq!(members.iter().filter(|row| *row == "<east> baseline, headroom").count(), 6);
     assert!(report.html.contains("west: it has no queue root.c"));

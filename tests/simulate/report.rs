@@ -12,7 +12,8 @@ jobs:
     let report = simulate(&[("w.yaml", workload), ("q.yaml", TWO_TEAMS)], &["w.yaml"]).unwrap();
     assert_eq!((report.figure("Total jobs"), report.figure("Unfinished jobs")), (7.0, 6.0));
     assert!(report.warnings.contains("6 jobs did not finish; the first is huge-1: 0 of 2 nodes"));
-    let row = |job: &str| report.html.lines().find(|line| line.contains(job)).unwrap();
+    let rows = report.drawn()["unfinished"].as_array().unwrap().clone();
+    let row = |job: &str| rows.iter().find(|row| row["first"][0] == job).unwrap().to_string();
     assert!(row("huge-1").contains("Still waiting") && row("huge-1").contains("vcore"));
     assert!(row("lost-1").contains("Rejected") && row("lost-1").contains("placement rule"));
 }
@@ -28,8 +29,8 @@ jobs:
     let report = simulate(&files, &["<i>.yaml", "--config", "=1+<i>,\".yaml"]).unwrap();
     assert_eq!(report.rows()[0]["Config"], "'=1+<i>,\".yaml");
     assert!(!report.html.contains("<i>"));
-    for text in ["&lt;i&gt;class", "&lt;i&gt;never &amp; ever", "&lt;i&gt;queue", "&lt;i&gt;r"] {
-        assert!(report.html.contains(text), "{text}");
+    for text in ["<i>class", "<i>never & ever", "<i>queue", "<i>r"] {
+        assert!(report.drawn().to_string().contains(text), "{text}");
     }
 }
 
@@ -75,7 +76,10 @@ nodes: [{resources: {vcore: 1}}]
 jobs: [{resources: {gpu: 1}, runtime: 0}]";
     let report = simulate(&[("w.yaml", workload)], &["w.yaml"]).unwrap();
     assert_eq!(report.rows()[0]["Avg pod waiting time (s)"], "");
-    for unwanted in ["<script", "src=", "url(", "://", "NaN", "inf"] {
+    for unwanted in ["src=", "href=", "url(", "\nimport ", "import("] {
         assert!(!report.html.contains(unwanted), "{unwanted}");
     }
+    // JSON has null for what is not a number.
+    let drawn = report.drawn();
+    assert!(drawn["seconds"].is_number() && !drawn["waiting"].to_string().contains("null"));
 }

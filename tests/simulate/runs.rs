@@ -86,7 +86,9 @@ fn preempted_pods_run_again_and_count_only_then() {
     assert_eq!(report.figure("Avg pod waiting time (s)"), (20.0 + 20.0 + 1.0) / 5.0);
     // Of 4 cores for 20 s, the victims' 2 for 10 s came to nothing.
     assert_eq!(report.figure("Use while work waits (%)"), 75.0);
-    assert!(report.html.contains("<td>root.a</td><td>borrower</td><td>2</td><td>20.0 s</td>"));
+    let victims =
+        serde_json::json!([{"queue": "root.a", "class": "borrower", "pods": 2, "lost": 20.0}]);
+    assert_eq!(report.drawn()["victims"], victims);
 }
 
 #[test]

@@ -41,8 +41,9 @@ jobs: [{name: huge, resources: {vcore: 3}, runtime: 1s}]";
     let url = format!("http://{}", server.grpc);
     let remote = simulate(&[("w.yaml", workload)], &["w.yaml", "--server", &url]).unwrap();
     let local = simulate(&[("w.yaml", workload)], &["w.yaml"]).unwrap();
-    let row = |html: &str| html.lines().find(|line| line.contains("huge-1")).unwrap().to_owned();
-    assert_eq!(row(&remote.html), row(&local.html));
+    let [remote, local] = [remote, local].map(|report| report.drawn()["unfinished"].take());
+    assert_eq!(remote[0]["first"][0], "huge-1");
+    assert_eq!(remote, local);
 }
 
 #[test]

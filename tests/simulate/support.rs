@@ -40,6 +40,12 @@ impl Report {
         rows.map(Result::unwrap).map(pick).collect()
     }
 
+    /// What the page draws of the first run.
+    pub fn drawn(&self) -> serde_json::Value {
+        let line = self.html.lines().skip_while(|line| !line.contains(r#"id="figures""#)).nth(1);
+        serde_json::from_str::<serde_json::Value>(line.unwrap()).unwrap()["runs"][0].take()
+    }
+
     /// Of the first run.
     pub fn figure(&self, heading: &str) -> f64 {
         self.rows()[0][heading].parse().unwrap()

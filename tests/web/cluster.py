@@ -9,8 +9,12 @@ import subprocess
 import threading
 import time
 import urllib.request
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
 
 import grpc
+from playwright.sync_api import Browser, Playwright
 
 from si.v1 import si_pb2 as si
 from si.v1 import si_pb2_grpc
@@ -18,9 +22,20 @@ from si.v1 import si_pb2_grpc
 DEADLINE_SECONDS = 90
 GI = 1 << 30
 GPU = "nvidia.com/gpu"
+OPEN_QUEUES = """
+partitions:
+  - queues:
+      - name: root
+        submitacl: "*"
+        properties: {preemption.delay: 100ms}
+        queues: [{name: a}, {name: b, resources: {guaranteed: {vcore: 1}}}]
+"""
+
+Amounts = dict[str, int]
+T = TypeVar("T")
 
 
-def wait_for(condition):
+def wait_for(condition: Callable[[], T | None]) -> T:
     deadline = time.monotonic() + DEADLINE_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -28,63 +43,71 @@ def wait_for(condition):
     return value
 
 
-def launch(playwright):
+def launch(playwright: Playwright) -> Browser:
     flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
     path = os.environ.get("CHROMIUM") or shutil.which("chromium")
     assert path, "install chromium, or set CHROMIUM to its path"
     return playwright.chromium.launch(executable_path=path, args=flags)
 
 
-def size(cores, gibibytes=0, gpus=0):
+def size(cores: float, gibibytes: int = 0, gpus: int = 0) -> Amounts:
     amounts = {"vcore": int(cores * 1000), "memory": gibibytes * GI, GPU: gpus}
     return {name: amount for name, amount in amounts.items() if amount}
 
 
-def resource(amounts):
+def resource(amounts: Amounts) -> Any:
     return si.Resource(resources={name: si.Quantity(value=n) for name, n in amounts.items()})
 
 
 class Server:
-    def __init__(self, folder, *flags, subcommand="serve"):
+    def __init__(self, folder: Path, *flags: str | Path, subcommand: str = "serve") -> None:
         log = folder / "server.log"
-        ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--log-format", "json"]
+        http = [] if "--http" in flags else ["--http", "127.0.0.1:0"]
+        usual = ["--listen", "127.0.0.1:0", *http, "--log-format", "json"]
         with log.open("w") as output:
-            command = [os.environ["ALLOT_BINARY"], subcommand, *ports, *flags]
-            self.process = subprocess.Popen(command, stdout=output, stderr=output)
+            command = [os.environ["ALLOT_BINARY"], subcommand, *usual, *flags]
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder)
 
-        def listening():
+        def listening() -> Any:
             lines = map(json.loads, log.read_text().split("\n")[:-1])
             return next((line for line in lines if "grpc" in line), None)
 
         line = wait_for(listening)
-        self.grpc, self.url = line["grpc"], f"http://{line['http']}/"
+        self.grpc, self.http, self.url = line["grpc"], line["http"], f"http://{line['http']}/"
 
-    def get(self, route):
+    def get(self, route: str) -> Any:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(self.url + route, timeout=DEADLINE_SECONDS) as response:
             return json.load(response)
 
-    def stop(self):
+    def command(self, *words: str) -> None:
+        line = [os.environ["ALLOT_BINARY"], *words, "--server", f"http://{self.grpc}"]
+        subprocess.run(line, check=True, timeout=DEADLINE_SECONDS)
+
+    def stop(self) -> None:
         self.process.kill()
         self.process.wait()
+
+
+Serve = Callable[..., Server]
 
 
 class Shim:
     """Confirms every release at once, and never ends a task."""
 
-    def __init__(self, server, rm_id, config):
+    def __init__(self, server: Server, rm_id: str, config: str = OPEN_QUEUES) -> None:
         self.id = rm_id
         self.stub = si_pb2_grpc.SchedulerStub(grpc.insecure_channel(server.grpc))
         self.stub.RegisterResourceManager(
             si.RegisterResourceManagerRequest(rmID=rm_id, config=config)
         )
-        self.outbox = queue.SimpleQueue()
+        self.outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.sent = 0
-        self.acknowledgements = queue.SimpleQueue()
+        self.acknowledgements: queue.SimpleQueue[int] = queue.SimpleQueue()
         threading.Thread(target=self.follow, daemon=True).start()
         self.send([])
 
-    def follow(self):
+    def follow(self) -> None:
         try:
             for response in self.stub.UpdateAllocation(iter(self.outbox.get, None)):
                 if response.acknowledged:
@@ -95,31 +118,60 @@ class Shim:
         except grpc.RpcError:
             self.outbox.put(None)
 
-    def send(self, asks):
+    def send(self, asks: list[Any], releases: Any = None) -> None:
         self.sent += 1
-        self.outbox.put(si.AllocationRequest(rmID=self.id, allocations=asks, sequence=self.sent))
+        self.outbox.put(
+            si.AllocationRequest(
+                rmID=self.id, allocations=asks, releases=releases, sequence=self.sent
+            )
+        )
         assert self.acknowledgements.get(timeout=DEADLINE_SECONDS) == self.sent
 
-    def nodes(self, names, capacity, labels=None, action=si.NodeInfo.CREATE):
-        traits = si.NodeTraits(labels=labels or {})
+    def nodes(
+        self,
+        names: Iterable[str],
+        capacity: Amounts,
+        labels: dict[str, str] | None = None,
+        action: int = si.NodeInfo.CREATE,
+        taints: Iterable[Any] = (),
+    ) -> None:
+        traits = si.NodeTraits(labels=labels or {}, taints=taints)
         more = {"action": action, "schedulableResource": resource(capacity), "traits": traits}
         nodes = [si.NodeInfo(nodeID=name, **more) for name in names]
         for response in self.stub.UpdateNode(iter([si.NodeRequest(rmID=self.id, nodes=nodes)])):
             assert not response.rejected, response.rejected
 
-    def submit(self, name, queue, tasks, each, user="ana", whole=False):
-        total = {key: amount * tasks for key, amount in each.items()} if whole else {}
-        application = si.AddApplicationRequest(
-            applicationID=name,
-            queueName=queue,
-            ugi=si.UserGroupInformation(user=user),
-            minResources=resource(total),
+    def applications(self, **changes: Any) -> list[Any]:
+        """Returns the rejections."""
+        responses = self.stub.UpdateApplication(
+            iter([si.ApplicationRequest(rmID=self.id, **changes)])
         )
-        request = si.ApplicationRequest(rmID=self.id, new=[application])
-        for response in self.stub.UpdateApplication(iter([request])):
-            assert not response.rejected, response.rejected
+        return [rejection for response in responses for rejection in response.rejected]
+
+    def add(self, names: Iterable[str], queue: str, **more: Any) -> list[Any]:
+        more = {"queueName": queue, "ugi": si.UserGroupInformation(user="ana"), **more}
+        return self.applications(
+            new=[si.AddApplicationRequest(applicationID=it, **more) for it in names]
+        )
+
+    def remove(self, name: str) -> None:
+        assert not self.applications(remove=[si.RemoveApplicationRequest(applicationID=name)])
+
+    def submit(
+        self,
+        name: str,
+        queue: str,
+        tasks: int,
+        each: Amounts,
+        user: str = "ana",
+        whole: bool = False,
+        **more: Any,
+    ) -> None:
+        total = {key: amount * tasks for key, amount in each.items()} if whole else {}
+        owner = si.UserGroupInformation(user=user)
+        assert not self.add([name], queue, ugi=owner, minResources=resource(total))
         policy = si.PreemptionPolicy(allowPreemptSelf=True, allowPreemptOther=True)
-        more = {"resourcePerAlloc": resource(each), "preemptionPolicy": policy}
+        more |= {"resourcePerAlloc": resource(each), "preemptionPolicy": policy}
         keys = [f"{name}-{index}" for index in range(tasks)]
         self.send([si.Allocation(allocationKey=key, applicationID=name, **more) for key in keys])
 
@@ -151,7 +203,7 @@ partitions:
 """
 
 
-def busy_day(server):
+def busy_day(server: Server) -> Shim:
     """A cluster with borrowing, a queue at its max, a gated job and preemptions."""
     shim = Shim(server, "production", QUEUES)
     chance = random.Random(1)

@@ -1,4 +1,4 @@
-"""Times the page, and a shim's round trips during the largest queries. See docs/web.md."""
+"""Times the page, and a shim's round trips during the largest queries."""
 
 import statistics
 import subprocess
@@ -26,12 +26,12 @@ ROUTES = [
     "ws/v1/scheduler/healthcheck",
     "metrics",
     "ui/nodes",
-    "ui/applications?q=fit&limit=100",
+    "ui/applications?q=fit",
     f"ui/application?id=app-{APPLICATIONS - 1}",
 ]
 
 
-def fill(server):
+def fill(server: Server) -> Shim:
     """80,000 asks run. 20,000 more wait, and so do the 100,000 of one application."""
     shim = Shim(server, "rm", QUEUES)
     shim.nodes([f"node-{n}" for n in range(NODES)], size(32, 128), {"zone": "a"})
@@ -56,9 +56,10 @@ def fill(server):
     return shim
 
 
-def round_trips(shim, url):
+def round_trips(shim: Shim, url: str | None) -> str:
     """Each passes through the engine's thread, as an ask does, while curl repeats the query."""
-    waits, fetches, curl = [], 0, None
+    waits, fetches = [], 0
+    curl: subprocess.Popen[bytes] | None = None
     started = time.monotonic()
     while time.monotonic() - started < SECONDS or (curl and curl.poll() is None):
         if url and time.monotonic() - started < SECONDS and (not curl or curl.poll() is not None):
@@ -74,7 +75,7 @@ def round_trips(shim, url):
     return f"{each} | {cuts[49]:.1f} | {cuts[98]:.1f} | {max(waits):.1f}"
 
 
-def time_page(server):
+def time_page(server: Server) -> None:
     with sync_playwright() as playwright:
         page = launch(playwright).new_page(viewport={"width": 1280, "height": 800})
         loads = []

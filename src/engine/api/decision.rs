@@ -132,6 +132,9 @@ pub struct Event {
 pub struct Subject {
     pub queue: Name,
     pub application: Name,
+    /// The application's submission, which tells apart those that have had one id.
+    pub submitted: Time,
+    pub user: Name,
     pub key: Name,
     pub node: Name,
 }

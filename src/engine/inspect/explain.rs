@@ -196,7 +196,7 @@ fn ticket_for(view: View, id: AppId, ask: Option<AskId>) -> Result<TicketId, Box
     }
 }
 
-fn first_pending(view: View, id: AppId) -> Option<AskId> {
+pub(super) fn first_pending(view: View, id: AppId) -> Option<AskId> {
     let app = &view[id];
     let pending = app.asks.iter().copied().filter(|ask| view[*ask].is_pending());
     let earliest = || pending.min_by_key(|ask| view[*ask].sequence);

@@ -2,6 +2,7 @@
 
 mod audit;
 mod explain;
+mod for_the_page;
 mod no_victims;
 mod queries;
 mod quota_turn;

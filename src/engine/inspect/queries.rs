@@ -59,7 +59,7 @@ impl Engine {
         self.position(name).ok_or_else(|| NotFound { what: "partition", name: name.into() })
     }
 
-    fn partition(&self, name: &str) -> Found<View<'_>> {
+    pub(super) fn partition(&self, name: &str) -> Found<View<'_>> {
         Ok(self.view(self.index_of(name)?))
     }
 

@@ -240,7 +240,8 @@ impl Ledger {
 
     pub fn app_subject(&self, id: AppId) -> Subject {
         let app = &self.apps[id];
-        Subject { application: app.spec.id.clone(), ..self.queues[app.queue].subject() }
+        let (application, user) = (app.spec.id.clone(), app.user.name.clone());
+        Subject { application, submitted: app.submitted, user, ..self.queues[app.queue].subject() }
     }
 
     pub fn event(&self, cx: &Context, kind: EventKind, subject: Subject, message: String) -> Event {

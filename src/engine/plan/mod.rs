@@ -19,7 +19,7 @@ pub(crate) mod preemption;
 pub(crate) mod reservation;
 mod rights;
 mod rooms;
-mod shares;
+pub(crate) mod shares;
 mod soonest;
 pub(crate) mod stuck;
 mod view;

@@ -10,7 +10,7 @@ use crate::resource::{Kind, Total, Vector};
 
 /// Worked out on demand, for all the children of a queue at once.
 #[derive(Default)]
-pub(super) struct Shares(RefCell<HashMap<QueueId, Vector>>);
+pub(crate) struct Shares(RefCell<HashMap<QueueId, Vector>>);
 
 impl Shares {
     pub fn of(&self, view: View, id: QueueId) -> Vector {

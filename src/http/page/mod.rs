@@ -1,13 +1,42 @@
 //! The web page. Its files are built in, and each view is one script.
 
-pub(super) mod data;
-pub(super) mod rollouts;
+mod applications;
+mod asks;
+mod events;
+mod list;
+mod nodes;
+mod queues;
+mod rollouts;
+mod status;
+
+use std::sync::Arc;
 
 use axum::Router;
 use axum::http::header;
 use axum::routing::{MethodRouter, get};
 
+pub use list::counting_order;
+
+use crate::engine::Time;
+use crate::rollout::Rollouts;
+use crate::runtime::Registry;
+
 const SCRIPT: &str = "text/javascript; charset=utf-8";
+const STYLE: &str = "text/css; charset=utf-8";
+
+macro_rules! assets {
+    ($($kind:expr => $($name:literal)+,)+) => {
+        &[$($((concat!("/assets/", $name), $kind, include_str!(concat!("assets/", $name)))),+),+]
+    };
+}
+
+/// Each with its route and its content type.
+const ASSETS: &[(&str, &str, &str)] = assets! {
+    "image/svg+xml" => "icon.svg",
+    STYLE => "page.css" "vendor/uPlot.min.css",
+    SCRIPT => "address.js" "chart.js" "dom.js" "format.js" "heatmap.js" "list.js" "parts.js",
+    SCRIPT => "client.js" "feed.js" "main.js" "vendor/uPlot.iife.min.js",
+};
 
 /// Nothing loads from elsewhere, and no text can become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -39,22 +68,38 @@ pub fn router(views: &[View]) -> Router {
         format!("{}export default {{ {} }};\n", imports.collect::<String>(), names.join(", "));
     let files = Router::new()
         .route("/", file("text/html; charset=utf-8", include_str!("assets/index.html")))
-        .route("/assets/page.css", file("text/css; charset=utf-8", include_str!("assets/page.css")))
-        .route("/assets/icon.svg", file("image/svg+xml", include_str!("assets/icon.svg")))
-        .route("/assets/main.js", file(SCRIPT, include_str!("assets/main.js")))
-        .route("/assets/dom.js", file(SCRIPT, include_str!("assets/dom.js")))
-        .route("/assets/format.js", file(SCRIPT, include_str!("assets/format.js")))
-        .route("/assets/parts.js", file(SCRIPT, include_str!("assets/parts.js")))
-        .route("/assets/heatmap.js", file(SCRIPT, include_str!("assets/heatmap.js")))
         .route("/assets/views.js", file(SCRIPT, list));
+    let files = ASSETS
+        .iter()
+        .fold(files, |files, (route, kind, text)| files.route(route, file(kind, *text)));
     views.iter().fold(files, |files, view| {
         files.route(&format!("/assets/views/{}.js", view.name), file(SCRIPT, view.script))
     })
 }
 
-/// A key under which `node-9` comes before `node-10`.
-pub fn counting_order(name: &str) -> (&str, usize, &str) {
-    (name.trim_end_matches(|c: char| c.is_ascii_digit()), name.len(), name)
+/// What the views of `allot serve` read.
+pub fn data_routes(rollouts: Rollouts) -> Router<Arc<Registry>> {
+    Router::new()
+        .route("/ui/rollouts", get(rollouts::list))
+        .route("/ui/rollout", get(rollouts::details))
+        .with_state(rollouts)
+        .route("/ui/status", get(status::status))
+        .route("/ui/queues", get(queues::list))
+        .route("/ui/queue", get(queues::details))
+        .route("/ui/nodes", get(nodes::list))
+        .route("/ui/node", get(nodes::details))
+        .route("/ui/applications", get(applications::list))
+        .route("/ui/application", get(applications::details))
+        .route("/ui/events", get(events::list))
+}
+
+fn millis(time: Time) -> u64 {
+    time.0 / 1_000_000
+}
+
+/// A submission's time names one of the applications of an id. As a number, a script would round it.
+fn stamp(submitted: Time) -> String {
+    submitted.0.to_string()
 }
 
 fn file(content_type: &'static str, text: impl Into<axum::body::Bytes>) -> MethodRouter {

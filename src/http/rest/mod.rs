@@ -19,7 +19,8 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub(super) use nodes::{decile, node_with_asks, used};
+pub(super) use applications::application_with_asks;
+pub(super) use nodes::{decile, node_with_asks};
 
 use super::request::{Refusal, Scope, aside};
 use crate::config::bounds::MAX_FILE_BYTES;

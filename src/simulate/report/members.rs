@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::chart::time_text;
-use super::html::{escape, table};
-use super::measures::{Sample, completed};
+use serde_json::Value;
+
+use super::figures::wait_figures;
+use super::measures::completed;
 use super::{Member, Run};
 
-pub fn members(run: &Run) -> String {
+pub fn members(run: &Run) -> Value {
     let jobs = &run.record.jobs;
     let mut routed = vec![(0, Vec::new()); run.members.len()];
     for (record, span) in jobs.iter().zip(&run.measures.spans) {
@@ -28,15 +29,11 @@ pub fn members(run: &Run) -> String {
     let rows = run.members.iter().zip(routed).zip(work).map(|((member, routed), work)| {
         let (Member { name, nodes, capacity }, (count, waits)) = (member, routed);
         let shares = work.iter().filter_map(|(name, used)| Some(used / capacity.get(*name)?));
-        let used = format!("{:.1}%", 100.0 * shares.fold(0.0, f64::max) / seconds);
-        let waits = Sample::from_iter(waits);
-        let times = [waits.mean(), waits.percentile(90), waits.percentile(100)];
-        let times = times.map(|time| time.map(time_text).unwrap_or_default());
-        [escape(name), nodes.to_string(), count.to_string(), used]
-            .into_iter()
-            .chain(times)
-            .collect()
+        let mut row = wait_figures(name, waits);
+        row["nodes"] = (*nodes).into();
+        row["jobs"] = count.into();
+        row["used"] = (shares.fold(0.0, f64::max) / seconds).into();
+        row
     });
-    let headings = ["Member", "Nodes", "Jobs", "Use", "Mean wait", "P90", "Longest"];
-    table("", headings, rows.collect())
+    rows.collect()
 }

@@ -1,7 +1,7 @@
 //! `summary.csv`, `jobs.csv` and `report.html`. None holds the time of day, so equal runs give
 //! equal bytes.
 
-mod chart;
+mod figures;
 mod html;
 mod jobs;
 mod measures;

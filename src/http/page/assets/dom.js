@@ -46,13 +46,13 @@ export function patch(old, fresh) {
     else old.setAttribute(name, value);
   }
   const properties = { ...fresh.given };
-  // What is being typed or chosen is newer than what was loaded.
-  if (old === document.activeElement) delete properties.value;
   // A custom element draws its own inside.
   if (!old.localName.includes('-')) patchChildren(old, [...fresh.childNodes]);
   for (const name of Object.keys(old.given ?? {})) {
     if (name.startsWith('on')) old[name] = null;
   }
+  // Setting the same value again would move the caret.
+  if (old.value === properties.value) delete properties.value;
   Object.assign(old, properties, { given: fresh.given });
 }
 

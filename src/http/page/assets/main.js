@@ -1,181 +1,173 @@
-// The frame of the page: tabs, the choice of a shim, keys, and loading again.
+// The frame of the page: tabs, the choice of a shim, notices and keys.
 
+import { address, link, listParams, queryOf, visit } from './address.js';
+import { get } from './client.js';
 import { h, patch } from './dom.js';
-import { select } from './parts.js';
+import { Feed } from './feed.js';
+import { drawer, empty, name, notice, select } from './parts.js';
 import views from './views.js';
 
 /**
  * @typedef {object} Page What a view is given.
- * @property {Record<string, string>} params The view's parameters, which live in the address.
- * @property {(changes: Record<string, string>) => void} set Changes some of them.
- * @property {(view: string, params?: Record<string, string>) => string} link
- * @property {(route: string, query?: Record<string, any>) => Promise<any>} get JSON, for the chosen shim.
- * @property {() => void} redraw
- * @property {number} now The server's time in Unix milliseconds.
+ * @property {Record<string, string>} params The parameters of the address that it was loaded for.
+ * @property {(route: string, query?: Record<string, any>) => Promise<any>} get JSON for the chosen shim. The query defaults to `params`.
+ * @property {number} now The server's time in Unix milliseconds. Without `needsShim`, it is the `now` of what `load` returned.
  * @property {any} [partition] The chosen partition's totals, for a view that `needsShim`.
  */
 
-const REFRESH_MS = 2000;
-/** A page that takes long to load rests so many times as long, to spare the scheduler. */
-const REST_FACTOR = 5;
 const TYPING_MS = 120;
+/** The menu cuts a longer name. */
+const MENU_LETTERS = 14;
 const THEMES = { auto: '◐', light: '○', dark: '●' };
 
 const root = document.getElementById('page');
-const names = Object.keys(views);
+const tabs = Object.keys(views);
+const feed = new Feed(load, draw);
 let theme = Object.hasOwn(THEMES, localStorage.theme ?? '') ? localStorage.theme : 'auto';
-let paused = false;
-let timer;
-let loading = new AbortController();
-/** What was last loaded: { name, page, status, data }. */
-let shown = {};
-let failure = null;
+let tokensTried = 0;
 let opener = null;
 
-const isRefused = () => [401, 403].includes(failure?.status);
-const filled = (params) => new URLSearchParams(Object.entries(params).filter(([, value]) => value));
-
-function link(view, params = {}) {
-  const query = String(filled(params));
-  return `#${view}${query && '?'}${query}`;
-}
-
-function address() {
-  const [, name, query] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
-  return { name: names.includes(name) ? name : names[0], params: Object.fromEntries(new URLSearchParams(query)) };
-}
-
-function set(changes) {
-  const { name, params } = address();
-  history.replaceState(null, '', link(name, { ...params, ...changes }));
-  refreshIn('q' in changes ? TYPING_MS : 0);
-}
-
-function choose(scope) {
-  history.pushState(null, '', `?${filled(scope)}#${address().name}`);
-  refreshIn(0);
-}
-
-async function get(route, query, signal) {
-  const url = new URL(`${route}?${filled(query)}`, location.origin + location.pathname);
-  const headers = sessionStorage.token ? { authorization: `Bearer ${sessionStorage.token}` } : {};
-  const response = await fetch(url, { signal, headers, cache: 'no-store' });
-  const text = await response.text();
-  if (!response.ok) {
-    const json = response.headers.get('content-type')?.includes('json');
-    throw Object.assign(new Error(json ? JSON.parse(text).message : text), { status: response.status });
-  }
-  // Without prototypes, so that a resource or label may be called `constructor`.
-  return JSON.parse(text, (_, value) => (value && typeof value === 'object' && !Array.isArray(value) ? Object.setPrototypeOf(value, null) : value));
-}
+const chosenScope = () => Object.fromEntries(new URLSearchParams(location.search));
+const chosenTab = () => (tabs.includes(address().view) ? address().view : tabs[0]);
+const chooseScope = (scope) => visit(`?${queryOf(scope)}#${chosenTab()}`);
 
 async function load(signal) {
-  const { name, params } = address();
-  let scope = Object.fromEntries(new URLSearchParams(location.search));
-  const status = views[name].needsShim ? await get('ui/status', scope, signal) : null;
-  scope = { shim: status?.shim?.id, partition: status?.partition?.name };
-  const page = {
-    params, set, link, redraw: draw, now: status?.now ?? Date.now(), partition: status?.partition,
-    get: (route, query) => get(route, { ...scope, ...query }, signal),
-  };
-  const ready = !status || !!status.partition;
-  return { name, page, status, ready, data: ready && await views[name].load(page) };
-}
-
-function refreshIn(delay) {
-  loading.abort();
-  clearTimeout(timer);
-  timer = setTimeout(refresh, delay);
-}
-
-async function refresh() {
-  loading = new AbortController();
-  const { signal } = loading;
-  const started = performance.now();
-  const outcome = await load(signal).catch((error) => error);
-  if (signal.aborted) return;
-  failure = outcome instanceof Error ? outcome : null;
-  if (!failure) shown = outcome;
-  if (!paused && !document.hidden && !isRefused()) {
-    timer = setTimeout(refresh, Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - started)));
+  const [tab, { params }] = [chosenTab(), address()];
+  const view = views[tab];
+  const status = view.needsShim ? await get('ui/status', chosenScope(), signal) : null;
+  const scope = { shim: status?.shim?.id, partition: status?.partition?.name };
+  // Otherwise a restart, or another reader of the link, could get another cluster.
+  if (scope.shim && !chosenScope().shim) {
+    history.replaceState(history.state, '', `?${queryOf({ ...chosenScope(), shim: scope.shim })}${location.hash}`);
   }
-  draw();
+  const page = { params, partition: status?.partition, get: (route, query = params) => get(route, { ...query, ...scope }, signal) };
+  const ready = !status || !!status.partition;
+  const [data, details] = ready ? await Promise.all([view.load(page), params.id && view.loadDetails?.(page)]) : [];
+  page.now = status?.now ?? data.now;
+  return { tab, search: location.search, page, status, ready, data, details };
 }
 
-function header(name) {
-  const { shim, shims = [], partition } = shown.status ?? {};
-  const options = (values) => values.map((value) => [value, value]);
+/** What was loaded, unless it is of another view or cluster. */
+function current() {
+  const { loaded } = feed;
+  return loaded?.tab === chosenTab() && loaded.search === location.search ? loaded : null;
+}
+
+function freshness() {
+  if (feed.isRefused) return ['bad', 'Signed out'];
+  if (feed.failure) return ['bad', 'Offline'];
+  if (feed.isLate) return ['warn', 'Waiting'];
+  if (feed.paused) return ['', 'Paused'];
+  if (!feed.loaded) return ['', 'Loading'];
+  return ['good', feed.restMs < 3000 ? 'Live' : `Every ${Math.round(feed.restMs / 1000)} s`];
+}
+
+function scopeMenus() {
+  const { shims = [], shim, partition } = feed.loaded?.status ?? {};
+  const chosen = chosenScope();
+  const menu = (label, known, value, onchange) =>
+    select(label, [...new Set([...known, value])].map((it) => [it, it]), value, onchange);
+  return views[chosenTab()].needsShim && shims.length > 0 && [
+    menu('Shim', shims, chosen.shim ?? shim?.id ?? '', (id) => chooseScope({ shim: id })),
+    shim?.id === chosen.shim && shim?.partitions.length > 1
+      && menu('Partition', shim.partitions, chosen.partition ?? partition.name, (it) => chooseScope({ shim: shim.id, partition: it })),
+  ];
+}
+
+function header() {
   const tab = (view, index) =>
-    h('a', { href: link(view), 'aria-current': view === name && 'page', 'aria-keyshortcuts': index + 1 }, views[view].title);
-  const [tone, state] = failure ? ['bad', isRefused() ? 'Signed out' : 'Offline'] : paused ? ['', 'Paused'] : ['good', 'Live'];
+    h('a', { href: link(view), 'aria-current': view === chosenTab() && 'page', 'aria-keyshortcuts': index + 1 }, views[view].title);
+  const [tone, state] = freshness();
   return h('header.top', null,
     h('h1', null, h('img', { src: 'assets/icon.svg', alt: '' }), 'Allot'),
-    h('nav', { 'aria-label': 'Views' }, names.map(tab)),
-    h('div.tools', null,
-      shims.length > 0 && select('Shim', options(shims), shim?.id ?? '', (id) => choose({ shim: id })),
-      shim?.partitions.length > 1 && select('Partition', options(shim.partitions), partition?.name ?? '',
-        (chosen) => choose({ shim: shim.id, partition: chosen })),
-      h('button', { title: paused ? 'Resume (p)' : 'Pause (p)', onclick: togglePause }, h('i', { class: `dot ${tone}` }), state),
-      h('button', { title: `Theme: ${theme} (t)`, 'aria-label': `Theme: ${theme}`, onclick: nextTheme }, THEMES[theme])));
+    h('nav', { 'aria-label': 'Views' }, tabs.map(tab)),
+    h('div.tools', null, scopeMenus(),
+      h('button', { key: 'pause', title: feed.paused ? 'Resume (p)' : 'Pause (p)', onclick: togglePause }, h('i', { class: `dot ${tone}` }), state),
+      h('button', { key: 'theme', title: `Theme: ${theme} (t)`, 'aria-label': `Theme: ${theme}`, onclick: nextTheme }, THEMES[theme]),
+      !!sessionStorage.token && !feed.isRefused && h('button', { onclick: signOut }, 'Sign out')),
+    warning());
 }
 
-function notice() {
-  const say = (tone, ...text) => h('p', { key: 'notice', class: `notice ${tone}`, role: 'alert' }, text);
-  const shim = shown.status?.shim;
-  if (isRefused()) return null;
-  if (failure) {
-    const cause = failure.status ? `The server says: ${failure.message.trim()}.` : 'The server does not answer.';
-    return say('bad', cause, shown.ready && ' What you see may be out of date.');
-  }
-  if (shim?.failed) return say('bad', 'This shim’s engine stopped on a fault. The shim must register again.');
-  if (shim?.recovering) return say('warn', 'The shim is replaying its state. Nothing is placed until it has finished.');
-  return shim && !shim.connected && say('warn', 'This shim has no open stream, so it hears of no decision.');
+function warning() {
+  const { failure } = feed;
+  const shim = current()?.status?.shim;
+  const age = current() && ` What you see is from ${new Date(feed.loadedAt).toLocaleString()}.`;
+  if (feed.isRefused) return null;
+  if (failure) return notice('bad', failure.status ? `The server says: ${failure.message}.` : 'The server does not answer.', age);
+  if (feed.isLate) return notice('warn', 'Waiting for the server.', age);
+  if (feed.paused) return notice('', 'Paused.', age);
+  if (shim?.failed) return notice('bad', 'This shim’s engine stopped on a fault. The shim must register again.');
+  if (shim?.recovering) return notice('warn', 'The shim is replaying its state. Nothing is placed until it has finished.');
+  return shim && !shim.connected && notice('warn', 'This shim has no open stream, so it hears of no decision, and the figures are those that it left.');
 }
 
-/** The token lasts as long as the browser's tab. */
 function signIn() {
   const onsubmit = (event) => {
     event.preventDefault();
     sessionStorage.token = event.target.token.value.trim();
-    refreshIn(0);
+    event.target.reset();
+    tokensTried += 1;
+    feed.failure = null;
+    feed.refresh();
   };
-  return h('form.welcome', { onsubmit }, h('h2', null, 'Sign in'), h('p', { role: 'alert' }, `The server says: ${failure.message.trim()}.`),
+  return h('form.welcome', { onsubmit }, h('h2', null, 'Sign in'),
+    h('p', { role: 'alert' }, tokensTried > 0 && `Attempt ${tokensTried} failed. `, `The server says: ${feed.failure.message}.`),
     h('div.toolbar', null,
-      h('input', { type: 'password', name: 'token', 'aria-label': 'Token', placeholder: 'A reader’s token', pattern: ' *[!-~]+ *', required: true, autofocus: true }),
+      h('input', { type: 'password', name: 'token', 'aria-label': 'Token', placeholder: 'A reader’s token', pattern: ' *[!-~]+ *', required: true }),
       h('button', null, 'Sign in')));
 }
 
-function content(name) {
-  if (isRefused()) return signIn();
-  const { page, status, ready, data } = shown;
-  if (shown.name !== name) return !failure && h('p.empty', null, 'Loading…');
-  if (ready) return views[name].render(data, page);
-  if (status.shims.length === 0) {
-    return h('div.welcome', null, h('h2', null, 'No shim has registered yet'),
-      h('p', null, 'Connect one to the gRPC port, or watch a pretend cluster with ', h('code', null, 'allot serve --demo'), '.'));
-  }
-  return !status.shim?.failed && h('div.welcome', null, h('h2', null, `There is no such ${status.shim ? 'partition' : 'shim'}`),
-    h('p', null, h('a', { href: `?#${name}` }, 'Show the first one')));
+function signOut() {
+  sessionStorage.removeItem('token');
+  location.reload();
+}
+
+function absence({ shims, shim }) {
+  const say = (title, ...text) => h('div.welcome', null, h('h2', null, title), h('p', null, text));
+  const { shim: wanted, partition } = chosenScope();
+  if (shim) return !shim.failed && say(['There is no partition ', name(partition ?? '')], h('a', { href: `?${queryOf({ shim: shim.id })}` }, 'Show the default one'));
+  if (wanted) return say(['The shim ', name(wanted), ' is not registered'], 'It is shown as soon as it is. ', shims.length > 0 && 'The menu above has the others.');
+  return say('No shim has registered yet', 'Connect one to the gRPC port, or watch a pretend cluster with ', h('code', null, 'allot serve --demo'), '.');
+}
+
+function content() {
+  if (feed.isRefused) return signIn();
+  const [view, { params }, loaded] = [views[chosenTab()], address(), current()];
+  const loading = () => !feed.failure && empty('Loading…');
+  if (!loaded) return loading();
+  const { page, status, ready, data, details } = loaded;
+  if (!ready) return absence(status);
+  // While an answer is on its way the old rows stay, but they must not pass for those of a new search.
+  const isOutdated = (part) => (feed.failure || feed.isLate) && queryOf(part(page.params)) !== queryOf(part(params));
+  const hasDetails = ['id', 'stamp'].every((key) => page.params[key] === params[key]) && !isOutdated((all) => all);
+  const scope = status && [status.shim.id, status.partition.name];
+  return [
+    scope?.some((it) => it.length > MENU_LETTERS) && h('p.note', { key: 'scope' }, 'Shim ', name(scope[0]), ', partition ', name(scope[1])),
+    h('div.stack', { key: 'view' }, isOutdated(listParams) ? loading() : view.render(data, page)),
+    params.id && view.renderDetails && drawer(params, hasDetails ? view.renderDetails(details, page, data) : loading()),
+  ];
 }
 
 function draw() {
-  const { name } = address();
-  const [before, focused] = [root.querySelector('.drawer'), document.activeElement];
+  const tab = chosenTab();
+  if (feed.loaded) tokensTried = 0;
+  const [before, focused] = [root.querySelector('.drawer, form'), document.activeElement];
   document.documentElement.dataset.theme = theme;
-  document.title = `${views[name].title} · Allot`;
-  patch(root, h('div', { id: 'page' }, header(name), h('main', { key: name, 'data-view': name }, notice(), content(name))));
-  const drawer = root.querySelector('.drawer');
-  if (drawer && drawer !== before) {
-    opener = focused;
-    drawer.focus();
-  } else if (before && !drawer) {
+  document.title = `${views[tab].title} · Allot`;
+  patch(root, h('div', { id: 'page' }, header(), h('main', { key: tab, 'data-view': tab }, content())));
+  root.style.setProperty('--top', `${root.firstChild.offsetHeight}px`);
+  const after = root.querySelector('.drawer, form');
+  if (after && after !== before) {
+    if (!before?.contains(focused)) opener = focused;
+    (after.token ?? after).focus();
+  } else if (before && !after) {
     opener?.focus();
   }
 }
 
 function togglePause() {
-  paused = !paused;
-  refreshIn(0);
+  feed.paused = !feed.paused;
+  feed.refresh();
 }
 
 function nextTheme() {
@@ -187,19 +179,31 @@ function nextTheme() {
 
 addEventListener('keydown', (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key === 'Escape') root.querySelector('.drawer .close')?.click();
-  if (event.target.matches('input, select')) return;
-  const view = /^[1-9]$/.test(event.key) && names[event.key - 1];
-  if (view) location.hash = link(view);
-  else if (event.key === '/') root.querySelector('input[type=search]')?.focus();
+  const { params } = address();
+  const tab = /^[1-9]$/.test(event.key) && tabs[event.key - 1];
+  if (event.key === 'Escape' && params.id) visit(link(chosenTab(), listParams(params)));
+  else if (event.target.matches('input, select')) return;
+  else if (tab) visit(link(tab));
+  else if (event.key === '/') (root.querySelector('.drawer [type=search]') ?? root.querySelector('[type=search]'))?.focus();
   else if (event.key === 'p') togglePause();
   else if (event.key === 't') nextTheme();
   else return;
   event.preventDefault();
 });
+
+// The second half of a double click must not land on what the first has opened.
+let firstClickAt = '';
+addEventListener('click', (event) => {
+  const at = `${chosenTab()} ${!!event.target.closest('.drawer')}`;
+  if (event.detail < 2) firstClickAt = at;
+  if (at === firstClickAt) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
+
 // A change of the fragment fires this too.
-addEventListener('popstate', () => refreshIn(0));
-document.addEventListener('visibilitychange', () => document.hidden || paused || refreshIn(0));
+addEventListener('popstate', (event) => feed.refresh(event.state?.typed ? TYPING_MS : 0));
+addEventListener('resize', draw);
 matchMedia('(prefers-color-scheme: dark)').addEventListener('change', draw);
-draw();
-refresh();
+if (address().view !== chosenTab()) history.replaceState(null, '', link(chosenTab(), address().params));
+feed.refresh();

@@ -2,48 +2,51 @@
 
 import { h } from '../dom.js';
 import { counted, words } from '../format.js';
-import { badge, card, choice, cut, empty, name, search, since, table } from '../parts.js';
+import { list } from '../list.js';
+import { applicationLink, badge, card, choice, filters, name, nodeLink, note, queueLink, search, since, userLink } from '../parts.js';
 
-const ROWS_SHOWN = 100;
-const TONES = {
+/** Of events, and of the states of applications and asks. */
+export const TONES = {
   admitted: 'good', gang_placed: 'good', reserved: 'info', backfilled: 'info', preempted: 'warn',
   gang_timed_out: 'bad', run_time_exceeded: 'bad', preemption_refused: 'bad', bind_failed: 'bad',
+  Running: 'good', Accepted: 'info', Gated: 'warn', Resuming: 'warn', Failing: 'bad', Failed: 'bad', Rejected: 'bad',
+  running: 'good', placeholder: 'info', pending: 'warn', releasing: 'warn',
 };
 
-const subject = ({ application, key, queue, node }, page) =>
-  (application ? name(application, page.link('applications', { id: application })) : name(key || node || queue));
+export const eventKind = ({ kind }) => badge(words(kind), TONES[kind]);
+
+/** @param {number | null} keptSince */
+export const forgotten = (keptSince) => keptSince != null && note(`Events before ${new Date(keptSince).toLocaleString()} are no longer kept.`);
+
+const applicationOf = ({ application, stamp }) => applicationLink(application, stamp);
 
 /** Preemptions in brief: who gave way, and to whom. */
-export const eventList = (events, page) => h('ul.events', null, events.map((event) =>
-  h('li', { key: event.id, title: event.message },
-    subject(event.subject, page),
-    event.beneficiary
-      ? [h('span.quiet', null, 'gave way to'), subject(event.beneficiary, page)]
-      : h('span.quiet', null, 'was over its max'),
-    h('span.quiet', null, 'on'), name(event.subject.node, page.link('nodes', { id: event.subject.node })),
-    since(page, event.at))));
+export const preemptionList = (events, page) => h('ul.events', null, events.map(({ sequence, at, subject, beneficiary }) =>
+  h('li', { key: sequence },
+    h('span', null, applicationOf(subject), beneficiary ? [' gave way to ', applicationOf(beneficiary)] : ' was over its max', ' on ', nodeLink(subject.node)),
+    since(page, at))));
 
 export default {
   title: 'Events',
   needsShim: true,
 
-  load: (page) => page.get('ui/events', { q: page.params.q, show: page.params.show, limit: ROWS_SHOWN }),
+  load: (page) => page.get('ui/events'),
 
   render(events, page) {
-    const row = (event) => h('tr', { key: event.id },
-      h('td.number.quiet', null, since(page, event.at)),
-      h('td', null, badge(words(event.kind), TONES[event.kind])),
-      h('td', null, subject(event.subject, page)),
-      h('td.quiet', null, name(event.subject.key)),
-      h('td.quiet', null, name(event.subject.node)),
-      h('td', null, event.beneficiary && subject(event.beneficiary, page)),
-      h('td.wide', null, h('span.why', { title: event.message }, event.message)));
+    const message = ({ message, beneficiary }) => [beneficiary && h('div', null, 'In favour of ', applicationOf(beneficiary)), message];
+    const columns = [
+      { title: 'Age', sort: 'age', kind: 'number', cell: ({ at }) => since(page, at) },
+      { title: 'Event', sort: 'kind', cell: eventKind },
+      { title: 'Application', sort: 'name', cell: ({ subject }) => [applicationOf(subject), subject.key && h('div.quiet', null, name(subject.key))] },
+      { title: 'Queue', sort: 'queue', cell: ({ subject }) => queueLink(subject.queue) },
+      { title: 'User', sort: 'user', cell: ({ subject }) => userLink(subject.user) },
+      { title: 'Node', sort: 'node', cell: ({ subject }) => nodeLink(subject.node) },
+      { title: 'Message', sort: 'message', kind: 'wide', cell: message },
+    ];
     return [
-      h('div.toolbar', null, search(page, 'Search events'),
-        choice(page, 'show', [['', 'All'], ['preempted', 'Preemptions'], ['admitted', 'Admissions'], ['reserved', 'Reservations']])),
-      card(counted(events.total, 'event'), null,
-        events.total ? table(['#Age', 'Event', 'Subject', 'Ask', 'Node', 'In favour of', 'Message'], events.items.map(row)) : empty('No event matches.'),
-        cut(events)),
+      h('div.toolbar', null, search('Search by kind, name, queue or user'),
+        choice([['', 'All'], ['preempted', 'Preemptions'], ['admitted', 'Admissions'], ['reserved', 'Reservations']]), filters('queue', 'node')),
+      card(counted(events.total, 'event'), forgotten(events.keptSince), list(columns, events, { key: (event) => event.sequence })),
     ];
   },
 };

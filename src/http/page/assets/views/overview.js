@@ -1,66 +1,65 @@
 // The partition at a glance, from the other views' parts.
 
+import { link } from '../address.js';
 import { h } from '../dom.js';
-import { amount, count, counted, resourceName, resourcesOf } from '../format.js';
+import { amount, count, counted, percent, resourceName, resourcesOf } from '../format.js';
 import { heatMap } from '../heatmap.js';
-import { bar, card, empty, name, since, table } from '../parts.js';
-import { why } from './applications.js';
-import { eventList } from './events.js';
-import { gate, queueLegend, queueTree } from './queues.js';
+import { table } from '../list.js';
+import { bar, card, empty, name, tile } from '../parts.js';
+import { applicationColumns } from './applications.js';
+import { preemptionList } from './events.js';
+import { openNode } from './nodes.js';
+import { byPath, gate, queueColumns, queueLegend } from './queues.js';
 
-const RESOURCES_SHOWN = 3;
-const QUEUES_SHOWN = 12;
+const QUEUES_SHOWN = 8;
 const ROWS_SHOWN = 5;
 
-const tile = (label, value, ...rest) => h('div.tile', null, h('h2', null, name(label)), h('strong', null, value), rest);
-
+/** The percentage is of Allot's own allocations, as on the command line. */
 function resourceTile(partition, resource) {
-  const capacity = partition.capacity[resource];
-  const used = (partition.allocated[resource] ?? 0) + (partition.foreign[resource] ?? 0);
-  const label = `${amount(resource, used)} of ${amount(resource, capacity)}`;
-  return tile(resourceName(resource), [`${capacity ? Math.floor((100 * used) / capacity) : 0}%`, h('small', null, label)],
-    bar(capacity, { used }, { label }));
+  const [capacity, used, borrowed] = [partition.capacity, partition.allocated, partition.foreign].map((it) => it[resource] ?? 0);
+  const label = `${amount(resource, used, capacity)} of ${amount(resource, capacity, used)}`;
+  return capacity > 0 && tile(name(resourceName(resource)), [percent(used, capacity), h('small', null, label)],
+    bar(capacity, { used, borrowed }, { label }),
+    borrowed > 0 && h('p', null, `and ${percent(borrowed, capacity)} by foreign work`));
 }
 
-function waitingTable({ items }, page) {
-  if (items.length === 0) return empty('Nothing waits.');
-  return table(['Application', 'Why', '#Age'], items.map((application) => h('tr', { key: application.id },
-    h('td', null, name(application.id, page.link('applications', { id: application.id }))),
-    h('td.wide', null, why(application)),
-    h('td.number.quiet', null, since(page, application.submitted)))));
-}
+/** A link to the whole list, which says how much of it is shown here. */
+const more = ({ items, total }, view, params) => total > 0
+  && h('a.note', { href: link(view, params) }, items.length < total ? `${items.length} of ${count(total)} · See all` : 'See all');
 
 export default {
   title: 'Overview',
   needsShim: true,
 
   load: (page) => Promise.all([
-    page.get('ui/queues', { limit: QUEUES_SHOWN }),
-    page.get('ui/nodes'),
+    page.get('ui/queues', { show: 'leaves', sort: '-used', limit: QUEUES_SHOWN }),
+    page.get('ui/nodes', { limit: 1 }),
     page.get('ui/applications', { show: 'waiting', limit: ROWS_SHOWN }),
     page.get('ui/events', { show: 'preempted', limit: ROWS_SHOWN }),
   ]),
 
   render([queues, nodes, waiting, preemptions], page) {
-    const { partition } = page;
-    const resources = resourcesOf(partition.capacity).slice(0, RESOURCES_SHOWN);
-    const all = (total, view, params) => total > 0 && h('a.more', { href: page.link(view, params) }, `All ${count(total)}`);
-    const open = (id) => { location.hash = page.link('nodes', { id }); };
+    const [{ partition }, { root }] = [page, queues];
+    const { name, why, age } = applicationColumns(page);
+    const [queue, , use, , waits] = queueColumns(byPath);
     return [
       h('div.tiles', null,
-        resources.map((resource) => resourceTile(partition, resource)),
+        resourcesOf(partition.capacity).map((resource) => resourceTile(partition, resource)),
         tile('applications', count(partition.applications), h('p', null, counted(partition.allocations, 'allocation'))),
-        tile('waiting', count(waiting.total), h('p', null, counted(partition.pendingAsks, 'pending ask'))),
+        tile('waiting', count(root.waiting), h('p', null, counted(root.pendingAsks, 'pending ask'))),
         tile('nodes', count(partition.nodes), h('p', null, `${count(partition.drainedNodes)} drained`))),
       h('div.columns', null,
         h('div.stack', null,
-          card('Queues', all(queues.total, 'queues'), queueTree(queues.items, resources, page), queueLegend()),
-          card('Waiting', all(waiting.total, 'applications', { show: 'waiting' }), waitingTable(waiting, page))),
+          card('Busiest queues', more(queues, 'queues', { show: 'leaves', sort: '-used' }),
+            queues.total ? [table([queue, use, waits], queues.items, { key: (it) => it.path }), queueLegend()] : empty('There is no queue below root yet.')),
+          card('Waiting longest', more(waiting, 'applications', { show: 'waiting' }),
+            waiting.total ? table([name, { ...why, title: 'Why it waits' }, age], waiting.items, { key: (it) => it.id }) : empty('Nothing waits.'))),
         h('div.stack', null,
-          card('Nodes', all(nodes.length, 'nodes'), nodes.length ? heatMap(nodes, 170, open) : empty('There is no node yet.')),
-          card('Overcommit gate', null, gate(queues.items.find((queue) => queue.path === 'root'), resources)),
-          card('Recent preemptions', all(preemptions.total, 'events', { show: 'preempted' }),
-            preemptions.total ? eventList(preemptions.items, page) : empty('Nothing has been preempted.')))),
+          card('Nodes', nodes.total > 0 && h('a.note', { href: link('nodes') }, 'See the fullest'),
+            nodes.total ? heatMap(nodes.cells, 170, openNode) : empty('There is no node yet.')),
+          card('Overcommit gate', null, gate(root)),
+          card('Recent preemptions', more(preemptions, 'events', { show: 'preempted' }),
+            preemptions.total ? preemptionList(preemptions.items, page) : empty('There is none among the events that are kept.')))),
     ];
   },
 };

@@ -1,104 +1,132 @@
-// The queue tree, with use against guarantee and max, and the budgets of the gates.
+// The queues with their use against guarantee and max, and one queue's share and use over time.
 
+import { address, change, link } from '../address.js';
+import { chart } from '../chart.js';
 import { h } from '../dom.js';
-import { amount, count, counted, resourceName, resourcesOf } from '../format.js';
-import { badge, bar, card, cut, empty, legend, name, search, select, table } from '../parts.js';
+import { GPU_PART, amount, amounts, count, counted, percent, resourceName, resourcesOf } from '../format.js';
+import { list } from '../list.js';
+import { badge, bar, card, chips, choice, empty, facts, legend, meter, meters, name, note, queueLink, resourceMenu, search, section } from '../parts.js';
 
-const COLUMNS = 3;
-const QUEUES_SHOWN = 300;
-const GATES_SHOWN = 24;
+/** In the order of the server's levels. */
+const LINES = [['allocated', 'used'], ['share', 'promised'], ['guaranteed', 'mark'], ['pending', 'pending']];
 
-const folded = new Set();
-const parentOf = (path) => path.slice(0, Math.max(0, path.lastIndexOf('.')));
-
-/** The bar's width is the tightest max from the queue up. */
-function use(queue, resource, byPath, capacity) {
-  let limit = capacity[resource] ?? 0;
-  for (let at = queue; at; at = byPath.get(parentOf(at.path))) limit = Math.min(limit, at.max[resource] ?? limit);
-  const { allocated, guaranteed, pending, max } = queue;
-  const [has, promised, wants] = [allocated, guaranteed, pending].map((amounts) => amounts[resource] ?? 0);
-  if (!has && !promised && !wants && !(resource in max)) return h('td.use.quiet', null, '–');
-  const text = (value) => amount(resource, value);
-  const label = [`${text(has)} allocated`, promised && `${text(promised)} guaranteed`, `at most ${text(limit)}`, wants && `${text(wants)} pending`];
-  const used = promised ? Math.min(has, promised) : has;
-  return h('td.use', null,
-    h('div.figures', null,
-      h('span', null, text(has), resource in max && h('span.quiet', null, ` / ${text(max[resource])}`)),
-      wants > 0 && h('span.wants', null, `+${text(wants)}`)),
-    bar(Math.max(limit, has), { used, borrowed: has - used, pending: wants }, { mark: promised, label: label.filter(Boolean).join(', ') }));
+/** A bar is as wide as the tightest max from the queue up. What the queue has nothing to do with is left out. */
+function use(queue, only) {
+  const { allocated, guaranteed, pending, max, limit } = queue;
+  const lists = [allocated, guaranteed, pending, max];
+  const resources = only ? [only] : resourcesOf(...lists).filter((it) => lists.some((amounts) => amounts[it] > 0));
+  return meters(resources.map((resource) => {
+    const [taken, mark, wants, of] = [allocated, guaranteed, pending, limit].map((amounts) => amounts[resource] ?? 0);
+    const text = (value) => amount(resource, value, of);
+    const label = [`${text(taken)} allocated`, mark && `${text(mark)} guaranteed`, `at most ${text(of)}`, wants && `${text(wants)} pending`];
+    const used = mark ? Math.min(taken, mark) : taken;
+    return meter(resource, { taken, of, mark, segments: { used, borrowed: taken - used, pending: wants }, label: label.filter(Boolean).join(', ') });
+  }));
 }
 
-/** A queue whose parent is not in the list stands at the top, under its full path. */
-export function queueTree(queues, resources, page) {
-  const byPath = new Map(queues.map((queue) => [queue.path, queue]));
-  const children = new Map();
-  for (const queue of queues) {
-    const parent = byPath.has(parentOf(queue.path)) ? parentOf(queue.path) : '';
-    if (!children.has(parent)) children.set(parent, []);
-    children.get(parent).push(queue);
-  }
-  const rows = (parent, depth) => (children.get(parent) ?? []).flatMap((queue) => {
-    const { path } = queue;
-    const open = !folded.has(path);
-    const toggle = () => {
-      if (open) folded.add(path);
-      else folded.delete(path);
-      page.redraw();
-    };
-    const row = h('tr', { key: path },
-      h('td', null, h('div.branch', { style: `padding-left:${Math.min(depth, 12) * 16}px` },
-        children.has(path) ? h('button.fold', { 'aria-expanded': String(open), 'aria-label': path, onclick: toggle }) : h('span.fold'),
-        name(parent ? path.slice(parent.length + 1) : path, page.link('applications', { queue: path })),
-        queue.draining && badge('draining', 'warn'))),
-      resources.map((resource) => use(queue, resource, byPath, page.partition.capacity)),
-      h('td.number', null, count(queue.applications)),
-      h(queue.waiting ? 'td.number.wants' : 'td.number.quiet', { title: `${count(queue.gated)} at the gate` }, count(queue.waiting)));
-    return [row, ...(open ? rows(path, depth + 1) : [])];
-  });
-  return table(['Queue', ...resources.map(resourceName), '#Apps', '#Waiting'], rows('', 0));
+function branch({ path, leaf }) {
+  const folded = address().params.folded?.split(' ') ?? [];
+  const isOpen = !folded.includes(path);
+  const toggle = () => change({ folded: (isOpen ? [...folded, path] : folded.filter((it) => it !== path)).join(' ') });
+  const steps = path.split('.');
+  return h('div.branch', { style: `padding-left:${Math.min(steps.length - 1, 8) * 16}px` },
+    leaf ? h('span.fold') : h('button.fold', { 'aria-expanded': String(isOpen), 'aria-label': path, onclick: toggle }),
+    queueLink(path, steps.at(-1)));
 }
+
+/** @param {(queue: any) => any} title @param {string} [resource] The only one to show. */
+export const queueColumns = (title, resource) => [
+  { title: 'Queue', sort: 'name', cell: (queue) => [title(queue), queue.draining && badge('draining', 'warn')] },
+  { title: 'Of cluster', sort: '-used', kind: 'number', cell: ({ used }) => percent(used, 1) },
+  { title: 'Use', kind: 'wide', cell: (queue) => use(queue, resource) },
+  { title: 'Apps', sort: '-applications', kind: 'number', cell: (queue) => count(queue.applications) },
+  { title: 'Waiting', sort: '-waiting', kind: 'number', cell: ({ waiting }) => h(waiting ? 'span.wants' : 'span', null, count(waiting)) },
+];
+
+export const byPath = ({ path }) => queueLink(path);
 
 export const queueLegend = () =>
   legend({ used: 'allocated', borrowed: 'beyond the guarantee', pending: 'pending', mark: 'guarantee' });
 
-export function gate(queue, resources) {
-  const budgets = resources.flatMap((resource) => queue?.gate.filter((budget) => budget.resource === resource) ?? []);
-  if (budgets.length === 0) return empty('The gate limits none of these resources.');
+function inWholeGpus(budget) {
+  if (!GPU_PART.test(budget.resource)) return budget;
+  const [limit, allocated, promised] = [budget.limit, budget.allocated, budget.promised].map((it) => it / 1000);
+  return { ...budget, resource: budget.resource.replace(GPU_PART, ''), limit, allocated, promised };
+}
+
+export function gate(queue) {
+  const budgets = Object.setPrototypeOf(Object.fromEntries(queue.gate.map(inWholeGpus).map((budget) => [budget.resource, budget])), null);
+  if (queue.gate.length === 0) return empty('The gate limits no resource.');
   const row = ({ resource, factor, limit, allocated, promised }) => {
-    const text = (value) => amount(resource, value);
+    const text = (value) => amount(resource, value, limit);
     const label = `${text(allocated)} allocated and ${text(promised)} promised, of ${text(limit)}`;
-    return h('div.budget', { key: resource },
+    return h('div.meter', { key: resource },
       h('div.figures', null,
         h('span', null, name(resourceName(resource)), h('span.quiet', null, ` × ${factor}`)),
         h('span', null, text(Math.max(0, limit - allocated - promised)), h('span.quiet', null, ` left of ${text(limit)}`))),
       bar(Math.max(limit, allocated + promised), { used: allocated, promised }, { mark: factor === '1' ? 0 : limit / factor, label }));
   };
-  const mark = budgets.some(({ factor }) => factor !== '1') && { mark: queue.path === 'root' ? 'capacity' : 'max' };
+  const mark = queue.gate.some(({ factor }) => factor !== '1') && { mark: queue.path === 'root' ? 'capacity' : 'max' };
   return [
-    budgets.map(row),
+    resourcesOf(budgets).map((resource) => row(budgets[resource])),
     h('div.figures', null,
       legend({ used: 'allocated', promised: 'promised', ...mark }),
-      queue.gated > 0 && badge(`${counted(queue.gated, 'application')} gated`, 'warn')),
+      queue.gated > 0 && h('a', { href: link('applications', { show: 'gated', queue: queue.path }) }, badge(`${counted(queue.gated, 'application')} gated`, 'warn'))),
   ];
+}
+
+function charts({ history, now }) {
+  return resourcesOf(history).map((resource) => {
+    const steps = [...history[resource], [now + 1, history[resource].at(-1)[1]]];
+    const lines = LINES.map(([label, kind], index) => {
+      // The server keeps seven digits.
+      const values = steps.map(([, levels]) => Number(levels[index].toPrecision(7)));
+      return { label, kind, values, summary: amount(resource, values.at(-1)) };
+    });
+    const times = steps.map(([at]) => at / 1000);
+    return chart(name(resourceName(resource)), { resource, times, isClock: true, lines: lines.filter((line, index) => index === 0 || line.values.some(Boolean)) });
+  });
 }
 
 export default {
   title: 'Queues',
   needsShim: true,
 
-  load: (page) => page.get('ui/queues', { q: page.params.q, limit: QUEUES_SHOWN }),
+  load: (page) => page.get('ui/queues'),
 
   render(queues, page) {
-    const known = resourcesOf(page.partition.capacity, ...queues.items.flatMap((queue) => [queue.pending, queue.max]));
-    const { resource = '' } = page.params;
-    const resources = resource ? [resource] : known.slice(0, COLUMNS);
-    const options = [['', 'Main resources'], ...known.map((it) => [it, resourceName(it)])];
-    const gated = queues.items.filter((queue) => queue.gate.some((budget) => resources.includes(budget.resource)));
+    const { resource, id } = page.params;
+    // A page that starts within the tree would not show whose children its first rows are.
+    const title = (queue) => (queues.isTree && queues.items.some((it) => queue.path === 'root' || it.path === queue.path.replace(/\.[^.]*$/, '')) ? branch(queue) : byPath(queue));
     return [
-      h('div.toolbar', null, search(page, 'Search queues'), select('Resource', options, resource, (it) => page.set({ resource: it }))),
-      card(counted(queues.total, 'queue'), queueLegend(),
-        queues.total ? queueTree(queues.items, resources, page) : empty('No queue matches.'), cut(queues)),
-      h('div.cards', null, gated.slice(0, GATES_SHOWN).map((queue) => card(`Gate of ${queue.path}`, null, gate(queue, resources)))),
+      h('div.toolbar', null, search('Search queues'), choice([['', 'All'], ['leaves', 'Leaves']]),
+        resourceMenu('All resources', resourcesOf(page.partition.capacity, queues.root.pending))),
+      card(queues.total < queues.all ? `${count(queues.total)} of ${counted(queues.all, 'queue')}` : counted(queues.all, 'queue'), queueLegend(),
+        list(queueColumns(title, resource), queues, { key: (queue) => queue.path, isOpen: (queue) => queue.path === id })),
+    ];
+  },
+
+  loadDetails: (page) => page.get('ui/queue'),
+
+  renderDetails(details, page) {
+    const { queue, share, hasShares, history } = details;
+    const related = (view) => h('a', { href: link(view, { queue: page.params.id.toLowerCase() }) }, `Its ${view}`);
+    return [
+      queue ? [
+        use(queue), queueLegend(),
+        facts({
+          State: queue.draining && badge('draining', 'warn'),
+          Guaranteed: amounts(queue.guaranteed),
+          Max: amounts(queue.max),
+          Share: share && amounts(share),
+          Applications: `${count(queue.applications)}, of which ${count(queue.waiting)} waiting`,
+        }),
+      ] : empty('Not found. No queue has this path now.'),
+      chips([related('applications'), related('events')]),
+      Object.keys(history).length > 0 && section('Share and use over time', charts(details),
+        note('Sampled every 5 to 60 s for a day, or since the server started. Older steps are means, so they hide short peaks.'),
+        !hasShares && note('With this many queues and resources, shares are not recorded.')),
+      queue?.gate.length > 0 && section('Overcommit gate', gate(queue)),
     ];
   },
 };
