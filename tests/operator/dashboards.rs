@@ -107,3 +107,13 @@ async fn every_series_that_the_dashboard_and_the_alerts_name_exists() {
         }
     }
 }
+
+#[test]
+fn the_manual_says_what_to_do_about_each_alert() {
+    let names = |pattern: &str, text: &'static str| -> Vec<_> {
+        Regex::new(pattern).unwrap().captures_iter(text).map(|it| it[1].to_owned()).collect()
+    };
+    let alerts = names(r"- alert: (\w+)", FILES[1]);
+    assert!(!alerts.is_empty());
+    assert_eq!(names(r"(?m)^\| `(\w+)`", include_str!("../../docs/operations.md")), alerts);
+}

@@ -3,6 +3,7 @@ mod federation;
 mod gpus;
 mod input;
 mod prometheus;
+mod recipes;
 mod report;
 mod runs;
 mod server;
