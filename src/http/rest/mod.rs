@@ -94,9 +94,9 @@ pub(super) fn percent(used: i64, of: i64) -> u64 {
 }
 
 fn percents(used: &Quantities, of: &Quantities) -> Value {
-    let offered = of.iter().filter(|(_, limit)| *limit > 0);
-    let share = |name: &str, limit| percent(used.get(name).unwrap_or_default(), limit);
-    offered.map(|(name, limit)| (name.as_str(), share(name, limit))).collect()
+    let offered = of.exact().filter(|(_, limit)| *limit > 0);
+    let used = |name| used.exact().find(|(other, _)| *other == name).map_or(0, |(_, it)| it);
+    offered.map(|(name, limit)| (name, percent(used(name), limit))).collect()
 }
 
 fn no_asks() -> Page<AskView> {
