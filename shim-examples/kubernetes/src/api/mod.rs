@@ -104,6 +104,12 @@ impl Api {
         self.call(Method::PATCH, path, kind, body.to_string().into()).await
     }
 
+    /// Custom resources take no strategic merge.
+    async fn merge(&self, path: &str, body: &Value) -> Result<String, Failure> {
+        self.call(Method::PATCH, path, "application/merge-patch+json", body.to_string().into())
+            .await
+    }
+
     async fn send(&self, method: Method, path: &str, body: &Value) -> Result<String, Failure> {
         self.call(method, path, "application/json", body.to_string().into()).await
     }
@@ -139,9 +145,9 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Failure> {
 }
 
 fn collection<T: Object>(namespace: &str) -> String {
-    let root = match T::GROUP {
-        "" => "/api/v1".to_owned(),
-        group => format!("/apis/{group}/v1"),
+    let root = match T::API {
+        "v1" => "/api/v1".to_owned(),
+        api => format!("/apis/{api}"),
     };
     match namespace {
         "" => format!("{root}/{}", T::PLURAL),

@@ -36,6 +36,12 @@ pub fn watch_all(api: &Api, args: &Args, news: Sender<(usize, News)>) -> JoinSet
     let mut all = Watches { api, news, tasks: JoinSet::new() };
     let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
     all.start(None, watcher::Config::default().fields(unfinished), Update::Pods);
+    let finished = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown";
+    all.start(None, watcher::Config::default().fields(finished), Update::FinishedPods);
+    all.optional(Update::VolcanoGroups);
+    all.optional(Update::PluginGroups);
+    all.optional(Update::JobSets);
+    all.optional(Update::LeaderWorkerSets);
     all.everywhere(Update::Nodes);
     all.everywhere(Update::Namespaces);
     all.everywhere(Update::PriorityClasses);
@@ -70,19 +76,35 @@ impl Watches<'_> {
         self.start(None, watcher::Config::default(), wrap);
     }
 
+    /// For a custom resource, which may not be installed.
+    fn optional<T: Object>(&mut self, wrap: fn(Change<T>) -> Update) {
+        let watch = self.watch(None, watcher::Config::default(), wrap);
+        self.tasks.spawn(watch.run_optional());
+    }
+
     fn start<T: Object>(
         &mut self,
         namespace: Option<&str>,
         config: watcher::Config,
         wrap: impl Fn(Change<T>) -> Update + Send + Sync + 'static,
     ) {
+        let watch = self.watch(namespace, config, wrap);
+        self.tasks.spawn(watch.run());
+    }
+
+    fn watch<T: Object>(
+        &self,
+        namespace: Option<&str>,
+        config: watcher::Config,
+        wrap: impl Fn(Change<T>) -> Update + Send + Sync + 'static,
+    ) -> Watch<T> {
         let client = self.api.client.clone();
         let api = match namespace {
             Some(namespace) => kube::Api::namespaced_with(client, namespace, &()),
             None => kube::Api::all(client),
         };
         let (number, news) = (self.tasks.len(), self.news.clone());
-        self.tasks.spawn(Watch { api, config, wrap: Box::new(wrap), number, news }.run());
+        Watch { api, config, wrap: Box::new(wrap), number, news }
     }
 }
 
@@ -99,7 +121,7 @@ impl<T: Object> Watch<T> {
         let (mut delay, mut complaint) = (FIRST_RETRY_DELAY, String::new());
         loop {
             let started = tokio::time::Instant::now();
-            let failure = self.follow().await;
+            let failure = self.follow(true).await;
             super::count(&failure);
             if started.elapsed() > 2 * LONGEST_RETRY_DELAY {
                 (delay, complaint) = (FIRST_RETRY_DELAY, String::new());
@@ -118,13 +140,37 @@ impl<T: Object> Watch<T> {
         }
     }
 
+    /// Only its first try holds up scheduling: without its objects, just the pods that name them wait.
+    async fn run_optional(self) {
+        let mut complaint = String::new();
+        loop {
+            let failure = self.follow(false).await;
+            if matches!(failure.code, Some(403 | 404)) {
+                self.change(Some(Change::Listed(Vec::new()))).await;
+            }
+            if failure.code != Some(404) && complaint != failure.message {
+                super::count(&failure);
+                complaint = failure.message;
+                tracing::warn!(
+                    resource = T::PLURAL,
+                    api = T::API,
+                    cause = complaint,
+                    "cannot watch; trying again"
+                );
+            }
+            self.tell(News::Current).await;
+            tokio::time::sleep(LONGEST_RETRY_DELAY).await;
+        }
+    }
+
     /// Lists, then watches for as long as the server lets it resume.
-    async fn follow(&self) -> Failure {
+    async fn follow(&self, is_needed: bool) -> Failure {
         let mut events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
         let mut listed = Vec::new();
         while let Some(event) = events.next().await {
             match event {
-                Ok(Event::Init) => self.tell(News::Expired).await,
+                Ok(Event::Init) if is_needed => self.tell(News::Expired).await,
+                Ok(Event::Init) => {}
                 Ok(Event::InitApply(seen)) => listed.extend(seen.object),
                 Ok(Event::InitDone) => {
                     metrics::counter!("allot_kubernetes_lists_total", "resource" => T::PLURAL)
@@ -196,11 +242,11 @@ impl<T: Object> kube::Resource for Seen<T> {
     }
 
     fn group((): &()) -> Cow<'_, str> {
-        T::GROUP.into()
+        T::API.rsplit_once('/').map_or("", |(group, _)| group).into()
     }
 
     fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
+        T::API.rsplit_once('/').map_or(T::API, |(_, version)| version).into()
     }
 
     fn plural((): &()) -> Cow<'_, str> {

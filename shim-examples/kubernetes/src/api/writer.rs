@@ -116,6 +116,7 @@ fn subject(write: &Write) -> Option<String> {
     match write {
         Write::Condition { pod, .. } => Some(pod.metadata.uid.to_string()),
         Write::Delete(pod) => Some(format!("delete {}", pod.metadata.uid)),
+        Write::GroupStatus { group, .. } => Some(group.meta().uid.to_string()),
         Write::Revert { set, .. } => Some(set.metadata.uid.to_string()),
         Write::CreateStandIn { manifest, .. } => Some(manifest["metadata"]["name"].to_string()),
         _ => None,

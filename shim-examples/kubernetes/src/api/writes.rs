@@ -7,10 +7,10 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{Api, Failure, collection, parse, path};
-use crate::objects::{Meta, POD_SCHEDULED, Pod, SELECTED_NODE, StatefulSet};
+use crate::objects::{Meta, Owner, POD_SCHEDULED, Pod, PodGroupStatus, SELECTED_NODE, StatefulSet};
 use crate::shim::{Event, Outcome, Write};
 use crate::translate::Obstacle;
-use crate::translate::gang::RECORD;
+use crate::translate::gang::{PodGroup, RECORD};
 use crate::translate::rollout::ROLLED_BACK_TO;
 use crate::translate::volumes::Step;
 
@@ -55,6 +55,16 @@ pub async fn perform(api: Api, write: Write) -> Option<Outcome> {
         Write::CreateStandIn { owner, manifest } => {
             let result = api.post(&collection::<Pod>(&owner.metadata.namespace), &manifest).await;
             warn(result, &owner.metadata, "cannot create a stand-in pod").and(None)
+        }
+        Write::GroupStatus { group, status } => {
+            // Volcano's kind has no `status` subresource.
+            let target = match &group {
+                PodGroup::Volcano(it) => path(&**it),
+                PodGroup::Plugin(it) => format!("{}/status", path(&**it)),
+            };
+            let patch = json!({"metadata": {"uid": group.meta().uid}, "status": stamped(&status)});
+            warn(api.merge(&target, &patch).await, group.meta(), "cannot set a PodGroup's status")
+                .and(None)
         }
         Write::Delete(pod) => {
             let result = api.send(Method::DELETE, &path(&*pod), &only(&pod)).await;
@@ -209,15 +219,28 @@ fn condition(pod: &Pod, obstacle: &Obstacle) -> Value {
     })
 }
 
+fn stamped(status: &PodGroupStatus) -> Value {
+    let PodGroupStatus { phase, running, succeeded, failed, conditions } = status;
+    let mut all =
+        json!({"phase": phase, "running": running, "succeeded": succeeded, "failed": failed});
+    if let Some(it) = conditions.first() {
+        all["conditions"] = json!([{
+            "type": it.kind, "status": it.status, "reason": it.reason, "message": it.message,
+            "lastTransitionTime": timestamp(SystemTime::now()),
+        }]);
+    }
+    all
+}
+
 fn timestamp(time: SystemTime) -> Value {
     json!(humantime::format_rfc3339_seconds(time).to_string())
 }
 
 pub async fn report(api: Api, reporter: Arc<str>, event: Event) {
-    let Event { kind, namespace, name, uid, warning, reason, message } = event;
+    let Event { namespace, about, warning, reason, message } = event;
+    let Owner { api_version: version, kind, name, uid, .. } = about;
     let now = SystemTime::now();
     let nanos = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-    let version = if kind == "StatefulSet" { "apps/v1" } else { "v1" };
     let body = json!({
         "metadata": {"name": format!("{uid}.{nanos:x}")},
         "involvedObject": {

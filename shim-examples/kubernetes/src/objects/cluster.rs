@@ -20,6 +20,11 @@ pub enum Update {
     Capacities(Change<StorageCapacity>),
     Attachments(Change<Attachment>),
     StatefulSets(Change<StatefulSet>),
+    FinishedPods(Change<FinishedPod>),
+    VolcanoGroups(Change<VolcanoGroup>),
+    PluginGroups(Change<PluginGroup>),
+    JobSets(Change<JobSet>),
+    LeaderWorkerSets(Change<LeaderWorkerSet>),
 }
 
 /// What the watches have shown.
@@ -39,6 +44,12 @@ pub struct Cluster {
     pub capacities: Store<StorageCapacity>,
     pub attachments: Store<Attachment>,
     pub stateful_sets: Store<StatefulSet>,
+    /// Only those that name a group.
+    pub finished_pods: Store<FinishedPod>,
+    pub volcano_groups: Store<VolcanoGroup>,
+    pub plugin_groups: Store<PluginGroup>,
+    pub job_sets: Store<JobSet>,
+    pub leader_worker_sets: Store<LeaderWorkerSet>,
 
     /// Volumes that name no claim, by class.
     pub free_volumes: Index,

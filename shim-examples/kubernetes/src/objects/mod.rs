@@ -6,7 +6,9 @@
 mod cluster;
 mod disk;
 mod pod;
+mod pod_group;
 mod quantity;
+mod sets;
 mod stateful_set;
 mod storage;
 mod store;
@@ -20,7 +22,9 @@ use serde::{Deserialize, Deserializer};
 pub use self::cluster::{Cluster, Index, Update};
 pub use self::disk::{Attachable, Disk};
 pub use self::pod::*;
+pub use self::pod_group::*;
 pub use self::quantity::{Amounts, Quantity};
+pub use self::sets::{JobSet, LeaderWorkerSet, ReplicatedJob};
 pub use self::stateful_set::StatefulSet;
 pub use self::storage::*;
 pub use self::store::{Change, Difference, Key, Object, Store};
@@ -53,6 +57,7 @@ fields! {
     }
 
     pub struct Owner {
+        pub api_version: String,
         pub kind: String,
         pub name: String,
         pub uid: Key,
@@ -106,6 +111,7 @@ fields! {
 
     pub struct PriorityClass {
         pub metadata: Meta,
+        pub value: i32,
     }
 
     pub struct ConfigMap {
@@ -172,8 +178,22 @@ pub fn qualified(namespace: &str, name: &str) -> String {
 }
 
 fn scheduling_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {
-    const PREFIXES: [&str; 5] =
-        ["yunikorn.apache.org/", "allot/", "volume.", "pv.kubernetes.io/", "gpu-"];
+    const PREFIXES: [&str; 14] = [
+        "yunikorn.apache.org/",
+        "allot/",
+        "volume.",
+        "pv.kubernetes.io/",
+        "gpu-",
+        "scheduling.k8s.io/group-name",
+        "scheduling.volcano.sh/group-name",
+        "volcano.sh/task-spec",
+        "kueue.x-k8s.io/pod-group-",
+        "gang.scheduling.koordinator.sh/name",
+        "pod-group-name",
+        "leaderworkerset.sigs.k8s.io/",
+        "alpha.jobset.sigs.k8s.io/",
+        "scheduling.volcano.sh/queue-name",
+    ];
     let mut annotations = Labels::deserialize(from)?;
     annotations.retain(|key, _| PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
     Ok(annotations)

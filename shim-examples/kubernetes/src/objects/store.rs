@@ -11,7 +11,8 @@ pub type Key = Arc<str>;
 
 /// A kind that is watched.
 pub trait Object: Clone + Debug + PartialEq + DeserializeOwned + Send + Sync + 'static {
-    const GROUP: &'static str;
+    /// The group and the version, such as `apps/v1`.
+    const API: &'static str;
     const PLURAL: &'static str;
 
     fn meta(&self) -> &Meta;
@@ -20,12 +21,18 @@ pub trait Object: Clone + Debug + PartialEq + DeserializeOwned + Send + Sync + '
     fn key(&self) -> Key {
         Self::key_of(self.meta())
     }
+
+    fn as_owner(&self, kind: &str) -> Owner {
+        let Meta { name, uid, .. } = self.meta();
+        let (api_version, kind) = (Self::API.to_owned(), kind.to_owned());
+        Owner { api_version, kind, name: name.clone(), uid: uid.clone(), controller: false }
+    }
 }
 
 macro_rules! objects {
-    ($($kind:ty: $group:literal, $plural:literal, $key:ident;)*) => {$(
+    ($($kind:ty: $api:literal, $plural:literal, $key:ident;)*) => {$(
         impl Object for $kind {
-            const GROUP: &'static str = $group;
+            const API: &'static str = $api;
             const PLURAL: &'static str = $plural;
 
             fn meta(&self) -> &Meta {
@@ -40,20 +47,25 @@ macro_rules! objects {
 }
 
 objects! {
-    Pod: "", "pods", by_uid;
-    Node: "", "nodes", by_name;
-    Namespace: "", "namespaces", by_name;
-    ConfigMap: "", "configmaps", by_name;
-    Claim: "", "persistentvolumeclaims", by_qualified_name;
-    Volume: "", "persistentvolumes", by_name;
-    StatefulSet: "apps", "statefulsets", by_qualified_name;
-    PriorityClass: "scheduling.k8s.io", "priorityclasses", by_name;
-    Budget: "policy", "poddisruptionbudgets", by_qualified_name;
-    StorageClass: "storage.k8s.io", "storageclasses", by_name;
-    CsiNode: "storage.k8s.io", "csinodes", by_name;
-    CsiDriver: "storage.k8s.io", "csidrivers", by_name;
-    StorageCapacity: "storage.k8s.io", "csistoragecapacities", by_qualified_name;
-    Attachment: "storage.k8s.io", "volumeattachments", by_name;
+    Pod: "v1", "pods", by_uid;
+    Node: "v1", "nodes", by_name;
+    Namespace: "v1", "namespaces", by_name;
+    ConfigMap: "v1", "configmaps", by_name;
+    Claim: "v1", "persistentvolumeclaims", by_qualified_name;
+    Volume: "v1", "persistentvolumes", by_name;
+    StatefulSet: "apps/v1", "statefulsets", by_qualified_name;
+    PriorityClass: "scheduling.k8s.io/v1", "priorityclasses", by_name;
+    Budget: "policy/v1", "poddisruptionbudgets", by_qualified_name;
+    StorageClass: "storage.k8s.io/v1", "storageclasses", by_name;
+    CsiNode: "storage.k8s.io/v1", "csinodes", by_name;
+    CsiDriver: "storage.k8s.io/v1", "csidrivers", by_name;
+    StorageCapacity: "storage.k8s.io/v1", "csistoragecapacities", by_qualified_name;
+    Attachment: "storage.k8s.io/v1", "volumeattachments", by_name;
+    FinishedPod: "v1", "pods", by_uid;
+    VolcanoGroup: "scheduling.volcano.sh/v1beta1", "podgroups", by_qualified_name;
+    PluginGroup: "scheduling.x-k8s.io/v1alpha1", "podgroups", by_qualified_name;
+    JobSet: "jobset.x-k8s.io/v1alpha2", "jobsets", by_qualified_name;
+    LeaderWorkerSet: "leaderworkerset.x-k8s.io/v1", "leaderworkersets", by_qualified_name;
 }
 
 /// A pod that is made again under its name is another pod.

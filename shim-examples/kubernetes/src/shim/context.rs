@@ -22,6 +22,8 @@ pub enum Change {
     /// The config maps have changed, and could be read or not.
     Settings(Result<(), String>),
     StatefulSet(Difference<StatefulSet>),
+    /// The group of this id has changed, or one of its pods has.
+    Group(String),
     /// A stand-in pod came, changed or went.
     StandIn,
     /// A claim of the pod cannot be provisioned on its node.
@@ -57,6 +59,14 @@ pub enum Timer {
     Reports,
     /// The record of this application's gang is brought up to date.
     Gang(Key),
+    /// This application is compared with the group that it was made from.
+    Regroup(Key),
+    /// This application's gang is bound, if all of it can be.
+    Launch(Key),
+    /// This application's gang is undone, if a member is left without a node.
+    Straggler(Key),
+    /// The status of the PodGroup of this id is brought up to date.
+    GroupStatus(String),
     StandIns,
     /// Whatever is due is done for this application's StatefulSet.
     Rollout(Key),

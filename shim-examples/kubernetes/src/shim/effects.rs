@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::objects::{Key, Meta, Pod, StatefulSet};
+use crate::objects::{Key, Meta, Owner, Pod, PodGroupStatus, StatefulSet};
 use crate::proto::{admin, si};
 use crate::translate::Obstacle;
+use crate::translate::gang::PodGroup;
 use crate::translate::volumes::Step;
 
 /// A message on one of the streams to the core.
@@ -81,6 +82,10 @@ pub enum Write {
         manifest: serde_json::Value,
     },
     Delete(Arc<Pod>),
+    GroupStatus {
+        group: PodGroup,
+        status: PodGroupStatus,
+    },
     /// Puts an earlier revision back into the template, unless the set has changed meanwhile.
     Revert {
         set: Arc<StatefulSet>,
@@ -111,10 +116,8 @@ pub enum Outcome {
 
 #[derive(Debug)]
 pub struct Event {
-    pub kind: &'static str,
     pub namespace: String,
-    pub name: String,
-    pub uid: Key,
+    pub about: Owner,
     pub warning: bool,
     pub reason: &'static str,
     pub message: String,
@@ -122,8 +125,11 @@ pub struct Event {
 
 impl Event {
     pub fn normal(kind: &'static str, about: &Meta, reason: &'static str, message: String) -> Self {
-        let (namespace, name) = (about.namespace.clone(), about.name.clone());
-        Self { kind, namespace, name, uid: about.uid.clone(), warning: false, reason, message }
+        let api_version = if kind == "StatefulSet" { "apps/v1" } else { "v1" }.to_owned();
+        let (namespace, name, uid) =
+            (about.namespace.clone(), about.name.clone(), about.uid.clone());
+        let about = Owner { api_version, kind: kind.to_owned(), name, uid, controller: false };
+        Self { namespace, about, warning: false, reason, message }
     }
 
     pub fn warning(

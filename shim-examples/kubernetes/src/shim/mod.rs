@@ -72,6 +72,10 @@ impl Shim {
                 Timer::Report(uid) => reports.enqueue(cx, uid),
                 Timer::Reports => reports.send_batch(cx, known, told),
                 Timer::Gang(id) => told.record_gang(cx, known, &id),
+                Timer::Regroup(id) => told.regroup(cx, known, &id),
+                Timer::Launch(id) => writing::launch(cx, known, told, &id),
+                Timer::Straggler(id) => writing::undo_partial_start(cx, known, told, &id),
+                Timer::GroupStatus(id) => writing::update_group_status(cx, known, id),
                 Timer::StandIns => stand_ins.sweep(cx, known, told),
                 Timer::Rollout(id) => told.roll(cx, known, &id),
                 Timer::Config => told.push_config(cx, known),
@@ -122,7 +126,7 @@ impl Shim {
             Outcome::EvictionRefused(uid, cause) => told.eviction_refused(known, &uid, cause),
             Outcome::Recorded(id, keeper, text) => told.gang_recorded(cx, &id, &keeper, text),
             Outcome::Explained(uid, explanation) => {
-                if reports.explained(cx, known, &uid, &explanation) {
+                if reports.explained(cx, known, told, &uid, &explanation) {
                     stand_ins.explained(cx, known, told, &uid, explanation.more_nodes_would_help);
                 }
             }
@@ -225,6 +229,7 @@ impl Shim {
                 Change::Budget(name) => told.touch_budget(name),
                 Change::Settings(read) => told.settings_changed(cx, known, read),
                 Change::StatefulSet(set) => told.stateful_set_changed(cx, known, &set),
+                Change::Group(id) => writing::plan_group_status(cx, known, id),
                 Change::StandIn => stand_ins.plan_sweep(cx, known),
                 Change::ProvisioningFailed(uid, cause) => {
                     writing::volumes_failed(cx, known, told, &uid, cause)

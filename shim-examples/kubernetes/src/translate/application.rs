@@ -17,8 +17,11 @@ const USER_INFO: &str = "yunikorn.apache.org/user.info";
 const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
 const PREFIX: &str = "yunikorn.apache.org/";
 
-pub fn id(pod: &Pod, settings: &Settings, trust_user_info: bool) -> String {
+pub fn id(pod: &Pod, cluster: &Cluster, settings: &Settings, trust_user_info: bool) -> String {
     let meta = &pod.metadata;
+    if let Some(id) = gang::application(cluster, settings, meta) {
+        return id;
+    }
     let named = meta
         .label(APP_ID)
         .or_else(|| meta.annotation(APP_ID))
@@ -32,7 +35,8 @@ pub fn id(pod: &Pod, settings: &Settings, trust_user_info: bool) -> String {
     }
     if gang::is_declared(pod) {
         let owner = meta.controller().map_or(&meta.uid, |owner| &owner.uid);
-        return format!("{:.26}-{owner}", meta.namespace);
+        let of_set = gang::set_application(cluster, settings, meta);
+        return of_set.unwrap_or_else(|| format!("{:.26}-{owner}", meta.namespace));
     }
     if settings.unique_application_ids {
         return format!("{:.26}-{}", meta.namespace, meta.uid);
@@ -96,7 +100,8 @@ pub fn preemption_policy(pod: &Pod, cluster: &Cluster) -> si::PreemptionPolicy {
 
 fn queue(meta: &Meta) -> &str {
     let named = meta.label(QUEUE).or_else(|| meta.annotation(QUEUE));
-    named.or_else(|| meta.label("queue")).unwrap_or_default()
+    let named = named.or_else(|| meta.label("queue"));
+    named.or_else(|| meta.annotation("scheduling.volcano.sh/queue-name")).unwrap_or_default()
 }
 
 fn account(pod: &Pod) -> &str {
@@ -234,7 +239,10 @@ mod tests {
             (json!({"queue": "root.a"}), json!({}), "yunikorn-ml-autogen:root.a:default"),
             (json!({}), json!({"yunikorn.apache.org/task-groups": "[]"}), "ml-u1"),
         ] {
-            assert_eq!(id(&pod(labels, annotations), &Settings::default(), false), expected);
+            assert_eq!(
+                id(&pod(labels, annotations), &Cluster::default(), &Settings::default(), false),
+                expected
+            );
         }
     }
 

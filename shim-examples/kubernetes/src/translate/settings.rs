@@ -10,6 +10,7 @@ use crate::objects::ConfigMap;
 
 /// The most that one compressed key may hold.
 const INFLATED_BYTES_MAX: u64 = 16 << 20;
+pub(super) const TOPOLOGY_TIERS: &str = "service.topologyTiers";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -21,6 +22,8 @@ pub struct Settings {
     pub extra: BTreeMap<String, String>,
     pub gangs_disabled: bool,
     pub unique_application_ids: bool,
+    /// The node label for the number or name of each of Volcano's tiers.
+    pub topology_tiers: Vec<(String, String)>,
     pub volume_timeout: Duration,
     pub stand_in_image: String,
 }
@@ -34,6 +37,7 @@ impl Default for Settings {
             extra: BTreeMap::new(),
             gangs_disabled: false,
             unique_application_ids: false,
+            topology_tiers: Vec::new(),
             volume_timeout: Duration::from_secs(600),
             stand_in_image: "registry.k8s.io/pause:3.10".to_owned(),
         }
@@ -76,6 +80,7 @@ impl Settings {
             "admissionController.filtering.generateUniqueAppId" => {
                 self.unique_application_ids = flag()?;
             }
+            TOPOLOGY_TIERS => self.topology_tiers = tiers(value)?,
             "service.volumeBindTimeout" => {
                 let timeout = humantime::parse_duration(value);
                 let timeout =
@@ -86,6 +91,17 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+fn tiers(text: &str) -> Result<Vec<(String, String)>, String> {
+    let pairs = text.split([',', ';', '\n']).map(str::trim).filter(|pair| !pair.is_empty());
+    let tier = |pair: &str| {
+        let sides = pair.split_once('=').map(|(tier, label)| (tier.trim(), label.trim()));
+        let sides = sides.filter(|(_, label)| !label.is_empty() && !label.contains([' ', '=']));
+        let (tier, label) = sides.ok_or_else(|| format!("{pair:?} is not TIER=NODE-LABEL"))?;
+        Ok((tier.to_owned(), label.to_owned()))
+    };
+    pairs.map(tier).collect()
 }
 
 pub(super) fn boolean(text: &str) -> Option<bool> {
@@ -132,6 +148,15 @@ mod tests {
         let settings = Settings::read([&first, &gzipped("new")]).unwrap();
         assert_eq!((settings.queues.as_str(), settings.gangs_disabled), ("new", true));
         assert_eq!(settings.extra.len(), 2);
+    }
+
+    #[test]
+    fn tiers_are_read_as_people_type_them() {
+        let expected = [("1", "rack"), ("spine", "x.io/row")].map(|(a, b)| (a.into(), b.into()));
+        for text in ["1=rack,spine=x.io/row", "1 = rack\r\n\r\nspine = x.io/row;"] {
+            assert_eq!(tiers(text).unwrap(), expected);
+        }
+        assert!(tiers("1=rack 2=row").unwrap_err().contains("TIER=NODE-LABEL"));
     }
 
     #[test]

@@ -100,22 +100,8 @@ async fn the_chart_runs_with_tls_and_few_rights() {
         assert!(!may(&plane, "allot", verb, resource).await, "{verb} {resource}");
     }
 
-    let any = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let monitors = object(
-        "apiextensions.k8s.io/v1",
-        "CustomResourceDefinition",
-        "servicemonitors.monitoring.coreos.com",
-    );
-    plane
-        .create(monitors.spec(json!({
-            "group": "monitoring.coreos.com",
-            "scope": "Namespaced",
-            "names": {"kind": "ServiceMonitor", "plural": "servicemonitors"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": any}],
-        })))
-        .await;
+    install_kind(&plane, "monitoring.coreos.com/v1", "ServiceMonitor").await;
     let monitors = "/apis/monitoring.coreos.com/v1/servicemonitors";
-    eventually("the kind is served", async || plane.find(monitors).await).await;
     let values = "--set=serviceMonitor.enabled=true,replicas=2";
     plane.run("helm", &["upgrade", "allot", CHART, "-n", "allot", values]).await;
     assert_eq!(plane.list(monitors).await[0]["spec"]["endpoints"][1]["scheme"], "https");

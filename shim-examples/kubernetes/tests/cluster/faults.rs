@@ -106,7 +106,7 @@ async fn the_books_survive_an_expired_watch_and_a_restart_of_the_api_server() {
     cluster.shim.process.signal(Signal::CONT);
     assert_eq!(cluster.bound("reborn").await, "a");
     cluster.books_agree().await;
-    assert!(cluster.shim.metric("lists_total{resource=\"pods\"}").await > 1);
+    assert!(cluster.shim.metric("lists_total{resource=\"pods\"}").await > 2);
 
     let replays = cluster.shim.metric("registrations_total").await;
     cluster.plane.api_server.kill();

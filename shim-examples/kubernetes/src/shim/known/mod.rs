@@ -1,21 +1,24 @@
 //! What the shim knows of the cluster: what the watches have shown, and what it
 //! has decided that they do not show yet.
 
+mod groups;
 mod pods;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::groups::Groups;
 pub use self::pods::{PodState, Pods, Stage};
 use super::context::{Change, Context, Timer};
 use crate::objects::{
     self, Budget, Claim, Cluster, CsiNode, Difference, Index, Key, Node, Object, Pod, Update,
     Volume, qualified,
 };
+use crate::translate::Obstacle;
 use crate::translate::attachments::{self, Disks};
 use crate::translate::budget::Budgets;
-use crate::translate::gang;
+use crate::translate::gang::{self, Group, PodGroup};
 use crate::translate::settings::Settings;
 use crate::translate::volumes::{Promises, Step, Storage};
 
@@ -37,6 +40,7 @@ pub struct Known {
     settings: Settings,
     cluster: Cluster,
     pods: Pods,
+    groups: Groups,
     /// By the uid of the pod that owns them.
     stand_ins: Index,
     budgets: Budgets,
@@ -45,8 +49,8 @@ pub struct Known {
 
 impl Known {
     pub fn new(options: Options) -> Self {
-        let (settings, cluster, pods, stand_ins, budgets, promises) = Default::default();
-        Self { options, settings, cluster, pods, stand_ins, budgets, promises }
+        let (settings, cluster, pods, groups, stand_ins, budgets, promises) = Default::default();
+        Self { options, settings, cluster, pods, groups, stand_ins, budgets, promises }
     }
 
     pub fn options(&self) -> &Options {
@@ -63,6 +67,19 @@ impl Known {
 
     pub fn pods(&self) -> &Pods {
         &self.pods
+    }
+
+    pub fn groups(&self) -> &Groups {
+        &self.groups
+    }
+
+    /// The group that a pod names, or why it must wait for it.
+    pub fn group(&self, pod: &Pod) -> Result<Option<Group>, Obstacle> {
+        gang::group(&self.cluster, &self.settings, &pod.metadata)
+    }
+
+    pub fn is_grouped(&self, pod: &Pod) -> bool {
+        !self.settings.gangs_disabled && gang::is_grouped(&pod.metadata)
     }
 
     pub fn stand_ins(&self) -> &Index {
@@ -142,12 +159,17 @@ impl Known {
                     cx.note_pods(self.pods.in_namespace(&namespace.key));
                 }
             }
-            Update::PriorityClasses(it) => drop(cluster.priority_classes.apply(it)),
+            Update::PriorityClasses(it) => {
+                if !cluster.priority_classes.apply(it).is_empty() {
+                    cx.note_pods(self.groups.all_live());
+                }
+            }
             Update::ConfigMap(place, it) => {
                 if !cluster.config_maps.entry(place).or_default().apply(it).is_empty() {
                     let maps = cluster.config_maps.values().flat_map(|store| store.values());
                     let read = Settings::read(maps.map(AsRef::as_ref));
                     cx.note(Change::Settings(read.map(|settings| self.settings = settings)));
+                    cx.note_pods(self.groups.all_live());
                 }
             }
             Update::Budgets(it) => {
@@ -178,6 +200,37 @@ impl Known {
                     .into_iter()
                     .for_each(|it| cx.note(Change::StatefulSet(it)));
             }
+            Update::FinishedPods(it) => {
+                for pod in cluster.finished_pods.apply(groups::only_grouped(it)) {
+                    for id in self.groups.index(&pod, true) {
+                        // The pods that wait may now need fewer others.
+                        let waits = |uid: &&Key| self.pods.node(uid).is_none();
+                        cx.note_pods(self.groups.live(&id).find(waits));
+                        cx.note(Change::Group(id));
+                    }
+                }
+            }
+            Update::VolcanoGroups(it) => {
+                for it in cluster.volcano_groups.apply(it) {
+                    self.group_changed(cx, [it.old, it.new].map(|it| it.map(PodGroup::Volcano)));
+                }
+            }
+            Update::PluginGroups(it) => {
+                for it in cluster.plugin_groups.apply(it) {
+                    self.group_changed(cx, [it.old, it.new].map(|it| it.map(PodGroup::Plugin)));
+                }
+            }
+            Update::JobSets(it) => {
+                for set in cluster.job_sets.apply(it).iter().filter_map(|it| it.both().next()) {
+                    cx.note_pods(self.groups.live(&gang::job_set_id(&set.metadata)));
+                }
+            }
+            Update::LeaderWorkerSets(it) => {
+                let changes = cluster.leader_worker_sets.apply(it);
+                for set in changes.iter().filter_map(|it| it.both().next()) {
+                    cx.note_pods(self.groups.live(&gang::leader_worker_set_id(&set.metadata)));
+                }
+            }
             Update::CsiNodes(it) => self.limits_changed(cx, it),
             Update::Attachments(it) => {
                 for attachment in cluster.apply_attachments(it) {
@@ -190,6 +243,7 @@ impl Known {
     }
 
     fn pod_changed(&mut self, cx: &mut Context, change: &Difference<Pod>) {
+        self.groups.index(change, false).into_iter().for_each(|id| cx.note(Change::Group(id)));
         for (pod, present) in [(&change.old, false), (&change.new, true)] {
             if let Some(owner) = pod.as_ref().and_then(|pod| self.stand_in_owner(pod)) {
                 self.stand_ins.set(owner, &change.key, present);
@@ -201,6 +255,11 @@ impl Known {
         };
         self.pods.put(pod, pod.spec.scheduler_name == self.options.scheduler_name);
         if let Some(node) = pod.node() {
+            // Another scheduler may have taken room that pods of ours are about to use.
+            if change.old.is_some() && self.pods.node(&change.key).is_none() {
+                let rivals = self.pods.on_node(node).filter(|uid| self.pods.is_tentative(uid));
+                rivals.for_each(|uid| cx.note(Change::Recheck(uid.clone())));
+            }
             self.place(cx, pod, Some((node, Stage::Bound)));
         }
         cx.note(Change::Pod(change.key.clone()));
@@ -221,6 +280,14 @@ impl Known {
             pod.node().is_none() && pod.spec.scheduler_name == self.options.scheduler_name;
         pod.metadata.label(gang::STAND_IN).filter(|_| is_ours)?;
         pod.metadata.controller().filter(|owner| owner.kind == "Pod").map(|owner| &owner.uid)
+    }
+
+    fn group_changed(&self, cx: &mut Context, [old, new]: [Option<PodGroup>; 2]) {
+        let Some(id) = old.as_ref().or(new.as_ref()).map(PodGroup::id) else { return };
+        if old.as_ref().map(PodGroup::spec) != new.as_ref().map(PodGroup::spec) {
+            cx.note_pods(self.groups.live(&id));
+        }
+        cx.note(Change::Group(id));
     }
 
     fn node_changed(&self, cx: &mut Context, node: &Difference<Node>) {

@@ -91,6 +91,10 @@ impl Asks {
         self.entries.get(uid)?.rejection.as_deref()
     }
 
+    pub fn is_victim(&self, uid: &str) -> bool {
+        self.entries.get(uid).is_some_and(|entry| entry.evicting.is_some())
+    }
+
     pub fn has_failed(&self, uid: &str) -> bool {
         self.entries.get(uid).is_some_and(|entry| entry.failures > 0)
     }

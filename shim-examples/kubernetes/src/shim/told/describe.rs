@@ -19,6 +19,7 @@ impl Description<'_> {
     pub fn constraints(self) -> Result<Constraints, Obstacle> {
         let (Self { known, pod, .. }, meta) = (self, &self.pod.metadata);
         constraints::check_supported(pod)?;
+        known.group(pod)?;
         if known.cluster().namespaces.get(&meta.namespace).is_none() {
             return Err(Obstacle::waiting(format!(
                 "namespace {} has not been seen",
@@ -77,7 +78,7 @@ impl Description<'_> {
             allocation_key: meta.uid.to_string(),
             allocation_tags: tags,
             resource_per_alloc: Some(resources),
-            priority: pod.spec.priority,
+            priority: priority(known, pod),
             node_id: state.room_on().unwrap_or_default().to_owned(),
             started_unix_milli_seconds: pod.bound_at().unwrap_or(0),
             application_id: application.unwrap_or_default().to_owned(),
@@ -112,4 +113,9 @@ impl Description<'_> {
         }
         attachments::charge(&disks)
     }
+}
+
+/// That of its group, if that has one.
+pub fn priority(known: &Known, pod: &Pod) -> i32 {
+    known.group(pod).ok().flatten().and_then(|group| group.priority).unwrap_or(pod.spec.priority)
 }

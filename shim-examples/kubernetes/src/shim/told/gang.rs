@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::describe::priority;
 use crate::objects::{Key, Pod};
 use crate::proto::si::{self, Allocation, TerminationType};
 use crate::shim::known::{Known, Stage};
-use crate::translate::gang::{self, GangSpec, Layout, RECORD, Record, TaskGroup};
+use crate::translate::gang::{GangSpec, Layout, RECORD, Record, TaskGroup};
 use crate::translate::{Obstacle, application, constraints, labels, request};
 
 /// Starts the key of every placeholder.
@@ -32,6 +33,8 @@ pub struct Gang {
     is_recording: bool,
     /// Whether it waits for lack of nodes, once the core has said.
     short_of_nodes: Option<bool>,
+    /// For a group, once its binds may begin: the members that it starts with.
+    starters: Option<Vec<Key>>,
 }
 
 struct Placeholder {
@@ -40,25 +43,29 @@ struct Placeholder {
 }
 
 impl Gang {
-    /// The gang that `first` declares, with all its placeholders still to be placed.
+    /// With all its placeholders still to be placed. `first` is the pod that defines it.
     pub fn fresh(
         known: &Known,
         id: &Key,
+        spec: GangSpec,
         first: &Pod,
         pods: &[Arc<Pod>],
-        ignored: &mut Vec<String>,
-    ) -> Result<Option<Self>, Obstacle> {
-        let Some(mut gang) = Self::declared(known, id, first, pods, ignored)? else {
-            return Ok(None);
-        };
+    ) -> Result<Self, Obstacle> {
+        let mut gang = Self::new(known, id, spec, first, pods)?;
         (0..gang.templates.len())
             .for_each(|group| gang.add_placeholders(group, std::iter::repeat(None)));
-        Ok(Some(gang))
+        Ok(gang)
     }
 
     /// A gang that has started: what its record shows, less the members that are on those nodes.
-    pub fn restored(known: &Known, id: &Key, first: &Pod, pods: &[Arc<Pod>]) -> Option<Self> {
-        let mut gang = Self::declared(known, id, first, pods, &mut Vec::new()).ok()??;
+    pub fn restored(
+        known: &Known,
+        id: &Key,
+        spec: GangSpec,
+        first: &Pod,
+        pods: &[Arc<Pod>],
+    ) -> Option<Self> {
+        let mut gang = Self::new(known, id, spec, first, pods).ok()?;
         let mut layout = Record::on(first).map(|record| record.groups).unwrap_or_default();
         for pod in pods {
             let group = gang.group_of(pod).and_then(|(_, group)| layout.get_mut(&group.name));
@@ -74,25 +81,22 @@ impl Gang {
             );
         }
         gang.recorded = Some(first.metadata.annotation(RECORD).unwrap_or_default().to_owned());
+        gang.starters = Some(Vec::new());
         Some(gang)
     }
 
-    fn declared(
+    fn new(
         known: &Known,
         id: &Key,
+        spec: GangSpec,
         first: &Pod,
         pods: &[Arc<Pod>],
-        ignored: &mut Vec<String>,
-    ) -> Result<Option<Self>, Obstacle> {
-        if known.settings().gangs_disabled {
-            return Ok(None);
-        }
-        let Some(spec) = gang::declared(first, ignored)? else { return Ok(None) };
+    ) -> Result<Self, Obstacle> {
         // Placeholders preempt on behalf of every member.
         let mut policy = application::preemption_policy(first, known.cluster());
         policy.allow_preempt_other = pods.iter().all(|pod| pod.may_preempt());
         let templates = spec.groups.iter().map(|group| template(known, id, first, group, policy));
-        Ok(Some(Self {
+        Ok(Self {
             templates: templates.collect::<Result<_, _>>()?,
             spec,
             placeholders: BTreeMap::new(),
@@ -101,7 +105,8 @@ impl Gang {
             recorded: None,
             is_recording: false,
             short_of_nodes: None,
-        }))
+            starters: None,
+        })
     }
 
     fn add_placeholders(&mut self, group: usize, nodes: impl Iterator<Item = Option<String>>) {
@@ -120,12 +125,32 @@ impl Gang {
         self.spec.group_of(pod)
     }
 
+    /// Whether both ask the core for the same.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let size = |group: &TaskGroup| (group.members, group.present);
+        (&self.templates, &self.spec.topology) == (&other.templates, &other.spec.topology)
+            && self.groups().iter().map(size).eq(other.groups().iter().map(size))
+    }
+
+    pub fn starters(&self) -> Option<&[Key]> {
+        self.starters.as_deref()
+    }
+
+    pub(super) fn launch(&mut self, starters: Vec<Key>) {
+        self.starters = Some(starters);
+    }
+
     pub fn keeper(&self) -> &Key {
         &self.keeper
     }
 
     pub fn has_placeholders(&self) -> bool {
         !self.placeholders.is_empty()
+    }
+
+    /// Whether every placeholder has gone, and no member is about to take the place of one.
+    pub fn is_used_up(&self) -> bool {
+        self.placeholders.is_empty() && self.replaced.is_empty()
     }
 
     pub fn is_recorded(&self) -> bool {
@@ -273,14 +298,16 @@ impl Gang {
         let mut bytes = 0;
         for (group, node) in placeholders.chain(replaced).chain(members) {
             let Some(node) = node else { continue };
-            let nodes = layout.entry(self.spec.groups[group].name.clone()).or_default();
-            if !nodes.contains_key(node) {
+            let name = &self.spec.groups[group].name;
+            let nodes = layout.get(name);
+            if !nodes.is_some_and(|nodes| nodes.contains_key(node)) {
                 bytes += node.len() + r#""":1000,"#.len();
+                bytes += nodes.map_or(name.len() + r#""":{},"#.len(), |_| 0);
                 if bytes > RECORD_BYTES_MAX {
                     continue;
                 }
             }
-            *nodes.entry(node.to_owned()).or_default() += 1;
+            *layout.entry(name.clone()).or_default().entry(node.to_owned()).or_default() += 1;
         }
         layout
     }
@@ -297,12 +324,16 @@ fn template(
     let namespace = &first.metadata.namespace;
     let mut constraints = constraints::exclusions(&group.spec, namespace)?;
     constraints::add_needs(&mut constraints, &group.spec, namespace, &group.labels)?;
+    if let Some(pod) = group.sample.as_ref().filter(|pod| pod.has_storage()) {
+        let reach = known.storage().narrow(pod, constraints.node_selector.clone())?;
+        constraints::restrict(&mut constraints, reach);
+    }
     let mut labels = labels::in_namespace(known.cluster(), namespace, &group.labels);
     labels.entry(application::APP_ID.to_owned()).or_insert_with(|| id.to_string());
     Ok(Allocation {
         allocation_tags: [("creationTime".into(), first.metadata.created().to_string())].into(),
         resource_per_alloc: Some(request::total(group.resources.iter())),
-        priority: first.spec.priority,
+        priority: priority(known, first),
         application_id: id.to_string(),
         task_group_name: group.name.clone(),
         placeholder: true,

@@ -6,6 +6,7 @@
 mod applications;
 mod asks;
 mod config;
+mod definition;
 mod describe;
 mod gang;
 mod nodes;
@@ -241,6 +242,18 @@ impl Told {
 
     pub fn retry_application(&mut self, id: &str) {
         self.applications.retry(&mut self.asks, id);
+    }
+
+    pub fn regroup(&mut self, cx: &mut Context, known: &Known, id: &Key) {
+        self.applications.regroup(cx, known, &mut self.asks, id);
+    }
+
+    pub fn place_anew(&mut self, cx: &mut Context, known: &Known, id: &Key) {
+        self.applications.place_anew(cx, known, &mut self.asks, id);
+    }
+
+    pub fn launch(&mut self, cx: &mut Context, id: &Key, starters: Vec<Key>) {
+        self.applications.launch(cx, id, starters);
     }
 
     pub fn record_gang(&mut self, cx: &mut Context, known: &Known, id: &Key) {

@@ -16,7 +16,7 @@ use crate::translate::{Obstacle, budget};
 
 enum Wanted {
     Nothing,
-    /// The core has yet to answer for its application, which will touch the pod again.
+    /// Its application is being settled, and will touch the pod again.
     Later,
     /// With its application, unless it is foreign.
     This(Option<Key>, Box<Constraints>),
@@ -105,7 +105,14 @@ impl Sync<'_> {
         let constraints =
             it.constraints().inspect_err(|_| self.applications.leave(self.cx, self.asks, uid))?;
         let id = self.join(it);
-        match (self.applications.get(&id).map(|it| it.state()), rejection) {
+        let application = self.applications.get(&id);
+        if let Some(pause) = application.and_then(|it| it.pause()) {
+            return Err(pause.clone());
+        }
+        if application.is_some_and(|it| it.is_newcomer(uid)) {
+            return Ok(Wanted::Later);
+        }
+        match (application.map(|it| it.state()), rejection) {
             (Some(State::Refused(obstacle)), _) => Err(obstacle.clone()),
             (_, Some(rejection)) => Err(rejection),
             (Some(State::Accepted), _) => Ok(Wanted::This(Some(id), constraints.into())),

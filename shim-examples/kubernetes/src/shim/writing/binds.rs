@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::checks::check;
+use super::launches;
 use crate::objects::{Key, Pod};
 use crate::shim::context::{Change, Context, Timer};
 use crate::shim::effects::{Event, Write};
@@ -39,7 +40,7 @@ impl Binds {
         }
     }
 
-    /// Takes the pod's next step: its gang's record, then its claims, then the bind.
+    /// Takes the pod's next step: its gang's record, its claims, its gang's launch, the bind.
     fn advance(
         &mut self,
         cx: &mut Context,
@@ -61,6 +62,8 @@ impl Binds {
         let (id, application) = told.applications().of_pod(uid)?;
         if application.gang().is_some_and(|gang| !gang.is_recorded()) {
             told.record_gang(cx, known, &id.clone());
+        } else if steps.is_empty() && application.unlaunched_gang().is_some() {
+            launches::plan_launch(cx, id);
         } else if steps.is_empty() {
             known.place(cx, &pod, Some((&node, Stage::Binding)));
             self.in_flight += 1;
@@ -115,6 +118,7 @@ pub fn wait_again(cx: &mut Context, known: &mut Known, pod: &Pod, setback: Optio
 fn give_back(cx: &mut Context, known: &mut Known, told: &mut Told, pod: &Pod, why: String) {
     wait_again(cx, known, pod, Some(why.clone()));
     told.give_back(known, pod, &why);
+    launches::member_failed(cx, told, &pod.metadata.uid);
     cx.event(Event::warning("Pod", &pod.metadata, "FailedBinding", why));
 }
 

@@ -2,9 +2,13 @@
 
 mod binds;
 mod checks;
+mod groups;
+mod launches;
 mod reports;
 mod stand_ins;
 
 pub use self::binds::{Binds, volumes_failed, volumes_timed_out, wait_again};
+pub use self::groups::{plan_group_status, update_group_status};
+pub use self::launches::{launch, undo_partial_start};
 pub use self::reports::Reports;
 pub use self::stand_ins::StandIns;

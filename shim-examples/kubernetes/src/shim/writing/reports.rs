@@ -10,7 +10,7 @@ use crate::shim::context::{Context, Timer};
 use crate::shim::effects::{Call, Event, Write};
 use crate::shim::known::{Known, Stage};
 use crate::shim::told::{Told, fingerprint};
-use crate::translate::{Obstacle, Reason, constraints, volumes};
+use crate::translate::{Obstacle, Reason, constraints, gang, volumes};
 
 /// The time between two looks at a pod starts at the first, and doubles up to the longest.
 const FIRST_DELAY: Duration = Duration::from_secs(1);
@@ -128,7 +128,7 @@ impl Reports {
                 return Some(());
             }
         };
-        report.publish(cx, known.pod(uid)?, &obstacle.message.clone(), obstacle);
+        self.publish(cx, known, told, known.pod(uid)?, &obstacle.message.clone(), obstacle);
         Some(())
     }
 
@@ -137,6 +137,7 @@ impl Reports {
         &mut self,
         cx: &mut Context,
         known: &Known,
+        told: &Told,
         uid: &Key,
         explanation: &ExplainResponse,
     ) -> bool {
@@ -153,9 +154,43 @@ impl Reports {
         if let Some(setback) = &report.setback {
             obstacle.message += &format!(" (the last try failed: {setback})");
         }
-        report.publish(cx, pod, &format!("{cause} {}", obstacle.reason.name()), obstacle);
+        let cause = format!("{cause} {}", obstacle.reason.name());
+        self.publish(cx, known, told, pod, &cause, obstacle);
         self.explained.insert(uid.clone());
         true
+    }
+
+    fn publish(
+        &mut self,
+        cx: &mut Context,
+        known: &Known,
+        told: &Told,
+        pod: &Arc<Pod>,
+        cause: &str,
+        obstacle: Obstacle,
+    ) {
+        let (meta, message) = (&pod.metadata, obstacle.message.clone());
+        if self.pods.get_mut(&meta.uid).is_some_and(|it| it.publish(cx, pod, cause, obstacle))
+            && self.speaks_for_gang(known, told, pod)
+            && let Some(about) = gang::owner(known.cluster(), meta)
+        {
+            let message = format!("pod {} waits: {message}", meta.name);
+            cx.event(Event { about, ..Event::warning("Pod", meta, "FailedScheduling", message) });
+        }
+    }
+
+    /// One waiting pod of each gang tells its owner.
+    fn speaks_for_gang(&self, known: &Known, told: &Told, pod: &Pod) -> bool {
+        let uid = &pod.metadata.uid;
+        match gang::group_ids(&pod.metadata).next() {
+            Some(id) => {
+                known.groups().live(&id).find(|it| self.pods.contains_key(*it)) == Some(uid)
+            }
+            None => {
+                let application = told.applications().of_pod(uid);
+                application.and_then(|(_, it)| it.gang()).is_some_and(|it| it.keeper() == uid)
+            }
+        }
     }
 
     #[cfg(test)]
@@ -165,8 +200,14 @@ impl Reports {
 }
 
 impl Report {
-    /// `cause` is the obstacle without its figures.
-    fn publish(&mut self, cx: &mut Context, pod: &Arc<Pod>, cause: &str, obstacle: Obstacle) {
+    /// `cause` is the obstacle without its figures. Returns whether it wrote an event.
+    fn publish(
+        &mut self,
+        cx: &mut Context,
+        pod: &Arc<Pod>,
+        cause: &str,
+        obstacle: Obstacle,
+    ) -> bool {
         let [cause, words] = [cause, &obstacle.message].map(|text| fingerprint([text.into()]));
         let is_news = self.announced.is_none_or(|(at, old_cause, old_words)| {
             let quiet = if words == old_words { REPEAT_AFTER } else { REWORD_AFTER };
@@ -186,6 +227,7 @@ impl Report {
         if shown.is_none_or(|shown| is_news && shown.message != obstacle.message) {
             cx.write(Write::Condition { pod: pod.clone(), obstacle });
         }
+        is_news
     }
 }
 

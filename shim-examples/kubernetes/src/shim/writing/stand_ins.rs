@@ -103,6 +103,7 @@ fn wanted<'a>(
     }
     if lacking.iter().any(|count| *count > 0) && gang.is_short_of_nodes()? {
         for (index, (group, count)) in gang.groups().iter().zip(lacking).enumerate() {
+            let count = if group.can_have_stand_ins() { count } else { 0 };
             wanted.extend((0..count).map(|n| (format!("stand-in-{owner}-{index}-{n}"), group)));
         }
     }

@@ -1,7 +1,10 @@
 //! The description of a gang, which every dialect yields.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
+use super::roster::Seating;
 use crate::objects::{Labels, Pod, PodSpec};
 use crate::proto::si;
 use crate::translate::request::Resources;
@@ -18,8 +21,14 @@ pub struct GangSpec {
     /// `Soft` or `Hard`.
     pub style: &'static str,
     pub topology: Option<si::GangTopology>,
-    /// Reads the name of a member's group.
-    group_name: fn(&Pod) -> Option<&str>,
+    membership: Membership,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Membership {
+    /// Each member names its task group, which this reads.
+    Named(fn(&Pod) -> Option<&str>),
+    Seated(Box<Seating>),
 }
 
 /// Members that are alike.
@@ -27,23 +36,32 @@ pub struct GangSpec {
 pub struct TaskGroup {
     pub name: String,
     pub members: usize,
+    /// How many of those were there when a group's gang was made, and so are bound together.
+    pub present: usize,
     pub resources: Resources,
     pub labels: Labels,
-    /// Only the fields that choose a node are set.
+    /// At least the fields that choose a node are set.
     pub spec: PodSpec,
-    /// `minResource` and those fields as JSON, for stand-ins.
+    /// A member, if all exist already. Its volumes stand for those of all.
+    pub sample: Option<Arc<Pod>>,
+    /// `minResource` and those fields as JSON, for stand-ins. Null if it can have none.
     pub(super) written: Value,
 }
 
 impl GangSpec {
-    pub(super) fn new(groups: Vec<TaskGroup>, group_name: fn(&Pod) -> Option<&str>) -> Self {
-        Self { groups, timeout_ms: 0, style: "Soft", topology: None, group_name }
+    pub(super) fn new(groups: Vec<TaskGroup>, membership: Membership) -> Self {
+        Self { groups, timeout_ms: 0, style: "Soft", topology: None, membership }
     }
 
     /// The pod's task group, with its place in `groups`.
     pub fn group_of(&self, pod: &Pod) -> Option<(usize, &TaskGroup)> {
-        let name = (self.group_name)(pod)?;
-        self.groups.iter().enumerate().find(|(_, group)| group.name == name)
+        let place = match &self.membership {
+            Membership::Named(read) => {
+                read(pod).and_then(|name| self.groups.iter().position(|it| it.name == name))?
+            }
+            Membership::Seated(seating) => seating.place_of(pod)?,
+        };
+        Some((place, self.groups.get(place)?))
     }
 }
 
@@ -54,6 +72,10 @@ pub(super) fn placement(group: &Value) -> Value {
 }
 
 impl TaskGroup {
+    pub fn can_have_stand_ins(&self) -> bool {
+        !self.written.is_null()
+    }
+
     /// A pod that asks for what a member will, and that nothing ever binds.
     pub fn stand_in(&self, name: &str, owner: &Pod, image: &str) -> Value {
         let resources = &self.written["minResource"];

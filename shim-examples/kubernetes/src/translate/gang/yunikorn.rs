@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::spec::{GangSpec, MEMBERS_MAX, TaskGroup, placement};
-use crate::objects::{Amounts, Labels, Pod, PodSpec};
+use super::spec::{GangSpec, MEMBERS_MAX, Membership, TaskGroup, placement};
+use crate::objects::{Amounts, Labels, Meta, Pod, PodSpec};
 use crate::proto::si;
 use crate::translate::request::Resources;
 use crate::translate::{Obstacle, go_json};
@@ -19,6 +19,10 @@ pub fn is_declared(pod: &Pod) -> bool {
     pod.metadata.annotation(TASK_GROUPS).is_some()
 }
 
+pub(super) fn is_spoken(pod: &Meta) -> bool {
+    pod.annotation(TASK_GROUPS).or(pod.annotation(TASK_GROUP_NAME)).is_some()
+}
+
 fn group_name(pod: &Pod) -> Option<&str> {
     pod.metadata.annotation(TASK_GROUP_NAME)
 }
@@ -29,7 +33,7 @@ pub fn declared(pod: &Pod, ignored: &mut Vec<String>) -> Result<Option<GangSpec>
     let about = |cause: String| format!("annotation {TASK_GROUPS}: {cause}");
     let groups = task_groups(text, &mut |cause| ignored.push(about(cause)));
     let groups = groups.map_err(|cause| Obstacle::rejected(about(cause)))?;
-    let mut gang = GangSpec::new(groups, group_name);
+    let mut gang = GangSpec::new(groups, Membership::Named(group_name));
     let parameters = pod.metadata.annotation(PARAMETERS).unwrap_or_default();
     for parameter in parameters.split([' ', ',', ';', '\t', '\r', '\n']).filter(|it| !it.is_empty())
     {
@@ -111,7 +115,16 @@ fn task_group(written: Value) -> Result<TaskGroup, String> {
     }
     let spec = PodSpec::deserialize(placement(&written)).map_err(|error| error.to_string())?;
     let resources = Resources::of_pod(&fields.min_resource);
-    Ok(TaskGroup { name: fields.name, members, resources, labels: fields.labels, spec, written })
+    Ok(TaskGroup {
+        name: fields.name,
+        members,
+        present: 0,
+        resources,
+        labels: fields.labels,
+        spec,
+        sample: None,
+        written,
+    })
 }
 
 #[cfg(test)]

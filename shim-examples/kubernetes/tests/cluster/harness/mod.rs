@@ -1,4 +1,5 @@
 mod allot;
+mod kinds;
 mod kubelet;
 mod objects;
 mod plane;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use serde_json::{Value, json};
 
 pub use self::allot::*;
+pub use self::kinds::*;
 pub use self::objects::*;
 pub use self::plane::*;
 pub use self::process::*;

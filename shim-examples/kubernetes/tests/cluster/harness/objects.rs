@@ -16,6 +16,13 @@ pub trait With {
         self.with(json!({"metadata": {"labels": labels}}))
     }
 
+    fn annotations(self, annotations: Value) -> Value
+    where
+        Self: Sized,
+    {
+        self.with(json!({"metadata": {"annotations": annotations}}))
+    }
+
     fn spec(self, spec: Value) -> Value
     where
         Self: Sized,
@@ -73,7 +80,13 @@ pub fn foreign(name: &str, cpu: &str, node: &str) -> Value {
 }
 
 pub fn of_daemon_set(pod: Value) -> Value {
-    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1", "controller": true});
+    owned_by(pod, "DaemonSet", "agent")
+}
+
+pub fn owned_by(pod: Value, kind: &str, name: &str) -> Value {
+    let version = if kind == "Job" { "batch/v1" } else { "apps/v1" };
+    let owner =
+        json!({"apiVersion": version, "kind": kind, "name": name, "uid": name, "controller": true});
     pod.with(json!({"metadata": {"ownerReferences": [owner]}}))
 }
 

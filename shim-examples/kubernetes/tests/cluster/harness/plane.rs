@@ -169,7 +169,11 @@ impl Admin {
     }
 
     pub async fn call(&self, method: &str, path: &str, body: &Value) -> Result<String, String> {
-        let kind = if method == "PATCH" { "strategic-merge-patch+json" } else { "json" };
+        let kind = match method {
+            "PATCH" if path.contains("/podgroups/") => "merge-patch+json",
+            "PATCH" => "strategic-merge-patch+json",
+            _ => "json",
+        };
         let request = http::Request::builder().method(method).uri(path);
         let request = request.header("content-type", format!("application/{kind}"));
         let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
@@ -218,6 +222,12 @@ impl Admin {
     /// Without a grace period.
     pub async fn delete(&self, path: &str) {
         self.call("DELETE", path, &json!({"gracePeriodSeconds": 0})).await.unwrap();
+    }
+
+    /// Ends a pod as its kubelet would.
+    pub async fn finish(&self, name: &str, phase: &str) {
+        self.patch(&format!("{}/status", pod_path(name)), json!({"status": {"phase": phase}}))
+            .await;
     }
 
     pub async fn pod(&self, name: &str) -> Value {

@@ -1,5 +1,7 @@
 //! Applications: which pods they have, whether the core has them, and their stream.
 
+mod groups;
+
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use prost::Message;
 
 use super::asks::Asks;
+use super::definition::Definition;
 use super::gang::Gang;
 use super::nodes::Nodes;
 use super::wire::REQUEST_BYTES;
@@ -44,6 +47,11 @@ pub struct Application {
     /// What it was added as, gang aside.
     definition: AddApplicationRequest,
     failures: u32,
+    /// Its pods name a group, so they decide what it is, and it can change with them.
+    is_group: bool,
+    pause: Option<Obstacle>,
+    /// Pods that may not ask before the next `regroup` has seen them.
+    newcomers: BTreeSet<Key>,
 }
 
 impl Application {
@@ -121,11 +129,20 @@ impl Applications {
             }
             let namespace = pod.metadata.namespace.clone();
             let fresh = || Application { namespace, ..Application::default() };
-            self.by_id.entry(id.clone()).or_insert_with(fresh).pods.insert(uid.clone());
+            let application = self.by_id.entry(id.clone()).or_insert_with(fresh);
+            application.pods.insert(uid.clone());
+            if known.is_grouped(pod) {
+                application.is_group = true;
+                application.newcomers.insert(uid.clone());
+            }
             self.ids.insert(uid.clone(), id.clone());
         }
-        if self.get(&id).is_some_and(|it| it.state == State::Absent) {
+        // A group that lacks pods is not looked at again for each one that comes.
+        let is_due = |it: &Application| it.pause.is_none() || known.pods().node(uid).is_some();
+        if self.get(&id).is_some_and(|it| it.state == State::Absent && is_due(it)) {
             self.to_add.insert(id.clone());
+        } else {
+            self.plan_regroup(cx, &id);
         }
         id
     }
@@ -134,7 +151,8 @@ impl Applications {
     fn id_for(&self, known: &Known, pod: &Pod) -> Key {
         let namespace = &pod.metadata.namespace;
         let is_foreign = |id: &str| self.get(id).map(|it| it.namespace != *namespace);
-        let plain = application::id(pod, known.settings(), known.options().trust_user_info);
+        let trust = known.options().trust_user_info;
+        let plain = application::id(pod, known.cluster(), known.settings(), trust);
         let mut id = qualified(namespace, &plain);
         let is_free = is_foreign(&plain) != Some(true) && !plain.starts_with(rollout::PREFIX);
         if is_foreign(&id) != Some(false) && is_free {
@@ -150,8 +168,9 @@ impl Applications {
     fn is_left_over(&self, known: &Known, id: &str, pod: &Pod) -> bool {
         self.get(id).filter(|it| it.pods.is_empty()).is_some_and(|old| {
             old.gang.is_some()
+                || old.is_group
                 || gang::is_declared(pod)
-                || definition(known, id, pod, &mut Vec::new()) != old.definition
+                || Definition::new(known, id, pod, &[]).request != old.definition
         })
     }
 
@@ -159,6 +178,7 @@ impl Applications {
         let Some(id) = self.ids.remove(uid) else { return };
         let Some(application) = self.by_id.get_mut(&id) else { return };
         application.pods.remove(uid);
+        application.newcomers.remove(uid);
         let completes_itself = application.state == State::Accepted
             && application.has_asked
             && !application.gang.as_ref().is_some_and(Gang::has_placeholders);
@@ -166,6 +186,7 @@ impl Applications {
             self.delete(cx, asks, &id);
         } else {
             self.plan_record(cx, &id);
+            self.plan_regroup(cx, &id);
         }
     }
 
@@ -262,7 +283,7 @@ impl Applications {
             && bytes < REQUEST_BYTES
             && let Some(id) = self.to_add.pop_first()
         {
-            match self.define(cx, known, nodes, &id) {
+            match self.define(cx, known, nodes, asks, &id) {
                 Ok(new) => {
                     bytes += new.as_ref().map_or(0, Message::encoded_len);
                     request.new.extend(new);
@@ -273,12 +294,13 @@ impl Applications {
         (request != si::ApplicationRequest::default()).then_some(request)
     }
 
-    /// The request that adds the application, unless the core has it or it has no pod.
+    /// The request that adds the application, unless the core has it or it lacks pods.
     fn define(
         &mut self,
         cx: &mut Context,
         known: &Known,
         nodes: &Nodes,
+        asks: &mut Asks,
         id: &Key,
     ) -> Result<Option<AddApplicationRequest>, Obstacle> {
         let Some(application) = self.by_id.get_mut(id).filter(|it| it.state == State::Absent)
@@ -287,27 +309,35 @@ impl Applications {
         };
         let pods = application.pods(known);
         let Some(first) = application::originator(&pods) else { return Ok(None) };
-        let mut ignored = Vec::new();
-        application.definition = definition(known, id, first, &mut ignored);
-        let mut request = application.definition.clone();
+        let definition = Definition::new(known, id, first, &pods);
+        application.definition = definition.request.clone();
+        let mut request = definition.request.clone();
         if application.has_started(known) {
             request.tags.insert("application.create.force".to_owned(), "true".to_owned());
-            application.gang =
-                application.gang.take().or_else(|| Gang::restored(known, id, first, &pods));
+            application.gang = application
+                .gang
+                .take()
+                .or_else(|| definition.restored_gang(known, id, first, &pods));
+            application.set_pause(asks, application.restart_pause(known, asks));
         } else {
-            application.gang = Gang::fresh(known, id, first, &pods, &mut ignored)?;
+            let is_complete = definition.incomplete.is_none();
+            application.set_pause(asks, definition.incomplete.clone());
+            application.gang =
+                if is_complete { definition.fresh_gang(known, id, first, &pods)? } else { None };
             // A gang of which nothing has started is placed anew, and whole.
-            let placed = pods.iter().filter(|pod| known.pods().node(&pod.metadata.uid).is_some());
-            placed
-                .filter(|_| application.gang.is_some())
-                .for_each(|pod| cx.note(Change::Revoked(pod.clone())));
+            if application.gang.is_some() || !is_complete {
+                application.revoke(cx, known);
+            }
+            if !is_complete {
+                return Ok(None);
+            }
             // A retry would only say it again.
-            if application.failures == 0 && !ignored.is_empty() {
+            if application.failures == 0 && !definition.ignored.is_empty() {
                 cx.event(Event::warning(
                     "Pod",
                     &first.metadata,
                     "IgnoredAnnotation",
-                    ignored.join("; "),
+                    definition.ignored.join("; "),
                 ));
             }
         }
@@ -437,13 +467,4 @@ impl Applications {
             self.plan_record(cx, id);
         }
     }
-}
-
-fn definition(
-    known: &Known,
-    id: &str,
-    pod: &Pod,
-    ignored: &mut Vec<String>,
-) -> AddApplicationRequest {
-    application::definition(id, pod, known.cluster(), known.options().trust_user_info, ignored)
 }

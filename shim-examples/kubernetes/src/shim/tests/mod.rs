@@ -1,5 +1,7 @@
 //! Orders of events that a real cluster produces too rarely to be tested there.
 
+mod launches;
+
 use std::sync::Arc;
 
 use serde_json::{Value, json};
