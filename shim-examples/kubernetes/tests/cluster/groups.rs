@@ -174,8 +174,8 @@ async fn under_volcanos_name_a_group_is_let_in_before_its_pods_and_its_fields_co
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn an_evicted_group_comes_back_whole_and_where_its_volumes_are() {
-    let cluster = Cluster::start([node("a", "2"), node("b", "2")]).await;
+async fn a_group_is_evicted_whole_after_a_restart_and_comes_back_whole_where_its_volumes_are() {
+    let mut cluster = Cluster::start([node("a", "2"), node("b", "2")]).await;
     let web = json!({"name": "web", "resources": {"guaranteed": {"vcore": "4"}}, "properties": {"preemption.delay": "1s"}});
     cluster.set_queues(json!([web, {"name": "batch"}])).await;
     let [volume, claim] = bound_pair("data", "default");
@@ -189,6 +189,7 @@ async fn an_evicted_group_comes_back_whole_and_where_its_volumes_are() {
     let nodes =
         [cluster.bound("job-0").await, cluster.bound("job-1").await, cluster.bound("job-2").await];
     assert_eq!(nodes, ["a", "b", "b"]);
+    cluster.restart_shim().await;
 
     // No kubelet runs, so the victims stay until they are deleted.
     cluster.create(pod("urgent", "2").labels(json!({"queue": "root.web"}))).await;

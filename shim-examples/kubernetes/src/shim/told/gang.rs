@@ -176,14 +176,24 @@ impl Gang {
     pub(super) fn define(
         &mut self,
         request: &mut si::AddApplicationRequest,
+        has_running_member: bool,
         has_node: impl Fn(&str) -> bool,
     ) {
         for placeholder in self.placeholders.values_mut() {
             placeholder.node.take_if(|node| !has_node(node));
         }
-        if self.has_placeholders() {
-            let sizes = self.placeholders.values().map(|it| &self.spec.groups[it.group].resources);
-            request.placeholder_ask = Some(request::total(sizes.flat_map(|size| size.iter())));
+        // One that runs must stay a gang, or preemption would take a part of it.
+        let sizes: Vec<_> = if has_running_member {
+            self.groups()
+                .iter()
+                .flat_map(|it| std::iter::repeat_n(&it.resources, it.members))
+                .collect()
+        } else {
+            self.placeholders.values().map(|it| &self.spec.groups[it.group].resources).collect()
+        };
+        if !sizes.is_empty() {
+            request.placeholder_ask =
+                Some(request::total(sizes.iter().flat_map(|size| size.iter())));
             request.gang_scheduling_style = self.spec.style.to_owned();
             request.execution_timeout_milli_seconds = self.spec.timeout_ms;
             request.gang_topology = self.spec.topology.clone();

@@ -341,10 +341,11 @@ impl Applications {
                 ));
             }
         }
-        application
-            .gang
-            .iter_mut()
-            .for_each(|gang| gang.define(&mut request, |node| nodes.has(node)));
+        if let Some(gang) = &mut application.gang {
+            let mut started = pods.iter().filter(|it| known.pods().is_started(&it.metadata.uid));
+            let has_running_member = started.any(|pod| gang.group_of(pod).is_some());
+            gang.define(&mut request, has_running_member, |node| nodes.has(node));
+        }
         application.state = State::Adding;
         application.originator = first.metadata.uid.clone();
         application.has_asked = false;
