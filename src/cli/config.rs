@@ -20,6 +20,11 @@ pub enum ConfigCommand {
         #[arg(long, short, value_name = "FORMAT", default_value = "text", ignore_case = true)]
         output: Output,
     },
+    /// Turn Volcano's or Kueue's queues into a queues.yaml, and name what is lost
+    Import {
+        /// What `kubectl get -o yaml` printed, or - for standard input
+        file: PathBuf,
+    },
     /// Print the configuration that is in force for a shim
     Show(ShimArgs),
     /// Replace a shim's configuration, until its owner next gives one
@@ -41,13 +46,18 @@ pub enum ConfigCommand {
 pub fn run(command: ConfigCommand) -> anyhow::Result<()> {
     match command {
         ConfigCommand::Check { file, output } => check(&file, output),
+        ConfigCommand::Import { file } => super::import::run(source(&file)),
         ConfigCommand::Show(of) => show(&of),
         ConfigCommand::Apply { file, of, .. } => apply(file.as_deref(), &of),
     }
 }
 
+fn source(file: &Path) -> &Path {
+    if file == "-" { Path::new("/dev/stdin") } else { file }
+}
+
 fn load(file: &Path) -> anyhow::Result<Config> {
-    Ok(Config::load(if file == "-" { Path::new("/dev/stdin") } else { file })?)
+    Ok(Config::load(source(file))?)
 }
 
 fn warn(warnings: &[String]) {

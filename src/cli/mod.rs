@@ -8,6 +8,7 @@ mod demo;
 mod events;
 mod failover;
 mod federate;
+mod import;
 mod listen;
 mod nodes;
 mod output;

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod file;
+mod import;
 mod placement;
 mod properties;
 mod quantities;

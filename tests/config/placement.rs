@@ -38,7 +38,7 @@ impl QueueLookup for Tree<'_> {
 }
 
 /// `application` is words such as `user=ann queue=leaf`. Other keys are tags.
-fn place(file: &str, application: &str) -> String {
+pub fn place(file: &str, application: &str) -> String {
     let partition = load(file).partitions.remove(0);
     let pairs = application.split_whitespace().map(|word| word.split_once('=').unwrap());
     let mut tags: BTreeMap<Name, Name> =

@@ -101,7 +101,8 @@ pub fn preemption_policy(pod: &Pod, cluster: &Cluster) -> si::PreemptionPolicy {
 fn queue(meta: &Meta) -> &str {
     let named = meta.label(QUEUE).or_else(|| meta.annotation(QUEUE));
     let named = named.or_else(|| meta.label("queue"));
-    named.or_else(|| meta.annotation("scheduling.volcano.sh/queue-name")).unwrap_or_default()
+    let named = named.or_else(|| meta.annotation("scheduling.volcano.sh/queue-name"));
+    named.or_else(|| meta.label("kueue.x-k8s.io/cluster-queue-name")).unwrap_or_default()
 }
 
 fn account(pod: &Pod) -> &str {
