@@ -1,6 +1,8 @@
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Mutex;
 
 pub use rustix::process::Signal;
 use rustix::process::{Pid, WaitOptions, kill_process, waitpid};
@@ -23,9 +25,12 @@ pub fn asset(name: &str) -> PathBuf {
 }
 
 /// Below the range that the system hands out, so that it is still free after a restart.
+/// None is given twice, since the first taker may not be listening yet.
 pub fn free_port() -> u16 {
-    let mut ports = std::iter::repeat_with(|| fastrand::u16(15_000..32_000));
-    ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let ports = std::iter::repeat_with(|| fastrand::u16(15_000..32_000));
+    let mut new = ports.filter(|port| GIVEN.lock().unwrap().insert(*port));
+    new.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 pub struct Process {
@@ -82,7 +87,7 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            let kept = if self.name.contains("/allot") { 25 } else { 3 };
+            let kept = if self.name.contains("/allot") { 25 } else { 8 };
             eprintln!(
                 "---- {}\n{}",
                 self.name,
