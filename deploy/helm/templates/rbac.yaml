@@ -36,6 +36,9 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
   # Volcano's PodGroup has no status subresource.
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]

@@ -38,6 +38,7 @@ pub fn watch_all(api: &Api, args: &Args, news: Sender<(usize, News)>) -> JoinSet
     all.start(None, watcher::Config::default().fields(unfinished), Update::Pods);
     let finished = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown";
     all.start(None, watcher::Config::default().fields(finished), Update::FinishedPods);
+    all.optional(Update::Jobs);
     all.optional(Update::VolcanoGroups);
     all.optional(Update::PluginGroups);
     all.optional(Update::JobSets);
@@ -76,7 +77,7 @@ impl Watches<'_> {
         self.start(None, watcher::Config::default(), wrap);
     }
 
-    /// For a custom resource, which may not be installed.
+    /// For a kind that may not be installed, or that an older role does not allow.
     fn optional<T: Object>(&mut self, wrap: fn(Change<T>) -> Update) {
         let watch = self.watch(None, watcher::Config::default(), wrap);
         self.tasks.spawn(watch.run_optional());

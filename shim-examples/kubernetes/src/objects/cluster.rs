@@ -20,6 +20,7 @@ pub enum Update {
     Capacities(Change<StorageCapacity>),
     Attachments(Change<Attachment>),
     StatefulSets(Change<StatefulSet>),
+    Jobs(Change<Job>),
     FinishedPods(Change<FinishedPod>),
     VolcanoGroups(Change<VolcanoGroup>),
     PluginGroups(Change<PluginGroup>),
@@ -44,6 +45,7 @@ pub struct Cluster {
     pub capacities: Store<StorageCapacity>,
     pub attachments: Store<Attachment>,
     pub stateful_sets: Store<StatefulSet>,
+    pub jobs: Store<Job>,
     /// Only those that name a group.
     pub finished_pods: Store<FinishedPod>,
     pub volcano_groups: Store<VolcanoGroup>,

@@ -109,6 +109,10 @@ fields! {
         pub metadata: Meta,
     }
 
+    pub struct Job {
+        pub metadata: Meta,
+    }
+
     pub struct PriorityClass {
         pub metadata: Meta,
         pub value: i32,

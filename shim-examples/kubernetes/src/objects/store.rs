@@ -54,6 +54,7 @@ objects! {
     Claim: "v1", "persistentvolumeclaims", by_qualified_name;
     Volume: "v1", "persistentvolumes", by_name;
     StatefulSet: "apps/v1", "statefulsets", by_qualified_name;
+    Job: "batch/v1", "jobs", by_uid;
     PriorityClass: "scheduling.k8s.io/v1", "priorityclasses", by_name;
     Budget: "policy/v1", "poddisruptionbudgets", by_qualified_name;
     StorageClass: "storage.k8s.io/v1", "storageclasses", by_name;

@@ -1,4 +1,4 @@
-//! A pod's application, from YuniKorn's labels and annotations.
+//! A pod's application, from YuniKorn's labels and annotations or from its owner.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::settings::{self, Settings};
 use super::{gang, go_json, request};
-use crate::objects::{Amounts, Cluster, Labels, Meta, Pod, Quantity};
+use crate::objects::{Amounts, Cluster, Labels, Meta, Owner, Pod, Quantity};
 use crate::proto::si;
 
 pub const APP_ID: &str = "yunikorn.apache.org/app-id";
@@ -17,10 +17,40 @@ const USER_INFO: &str = "yunikorn.apache.org/user.info";
 const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
 const PREFIX: &str = "yunikorn.apache.org/";
 
-pub fn id(pod: &Pod, cluster: &Cluster, settings: &Settings, trust_user_info: bool) -> String {
+#[derive(Debug, PartialEq)]
+pub enum Id {
+    Exact(String),
+    /// Named after the pod's top owner. An application has one queue and one user,
+    /// so pods that differ in them from the first add `submitter` to the name.
+    Workload {
+        name: String,
+        submitter: String,
+    },
+}
+
+pub fn id(pod: &Pod, cluster: &Cluster, settings: &Settings, trust_user_info: bool) -> Id {
+    let meta = &pod.metadata;
+    if let Some(id) = asked_id(pod, cluster, settings) {
+        return Id::Exact(id);
+    }
+    let claimed = trusted_user(meta, trust_user_info).and_then(Result::ok);
+    let (queue, user) = (queue(meta), claimed.as_ref().map_or(account(pod), |it| &it.user));
+    let submitter = format!(":{queue}:{user}");
+    match settings.unique_application_ids {
+        None => Id::Workload { name: workload(cluster, meta), submitter },
+        Some(true) => Id::Exact(format!("{:.26}-{}", meta.namespace, meta.uid)),
+        Some(false) => {
+            let suffix = if (queue, user) == ("", "default") { "" } else { &submitter };
+            Id::Exact(format!("yunikorn-{}-autogen{suffix}", meta.namespace))
+        }
+    }
+}
+
+/// The id that the pod gives, or that its gang needs.
+fn asked_id(pod: &Pod, cluster: &Cluster, settings: &Settings) -> Option<String> {
     let meta = &pod.metadata;
     if let Some(id) = gang::application(cluster, settings, meta) {
-        return id;
+        return Some(id);
     }
     let named = meta
         .label(APP_ID)
@@ -28,27 +58,39 @@ pub fn id(pod: &Pod, cluster: &Cluster, settings: &Settings, trust_user_info: bo
         .or_else(|| meta.label("applicationId"))
         .or_else(|| meta.label("spark-app-selector"));
     if let Some(id) = named {
-        return match id.strip_suffix("-uniqueautogen") {
+        return Some(match id.strip_suffix("-uniqueautogen") {
             Some(stem) => format!("{stem}-{}", meta.uid),
             None => id.to_owned(),
-        };
+        });
     }
-    if gang::is_declared(pod) {
+    gang::is_declared(pod).then(|| {
         let owner = meta.controller().map_or(&meta.uid, |owner| &owner.uid);
         let of_set = gang::set_application(cluster, settings, meta);
-        return of_set.unwrap_or_else(|| format!("{:.26}-{owner}", meta.namespace));
+        of_set.unwrap_or_else(|| format!("{:.26}-{owner}", meta.namespace))
+    })
+}
+
+/// The kind and the name of the pod's top owner. Each run of a CronJob stands alone.
+fn workload(cluster: &Cluster, pod: &Meta) -> String {
+    let above = |owner: &Owner| match owner.kind.as_str() {
+        "ReplicaSet" => {
+            let stem = owner.name.strip_suffix(pod.label("pod-template-hash")?)?;
+            Some(format!("deployment/{}", stem.strip_suffix('-')?))
+        }
+        "Job" => {
+            let top = cluster.jobs.get(&owner.uid)?.metadata.controller();
+            top.filter(|it| it.kind != "CronJob").map(owner_name)
+        }
+        _ => None,
+    };
+    match pod.controller() {
+        Some(owner) => above(owner).unwrap_or_else(|| owner_name(owner)),
+        None => format!("pod/{}", pod.name),
     }
-    if settings.unique_application_ids {
-        return format!("{:.26}-{}", meta.namespace, meta.uid);
-    }
-    // An application has one queue and one user, so pods that differ in them cannot share.
-    let shared = format!("yunikorn-{}-autogen", meta.namespace);
-    let claimed = trusted_user(meta, trust_user_info).and_then(Result::ok);
-    let user = claimed.as_ref().map_or(account(pod), |it| &it.user);
-    match (queue(meta), user) {
-        ("", "default") => shared,
-        (queue, user) => format!("{shared}:{queue}:{user}"),
-    }
+}
+
+fn owner_name(owner: &Owner) -> String {
+    format!("{}/{}", owner.kind.to_ascii_lowercase(), owner.name)
 }
 
 /// The application that this pod would start, as if it were no gang. Annotations
@@ -240,10 +282,33 @@ mod tests {
             (json!({"queue": "root.a"}), json!({}), "yunikorn-ml-autogen:root.a:default"),
             (json!({}), json!({"yunikorn.apache.org/task-groups": "[]"}), "ml-u1"),
         ] {
-            assert_eq!(
-                id(&pod(labels, annotations), &Cluster::default(), &Settings::default(), false),
-                expected
-            );
+            let shared = Settings { unique_application_ids: Some(false), ..Settings::default() };
+            let found = id(&pod(labels, annotations), &Cluster::default(), &shared, false);
+            assert_eq!(found, Id::Exact(expected.to_owned()));
+        }
+    }
+
+    #[test]
+    fn a_workload_is_named_after_its_top_owner() {
+        let owned =
+            |kind, name| json!([{"kind": kind, "name": name, "uid": name, "controller": true}]);
+        let mut cluster = Cluster::default();
+        for (uid, kind) in [("launcher", "MPIJob"), ("nightly-7", "CronJob")] {
+            let job = json!({"metadata": {"uid": uid, "ownerReferences": owned(kind, "top")}});
+            cluster.jobs.apply(Change::Put(Arc::new(parse(job))));
+        }
+        for (owners, expected) in [
+            (json!([]), "pod/p"),
+            (owned("ReplicaSet", "web-5d4"), "deployment/web"),
+            (owned("ReplicaSet", "web"), "replicaset/web"),
+            (owned("RayCluster", "tune"), "raycluster/tune"),
+            (owned("Job", "train-7"), "job/train-7"),
+            (owned("Job", "launcher"), "mpijob/top"),
+            (owned("Job", "nightly-7"), "job/nightly-7"),
+        ] {
+            let labels = json!({"pod-template-hash": "5d4"});
+            let pod = parse(json!({"name": "p", "labels": labels, "ownerReferences": owners}));
+            assert_eq!(workload(&cluster, &pod), expected);
         }
     }
 

@@ -21,7 +21,8 @@ pub struct Settings {
     /// Every key that is not a queue file.
     pub extra: BTreeMap<String, String>,
     pub gangs_disabled: bool,
-    pub unique_application_ids: bool,
+    /// Whether pods without an id are each an application, or share one in their namespace.
+    pub unique_application_ids: Option<bool>,
     /// The node label for the number or name of each of Volcano's tiers.
     pub topology_tiers: Vec<(String, String)>,
     pub volume_timeout: Duration,
@@ -36,7 +37,7 @@ impl Default for Settings {
             queues: String::new(),
             extra: BTreeMap::new(),
             gangs_disabled: false,
-            unique_application_ids: false,
+            unique_application_ids: None,
             topology_tiers: Vec::new(),
             volume_timeout: Duration::from_secs(600),
             stand_in_image: "registry.k8s.io/pause:3.10".to_owned(),
@@ -78,7 +79,7 @@ impl Settings {
             "service.placeholderImage" => self.stand_in_image = value.to_owned(),
             "service.disableGangScheduling" => self.gangs_disabled = flag()?,
             "admissionController.filtering.generateUniqueAppId" => {
-                self.unique_application_ids = flag()?;
+                self.unique_application_ids = Some(flag()?);
             }
             TOPOLOGY_TIERS => self.topology_tiers = tiers(value)?,
             "service.volumeBindTimeout" => {

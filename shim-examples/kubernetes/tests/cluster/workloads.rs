@@ -25,6 +25,47 @@ async fn a_job_and_a_stateful_set_run_after_kubectl_apply() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
+async fn each_workload_is_an_application_and_running_pods_outlast_the_change() {
+    const KEY: &str = "admissionController.filtering.generateUniqueAppId";
+    let mut cluster = Cluster::start([node("a", "9")]).await;
+    cluster.plane.start_controllers("job,deployment,replicaset");
+    let applications = async |cluster: &Cluster, expected: &[&str]| {
+        eventually(&format!("the applications are {expected:?}"), async || {
+            let all = cluster.core.applications().await;
+            let mut ids: Vec<_> = all.into_iter().map(|it| it.id).collect();
+            ids.sort();
+            (ids == expected).then_some(()).ok_or(format!("{ids:?}"))
+        })
+        .await;
+    };
+    cluster.patch(CONFIG_MAP, json!({"data": {KEY: "false"}})).await;
+    cluster.set_queues(json!([{"name": "default", "maxapplications": 1}])).await;
+    let template = |name| json!({"metadata": {"labels": {"app": name, "queue": "default"}}, "spec": pod(name, "1")["spec"]});
+    let job = |name| {
+        let template = template(name).spec(json!({"restartPolicy": "Never"}));
+        namespaced("batch/v1", "Job", name).spec(json!({"parallelism": 2, "template": template}))
+    };
+    let web = namespaced("apps/v1", "Deployment", "web").spec(json!({
+        "replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": template("web"),
+    }));
+    cluster.create_all([web, job("first")]).await;
+    let running = cluster.count_bound("", 4).await;
+    applications(&cluster, &["yunikorn-default-autogen:default:default"]).await;
+
+    cluster.patch(CONFIG_MAP, json!({"data": {KEY: null}})).await;
+    cluster.restart_shim().await;
+    cluster.create(job("second")).await;
+    applications(&cluster, &["deployment/web", "job/first", "job/second"]).await;
+    cluster.count_pending("app=second", [0, 2]).await;
+    assert_eq!(cluster.count_bound("", 4).await, running);
+    cluster.books_agree().await;
+
+    cluster.set_queues(json!([{"name": "default", "maxapplications": 3}])).await;
+    cluster.count_bound("app=second", 2).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
 async fn yunikorn_manifests_get_their_queues_and_quota_is_not_a_lack_of_nodes() {
     let (values, args) = (["schedulerName=yunikorn"], ["--scheduler-name=yunikorn"]);
     let cluster = Cluster::with([node("a", "8")], &values, &args).await;

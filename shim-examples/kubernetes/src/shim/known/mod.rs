@@ -43,6 +43,8 @@ pub struct Known {
     groups: Groups,
     /// By the uid of the pod that owns them.
     stand_ins: Index,
+    /// Pods without a node, by the uid of their Job.
+    unbound_of_job: Index,
     budgets: Budgets,
     promises: Promises,
 }
@@ -50,7 +52,18 @@ pub struct Known {
 impl Known {
     pub fn new(options: Options) -> Self {
         let (settings, cluster, pods, groups, stand_ins, budgets, promises) = Default::default();
-        Self { options, settings, cluster, pods, groups, stand_ins, budgets, promises }
+        let unbound_of_job = Index::default();
+        Self {
+            options,
+            settings,
+            cluster,
+            pods,
+            groups,
+            stand_ins,
+            unbound_of_job,
+            budgets,
+            promises,
+        }
     }
 
     pub fn options(&self) -> &Options {
@@ -200,6 +213,11 @@ impl Known {
                     .into_iter()
                     .for_each(|it| cx.note(Change::StatefulSet(it)));
             }
+            Update::Jobs(it) => {
+                for job in cluster.jobs.apply(it) {
+                    cx.note_pods(self.unbound_of_job.get(&job.key));
+                }
+            }
             Update::FinishedPods(it) => {
                 for pod in cluster.finished_pods.apply(groups::only_grouped(it)) {
                     for id in self.groups.index(&pod, true) {
@@ -248,6 +266,11 @@ impl Known {
             if let Some(owner) = pod.as_ref().and_then(|pod| self.stand_in_owner(pod)) {
                 self.stand_ins.set(owner, &change.key, present);
                 cx.note(Change::StandIn);
+            }
+            let unbound = pod.as_ref().filter(|pod| pod.node().is_none());
+            let owner = unbound.and_then(|pod| pod.metadata.controller());
+            if let Some(job) = owner.filter(|owner| owner.kind == "Job") {
+                self.unbound_of_job.set(&job.uid, &change.key, present);
             }
         }
         let Some(pod) = change.new.as_ref().filter(|pod| self.stand_in_owner(pod).is_none()) else {

@@ -101,6 +101,26 @@ fn a_group_that_cannot_start_whole_gives_up_every_node() {
 }
 
 #[test]
+fn a_job_that_comes_back_as_a_gang_does_not_start_beside_its_old_pods() {
+    let mut rig = Rig::new();
+    let mut old = owned("old", "Job", "train");
+    old["spec"]["nodeName"] = json!("n");
+    old["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+    rig.submit(old);
+    for uid in ["a", "b"] {
+        let mut member = owned(uid, "Job", "train");
+        member["metadata"]["annotations"] = json!({"allot/min-members": "2"});
+        rig.shim.update(Update::Pods(put(member)));
+    }
+    rig.talk();
+    rig.settle();
+    assert!(rig.talk().iter().all(|it| it.allocations.is_empty()));
+    rig.delete("old");
+    rig.settle();
+    assert!(rig.asks_whole_again());
+}
+
+#[test]
 fn a_member_that_is_deleted_before_the_start_stops_the_others() {
     let mut rig = Rig::new();
     rig.gang_of_two().into_iter().for_each(|ask| rig.allocate(ask));

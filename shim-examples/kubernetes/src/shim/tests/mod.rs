@@ -207,6 +207,35 @@ fn a_pod_cannot_join_the_application_of_another_namespace_or_of_a_rolled_set() {
     }
 }
 
+fn owned(uid: &str, kind: &str, name: &str) -> Value {
+    let mut pod = pod(uid);
+    pod["metadata"]["ownerReferences"] =
+        json!([{"kind": kind, "name": name, "uid": name, "controller": true}]);
+    pod
+}
+
+#[test]
+fn a_workloads_pods_share_an_application_unless_their_queues_differ() {
+    let mut rig = Rig::new();
+    let apart = "statefulset/db:new:default";
+    for (uid, queue, expected) in
+        [("a", "old", "statefulset/db"), ("b", "new", apart), ("c", "old", "statefulset/db")]
+    {
+        let mut pod = owned(uid, "StatefulSet", "db");
+        pod["metadata"]["labels"] = json!({"queue": queue});
+        let ask = rig.submit(pod);
+        assert_eq!((&*ask.application_id, ask.originator), (expected, false));
+    }
+}
+
+#[test]
+fn a_pod_that_is_seen_before_its_job_moves_to_the_jobs_owner() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.submit(owned("a", "Job", "launcher")).application_id, "job/launcher");
+    rig.shim.update(Update::Jobs(put(owned("launcher", "MPIJob", "train"))));
+    assert_eq!(rig.talk().last().unwrap().allocations[0].application_id, "mpijob/train");
+}
+
 #[test]
 fn a_running_pod_that_changes_application_never_leaves_its_room_free() {
     let mut rig = Rig::new();

@@ -150,7 +150,7 @@ impl Sync<'_> {
         Allocation {
             task_group_name: task_group.map(|(_, group)| group.name.clone()).unwrap_or_default(),
             task_group_minimum: task_group.and_then(|(_, group)| group.members.try_into().ok()),
-            originator: application.is_some_and(|application| application.originator() == uid),
+            originator: application.is_some_and(|application| application.is_originator(uid)),
             instance: instance.map(|(_, number)| *number),
             ..it.allocation(id.as_deref(), constraints, disks)
         }

@@ -59,7 +59,9 @@ impl Application {
                 && !asks.is_victim(uid)
                 && known.pod(uid).is_some_and(|pod| !pod.metadata.is_terminating())
         };
-        let is_stopping = self.is_group && self.gang.is_some() && !self.pods.iter().any(runs_on);
+        // A Job may also come back as a gang, under the name that it had as none.
+        let may_be_gang = self.gang.is_some() || self.submitter.is_some();
+        let is_stopping = self.is_group && may_be_gang && !self.pods.iter().any(runs_on);
         is_stopping.then(|| Obstacle::waiting("its group waits for its earlier pods to stop"))
     }
 

@@ -18,7 +18,8 @@ use crate::proto::si::{self, AddApplicationRequest, Allocation, TerminationType}
 use crate::shim::context::{Change, Context, Timer};
 use crate::shim::effects::{Event, Write};
 use crate::shim::known::Known;
-use crate::translate::{Obstacle, application, gang, rollout};
+use crate::translate::application::{self, Id};
+use crate::translate::{Obstacle, gang, rollout};
 
 /// A gang's members are placed in bursts, which one record can cover.
 const RECORD_DELAY: Duration = Duration::from_secs(1);
@@ -39,6 +40,8 @@ pub struct Application {
     namespace: String,
     state: State,
     pods: BTreeSet<Key>,
+    /// For one that is named after its pods' owner: their queue and user.
+    submitter: Option<String>,
     /// The pod that defined it.
     originator: Key,
     gang: Option<Gang>,
@@ -63,8 +66,9 @@ impl Application {
         self.gang.as_ref()
     }
 
-    pub fn originator(&self) -> &Key {
-        &self.originator
+    /// An originator is preempted last, which the oldest of a workload's equal pods must not be.
+    pub fn is_originator(&self, uid: &Key) -> bool {
+        self.submitter.is_none() && self.originator == *uid
     }
 
     pub fn pods(&self, known: &Known) -> Vec<Arc<Pod>> {
@@ -121,7 +125,8 @@ impl Applications {
         let uid = &pod.metadata.uid;
         let current = self.ids.get(uid).cloned();
         let kept = current.clone().filter(|_| known.pods().node(uid).is_some());
-        let id = rolled.or(kept).unwrap_or_else(|| self.id_for(known, pod));
+        let (id, submitter) =
+            rolled.or(kept).map_or_else(|| self.id_for(known, pod), |id| (id, None));
         if current.as_ref() != Some(&id) {
             self.leave(cx, asks, uid);
             if self.is_left_over(known, &id, pod) {
@@ -130,6 +135,9 @@ impl Applications {
             let namespace = pod.metadata.namespace.clone();
             let fresh = || Application { namespace, ..Application::default() };
             let application = self.by_id.entry(id.clone()).or_insert_with(fresh);
+            if application.pods.is_empty() {
+                application.submitter = submitter;
+            }
             application.pods.insert(uid.clone());
             if known.is_grouped(pod) {
                 application.is_group = true;
@@ -147,12 +155,25 @@ impl Applications {
         id
     }
 
+    /// With the `submitter` of a workload.
+    fn id_for(&self, known: &Known, pod: &Pod) -> (Key, Option<String>) {
+        let (namespace, trust) = (&pod.metadata.namespace, known.options().trust_user_info);
+        match application::id(pod, known.cluster(), known.settings(), trust) {
+            Id::Exact(id) => (self.id_within(namespace, id), None),
+            Id::Workload { name, submitter } => {
+                let apart = self.id_within(namespace, format!("{name}{submitter}"));
+                let shared = self.id_within(namespace, name);
+                let in_use = |id| self.get(id).filter(|it| !it.pods.is_empty());
+                let is_apart = in_use(&apart).is_some()
+                    || in_use(&shared).is_some_and(|it| it.submitter.as_ref() != Some(&submitter));
+                (if is_apart { apart } else { shared }, Some(submitter))
+            }
+        }
+    }
+
     /// No pod joins another namespace's application, whose queue and user are not its own.
-    fn id_for(&self, known: &Known, pod: &Pod) -> Key {
-        let namespace = &pod.metadata.namespace;
-        let is_foreign = |id: &str| self.get(id).map(|it| it.namespace != *namespace);
-        let trust = known.options().trust_user_info;
-        let plain = application::id(pod, known.cluster(), known.settings(), trust);
+    fn id_within(&self, namespace: &str, plain: String) -> Key {
+        let is_foreign = |id: &str| self.get(id).map(|it| it.namespace != namespace);
         let mut id = qualified(namespace, &plain);
         let is_free = is_foreign(&plain) != Some(true) && !plain.starts_with(rollout::PREFIX);
         if is_foreign(&id) != Some(false) && is_free {
@@ -170,6 +191,7 @@ impl Applications {
             old.gang.is_some()
                 || old.is_group
                 || gang::is_declared(pod)
+                || known.is_grouped(pod)
                 || Definition::new(known, id, pod, &[]).request != old.definition
         })
     }
