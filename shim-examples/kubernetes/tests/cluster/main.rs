@@ -1,6 +1,7 @@
 //! The shim and the core against a real control plane. `.ci/kubernetes` runs these.
 
 mod autoscaler;
+mod beside;
 mod chart;
 mod differential;
 mod faults;
