@@ -5,7 +5,7 @@ metadata:
   name: serve
   namespace: default
 spec:
-  replicas: 2
+  replicas: 1
   startupPolicy: LeaderReady
   leaderWorkerTemplate:
     size: 3

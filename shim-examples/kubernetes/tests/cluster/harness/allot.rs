@@ -182,7 +182,11 @@ impl Cluster {
     /// Sets the children of `root`, and waits until the core has them.
     pub async fn set_queues(&self, children: Value) {
         let root = json!({"name": "root", "submitacl": "*", "queues": children});
-        let queues = json!({"partitions": [{"name": "default", "queues": [root]}]}).to_string();
+        self.set_partition(json!({"name": "default", "queues": [root]})).await;
+    }
+
+    pub async fn set_partition(&self, partition: Value) {
+        let queues = json!({"partitions": [partition]}).to_string();
         self.patch(CONFIG_MAP, json!({"data": {"queues.yaml": queues}})).await;
         until("the core has the queues", async || {
             let config = self.core.admin().get_config(admin::GetConfigRequest::default()).await;

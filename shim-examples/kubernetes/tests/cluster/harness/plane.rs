@@ -89,8 +89,7 @@ impl Plane {
 
     /// `kubectl apply` of a file in `examples`.
     pub async fn apply_example(&self, name: &str) {
-        let file = format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"));
-        self.run("kubectl", &["apply", "-f", &file]).await;
+        self.run("kubectl", &["apply", "-f", &example_path(name)]).await;
     }
 
     pub fn start_controllers(&mut self, names: &str) {
@@ -124,6 +123,10 @@ impl Plane {
     }
 }
 
+pub fn example_path(name: &str) -> String {
+    format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
 fn api_server(dir: &Path, etcd: &str, port: u16) -> Process {
     Process::spawn(command(asset("kube-apiserver"), dir).args([
         &format!("--etcd-servers={etcd}"),
@@ -138,6 +141,8 @@ fn api_server(dir: &Path, etcd: &str, port: u16) -> Process {
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
         "--endpoint-reconciler-type=none",
+        // With an older etcd it would refuse the watches of Java's client.
+        "--feature-gates=WatchList=false",
         "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition",
     ]))
 }
