@@ -14,7 +14,13 @@ async fn secret(plane: &Plane) -> Vec<(String, String)> {
     data.into_iter().map(|(key, bytes)| (key, String::from_utf8(bytes.0).unwrap())).collect()
 }
 
-async fn pod_spec(plane: &Plane, namespace: &str) -> Value {
+/// What the chart's containers find in `/etc/allot`.
+pub async fn mounted_files(plane: &Plane) -> Vec<(String, String)> {
+    let identities = text(&plane.find(CONFIG_MAP).await.unwrap()["data"]["identities.yaml"]);
+    [secret(plane).await, vec![("identities.yaml".to_owned(), identities)]].concat()
+}
+
+pub async fn pod_spec(plane: &Plane, namespace: &str) -> Value {
     let path = format!("/apis/apps/v1/namespaces/{namespace}/deployments/allot");
     plane.find(&path).await.unwrap()["spec"]["template"]["spec"].take()
 }
@@ -64,8 +70,7 @@ async fn the_chart_runs_with_tls_and_few_rights() {
     let replica = object("v1", "Pod", "replica").spec(spec.clone());
     plane.call("POST", "/api/v1/namespaces/allot/pods?dryRun=All", &replica).await.unwrap();
 
-    let identities = text(&plane.find(CONFIG_MAP).await.unwrap()["data"]["identities.yaml"]);
-    for (name, content) in secrets.iter().chain([&("identities.yaml".to_owned(), identities)]) {
+    for (name, content) in &mounted_files(&plane).await {
         for mount in ["core", "shim"].map(|name| plane.dir.path().join(name)) {
             std::fs::create_dir_all(&mount).unwrap();
             std::fs::write(mount.join(name), content).unwrap();

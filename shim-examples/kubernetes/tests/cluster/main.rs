@@ -8,6 +8,7 @@ mod faults;
 mod gangs;
 mod groups;
 mod harness;
+mod image;
 mod operators;
 mod pods;
 mod preemption;
