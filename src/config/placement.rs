@@ -111,11 +111,13 @@ impl PlacementRules {
                 Err(_) => {}
             }
         }
-        if tags::is_forced(submission.tags) {
-            return Ok(RECOVERY_QUEUE.into());
+        // A replay is forced, and must find the quota that it had before.
+        let is_forced = tags::is_forced(submission.tags);
+        match usable(FALLBACK_QUEUE.to_owned(), false, submission, queues) {
+            Ok(path) if !(is_forced && submission.queue == RECOVERY_QUEUE) => Ok(path),
+            _ if is_forced => Ok(RECOVERY_QUEUE.into()),
+            _ => Err(PlacementError::Unmatched(misses)),
         }
-        usable(FALLBACK_QUEUE.to_owned(), false, submission, queues)
-            .map_err(|_| PlacementError::Unmatched(misses))
     }
 }
 

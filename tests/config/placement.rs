@@ -136,10 +136,11 @@ fn an_impossible_result_rejects_at_once() {
 }
 
 #[test]
-fn after_the_last_rule_come_recovery_and_the_default_queue() {
+fn after_the_last_rule_come_the_default_queue_and_recovery() {
     let unmatched = "application rejected: no placement rule matched";
     for (default, application, outcome) in [
         ("{name: default}", "queue=missing", "root.default"),
+        ("{name: default}", &format!("queue=missing {FORCE}"), "root.default"),
         ("{name: default}", &format!("user=guest {FORCE}"), "root.@recovery@"),
         ("{name: default}", &format!("queue=root.@recovery@ {FORCE}"), "root.@recovery@"),
         ("{name: default}", &format!("queue=leaf {FORCE}"), "root.leaf"),

@@ -94,7 +94,7 @@ pub fn queue_file(mut queues: Vec<Queue>) -> anyhow::Result<String> {
     root.add_rules("root", &mut placementrules);
     // A nested `default` must come before the one that was added.
     placementrules.reverse();
-    // Without a rule, work that is replayed after a restart would go to the recovery queue.
+    // Work that names no known queue goes to the default one.
     placementrules.push(Rule::fixed("root.default"));
     let partitions = [Partition { name: "default", placementrules, queues: [root] }];
     Ok(serde_saphyr::to_string(&File { partitions })?)

@@ -165,7 +165,11 @@ fn ticket_for(view: View, id: AppId, ask: Option<AskId>) -> Result<TicketId, Box
     }
     match (view.agenda[id].all_at_once, ask.state) {
         _ if app.state == ApplicationState::Resuming => awaiting(),
-        (None, _) if app.gang.as_ref().is_some_and(|it| it.is_returning && it.is_going()) => {
+        (None, _)
+            if app.gang.as_ref().is_some_and(|it| {
+                it.is_returning && (it.is_going() || !it.successors.is_empty())
+            }) =>
+        {
             awaiting()
         }
         (_, AskState::Replacing(_)) => awaiting(),
