@@ -32,7 +32,7 @@ fn shares_wait_for_a_device_of_their_model() {
 #[test]
 fn a_node_list_reads_the_same_however_it_was_saved() {
     let saved = "\u{feff}Our nodes\r\n\r\nSN;CPU milli;Memory MiB;GPU;Model\r\n\
-        old;\"8000\";1024;1;P100\r\n;;;;\r\nnew;8000;1024;2;A10\r\nTotal;16000;2048;3;\r\n";
+        old;\"8000\";1024;1;P100\r\n;;;;\r\nnew;8E+03;1024;2;A10\r\nTotal;16000;2048;3;\r\n";
     assert_eq!(starts(saved).unwrap(), starts(NODES).unwrap());
     let error = starts(&NODES.replace(",2,", ",two,")).unwrap_err();
     assert!(error.contains("nodes.csv") && error.contains("line 3: gpu"), "{error}");

@@ -6,9 +6,11 @@ use anyhow::{Context, Result, ensure};
 use csv::StringRecord;
 use smol_str::format_smolstr;
 
-use super::table::{self, Amount, DEFAULT_GPU, Table};
+use super::table::{self, Amount, Table};
 use super::{Faults, NODES_MAX, Node};
 use crate::resource::{Name, Quantities};
+
+const DEFAULT_GPU: &str = "nvidia.com/gpu";
 
 #[derive(PartialEq)]
 enum Column {
@@ -27,6 +29,9 @@ fn read_header(header: &StringRecord) -> Option<Vec<Option<Column>>> {
     let column = |heading: &str| match table::letters(heading).as_str() {
         "name" | "node" | "sn" => Some(Column::Name),
         "model" => Some(Column::Model),
+        "gpu" | "gpus" => {
+            Amount::named(DEFAULT_GPU, &BTreeSet::from([DEFAULT_GPU.into()])).map(Column::Resource)
+        }
         _ => {
             let resource = if heading.contains('/') {
                 heading.to_lowercase().into()

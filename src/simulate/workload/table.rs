@@ -12,7 +12,6 @@ use crate::resource::{MEMORY, Name, VCORE, is_gpu};
 /// How far down the header may be, below titles and notes.
 const TITLE_LINES_MAX: usize = 100;
 const TOTAL_LABELS: [&str; 5] = ["total", "totals", "subtotal", "grand total", "sum"];
-pub const DEFAULT_GPU: &str = "nvidia.com/gpu";
 
 pub trait Column: PartialEq {
     fn is_numeric(&self) -> bool;
@@ -57,9 +56,7 @@ impl Amount {
                 (Some(resource), _) => (resource, ""),
                 (_, "cpumilli") => (VCORE, "m"),
                 (_, "memorymib") => (MEMORY, "Mi"),
-                (_, "numgpu" | "gpu" | "gpus") => {
-                    (resources.iter().find(|it| is_gpu(it))?.as_str(), "")
-                }
+                (_, "numgpu") => (resources.iter().find(|it| is_gpu(it))?.as_str(), ""),
                 _ => return None,
             };
         Some(Self { resource: resource.into(), suffix })
@@ -67,7 +64,13 @@ impl Amount {
 
     pub fn read(&self, cell: &str, mark: &DecimalMark) -> Result<Vec<(Name, i64)>> {
         let number = mark.normalise(cell, !self.suffix.is_empty())?;
-        value::amounts(&self.resource, &format!("{number}{}", self.suffix))
+        match self.suffix {
+            "" => value::amounts(&self.resource, &number),
+            suffix => value::amounts(
+                &self.resource,
+                &format!("{}{suffix}", value::whole::<u64>(&number)?),
+            ),
+        }
     }
 }
 
