@@ -120,6 +120,7 @@ impl Books {
                 match (release.termination, self.world.ask(&release.key)) {
                     (Termination::SchedulingFailed, _) => {
                         self.bind_failed_at.insert(release.key.clone(), now);
+                        self.refused_at.remove(&release.key);
                     }
                     (Termination::Stopped, _) if self.echoes.remove(&release.key) => return,
                     (Termination::Stopped, None) => {}

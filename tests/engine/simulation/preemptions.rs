@@ -125,7 +125,7 @@ impl Books {
         let mut whole = BTreeMap::new();
         for victim in victims {
             let (id, group) = (&victim.spec.application, &victim.details().task_group);
-            let Some(gang) = self.gangs.get(id).filter(|_| !group.is_empty()) else { continue };
+            let Some(gang) = self.gangs.get(id) else { continue };
             let minimum = gang.minimums.get(group).unwrap_or(&0);
             let is_member =
                 |ask: &&Ask| (&ask.spec.application, &ask.details().task_group) == (id, group);

@@ -26,6 +26,7 @@ const STEPS_MAX: usize = 4096;
 /// What stays the same while nodes are found for one ticket's members.
 #[derive(Clone, Copy)]
 struct Goal<'a> {
+    ticket: TicketId,
     quota: Want<'a>,
     runs: &'a [Members],
     within: Option<&'a Domain>,
@@ -83,7 +84,7 @@ pub(super) fn make_room(
     let vacating = view.nodes.totals().vacating.counts().keys().copied();
     let freeing: Vec<NodeId> = held.iter().map(|(node, _)| *node).chain(vacating).collect();
     let runs = gang::largest_first(view, id);
-    let goal = Goal { quota, runs: &runs, within, freeing: &freeing, closed: &closed };
+    let goal = Goal { ticket: id, quota, runs: &runs, within, freeing: &freeing, closed: &closed };
     let mut sites = gang::sites(view, id, Capacity::WhenEmpty);
     let anywhere = sites.pop_if(|site| site.is_none());
     let mut make_room_in = |site: &Option<Domain>| {
@@ -153,8 +154,18 @@ fn make_room_by(
             goal.quota.is_met(scene.view(), set) && reassign(scene, goal, unit, &mut found)
         });
         Some(gang::in_demand_order(goal.runs, &found))
+            .filter(|it| peers_allow(scene, goal.ticket, it))
     });
     found.zip(Some(set.put_back(scene, 0)))
+}
+
+/// A victim for one member may have been what met the affinity of an earlier one.
+fn peers_allow(scene: &mut Scene, id: TicketId, members: &[Assignment]) -> bool {
+    members.len() < 2 || !scene.view().has_peer_rules(id) || {
+        let scene = &mut scene.trial();
+        members.iter().for_each(|on| scene.nodes.count_peer(*on, Sign::Minus));
+        gang::member_order(scene, id, members).is_some()
+    }
 }
 
 /// Puts a member on a node, if it needs no further victim there.
