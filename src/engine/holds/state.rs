@@ -106,7 +106,8 @@ impl Holds {
             self.reservations -= 1;
             cx.signal(WakeCause::Reservation(counted_by));
         }
-        if self.reserved.remove(&id) {
+        self.reserved.remove(&id);
+        if !hold.assignments.is_empty() {
             cx.signal(WakeCause::Reservable);
         }
         cx.report(Change::Victims);

@@ -7,6 +7,7 @@ use super::precedence::is_pressing;
 use super::view::{Scene, View};
 use crate::engine::agenda::Block;
 use crate::engine::common::*;
+use crate::engine::holds::Hold;
 use crate::engine::nodes::Capacity;
 use crate::resource::{Kind, Total};
 
@@ -112,15 +113,15 @@ fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignmen
     own.filter(|held| gang::fits_on(scene, id, held)).cloned().or_else(|| gang::assign(scene, id))
 }
 
-/// Has reservations keep away a ticket that would clash with their ports or anti-affinity.
+/// Has holds keep away a ticket that would clash with their ports or anti-affinity.
 pub(super) fn ward(scene: &mut Scene, id: TicketId, keeps_out: impl Fn(View, HoldId) -> bool) {
     let view = scene.view();
     if !view.has_peer_rules(id) {
         return;
     }
     let mut wards = Vec::new();
-    for hold in view.holds.reserved() {
-        let members = view[hold].assignments.iter();
+    for (hold, Hold { assignments, .. }) in view.holds.all().iter() {
+        let members = assignments.iter();
         let mut members = members.filter(|(_, shape)| view[*shape].has_peer_rules()).peekable();
         if members.peek().is_some() && keeps_out(view, hold) {
             wards.extend(members);

@@ -55,7 +55,9 @@ pub(crate) fn sites(view: View, id: TicketId, capacity: Capacity) -> Vec<Option<
         Site::Near(domains) => return domains.iter().cloned().map(Some).chain([None]).collect(),
         _ => return vec![demand.within().cloned()],
     };
-    let domains = view.nodes.domains(&topology.label_key, &view.size_of(id), Some(capacity));
+    // A member may require a drained node, which a domain's room leaves out.
+    let capacity = (!view.has_pinned_member(id)).then_some(capacity);
+    let domains = view.nodes.domains(&topology.label_key, &view.size_of(id), capacity);
     domains.into_iter().map(Some).chain((!topology.required).then_some(None)).collect()
 }
 

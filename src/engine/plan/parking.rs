@@ -122,7 +122,7 @@ fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
         conditions.extend(shape.counters_read().map(WakeCause::Counter).map(Condition::on));
         watches_nodes |= shape.counters_read().next().is_some();
     }
-    // A reservation's ports and anti-affinity may be what keeps it out.
+    // A hold's ports and anti-affinity may be what keeps it out.
     let has_peer_rules = scene.view().has_peer_rules(id);
     conditions.extend(has_peer_rules.then_some(Condition::on(WakeCause::Reservable)));
     conditions.extend(watches_nodes.then_some(Condition::on(WakeCause::Nodes)));

@@ -128,3 +128,14 @@ fn an_application_that_gets_a_slot_preempts_though_others_still_lack_one() {
     sim.advance(40).send(ask("second", "memory=1").on("n1")).advance(2);
     assert_eq!(sim.released(), "a/2:Preempted");
 }
+
+#[test]
+fn what_a_preemptor_shuns_does_not_take_the_place_of_its_victim() {
+    let mut sim = Sim::new(&["a", "b guaranteed:1"], &["4"]);
+    let shunned = || ask("a", "1").labels("role=db");
+    sim.tell(app("a", "a")).send(shunned()).tell(app("b", "b"));
+    sim.send(ask("b", "1").away_from("role=db", HOST).preempts()).advance(30);
+    assert_eq!(sim.released(), "a/1:Preempted");
+    sim.send(shunned()).confirm();
+    assert_eq!((sim.running("a"), sim.running("b")), (0, 1));
+}

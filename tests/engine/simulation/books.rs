@@ -186,7 +186,7 @@ impl Books {
                 .fold(Amounts::ZERO, |most, held| most + held.beyond(most)),
             reservations: engine.partitions()[0].reservations,
         };
-        let holds_before = std::mem::replace(&mut self.holds, holds);
+        let mut holds_before = std::mem::replace(&mut self.holds, holds);
 
         let mut preemption: Option<Preemption> = None;
         let (mut served, mut returned) = (BTreeSet::new(), Vec::new());
@@ -196,6 +196,8 @@ impl Books {
         for decision in decisions {
             if let Some(done) = preemption.take_if(|it| it.ends_before(decision)) {
                 self.check_preemption(&done, &holds_before);
+                // Its room is held from here on, even if that ends within the step.
+                holds_before.owners.extend(done.beneficiary.map(|it| it.application));
             }
             match decision {
                 Decision::Allocated(allocation) if allocation.waited.is_some() => {

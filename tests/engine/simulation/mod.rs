@@ -45,7 +45,7 @@ fn the_invariants_hold_and_all_work_ends() {
 /// Rare turns that a short run does not reach, such as a claim at one gate by work that another holds.
 #[test]
 fn rare_histories_keep_every_invariant() {
-    [425, 2638, 2811, 3004, 4507, 5940, 6806, 6949, 8048, 103_513]
+    [425, 2638, 2811, 3004, 4507, 5940, 6806, 6949, 8048, 21_992, 103_513]
         .into_iter()
         .for_each(|seed| Shim::new(seed).live());
 }

@@ -23,7 +23,7 @@ pub const CHECKS: [&str; 8] =
 
 /// The victims of one decision.
 pub struct Preemption {
-    beneficiary: Option<Subject>,
+    pub beneficiary: Option<Subject>,
     victims: Vec<Name>,
     is_for_node: bool,
 }
