@@ -105,8 +105,8 @@ impl Books {
                 (self.holds.quota != Amounts::ZERO || !self.holds.owners.is_empty())
                     && (lacks_room() || !world.quota_bars(app, need + self.holds.quota).is_empty())
                     || self.may_be_claimed(app)
-                    || reservations > 0
-                        && (is_limited || may_clash || world.has_few_slots(app, reservations))
+                    || may_clash && !self.holds.owners.is_empty()
+                    || reservations > 0 && (is_limited || world.has_few_slots(app, reservations))
             }
             NoNode => !as_a_gang && lacks_room(),
             GangDoesNotFit => (as_a_gang || reserves_its_minimum) && lacks_room(),
