@@ -10,7 +10,9 @@ from test_shim import DEADLINE_SECONDS, HERE, cluster, job, wait_for  # noqa: F4
 
 SERVE = """echo $ALLOT_TASK:$ALLOT_PAYLOAD $$ >> started
 test $ALLOT_PAYLOAD != crash && touch up-$ALLOT_TASK-$ALLOT_PAYLOAD && exec sleep 600"""
-READY = "test $ALLOT_PAYLOAD != deaf -a -e up-$ALLOT_TASK-$ALLOT_PAYLOAD"
+READY = (
+    "test $ALLOT_PAYLOAD != deaf -a -e up-$ALLOT_TASK-$ALLOT_PAYLOAD && echo $ALLOT_TASK >> ready"
+)
 WEB = job("web", SERVE, f"count = 3\npayload = 'v1'\nready = '{READY}'\nresources.vcore = 0.25")
 # It needs more than the service leaves, so it can only run in the service's room.
 BACKLOG = job("batch", "echo batch >> started", "priority = -1\nresources.vcore = 0.5")
@@ -20,7 +22,8 @@ BACKLOG = job("batch", "echo batch >> started", "priority = -1\nresources.vcore 
 def web(cluster):  # noqa: F811
     cluster.serve()
     cluster.process = cluster.shim(WEB, BACKLOG)
-    wait_for(lambda: len(cluster.started()) == 3)
+    # A second probe shows that the first was reported. Until then, the order would be a race.
+    wait_for(lambda: all(cluster.read("ready").count(task) >= 2 for task in "012"))
     wait_for(lambda: rollout(cluster, "start", "web", "--payload", "v1").returncode == 0)
     return cluster
 
