@@ -31,6 +31,18 @@ pub struct PartitionConfig {
     pub resource_weights: BTreeMap<Name, f64>,
 }
 
+impl PartitionConfig {
+    /// The resources of every guarantee, `max` and limit.
+    pub fn limited_resources(&self) -> impl Iterator<Item = &Name> {
+        let amounts = self.root.subtree().flat_map(|queue| {
+            let template = queue.template.iter().flat_map(|it| [&it.guaranteed, &it.max]);
+            let limits = queue.limits.iter().map(|limit| &limit.max_resources);
+            [&queue.guaranteed, &queue.max].into_iter().chain(template).chain(limits)
+        });
+        amounts.flat_map(|amounts| amounts.iter().map(|(name, _)| name))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct QueueConfig {
     /// In lower case, from `root` down, joined by dots.
@@ -114,6 +126,19 @@ pub struct QueueSettings {
     pub admission_timeout: Duration,
     /// `overcommit-factor` and `overcommit-factor.<resource>`, never inherited.
     pub overcommit: Overcommit,
+    /// `None` on any queue but root.
+    pub partition: Option<PartitionProperties>,
+}
+
+/// The properties that only root may have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PartitionProperties {
+    /// `topology.levels`: node labels, the widest first.
+    pub topology_levels: Vec<Name>,
+    /// `gpu.model.label`
+    pub gpu_model_label: Option<Name>,
+    /// `moves.per.hour`
+    pub moves_per_hour: u32,
 }
 
 impl Default for QueueSettings {
@@ -135,6 +160,7 @@ impl Default for QueueSettings {
             reservation_delay: Some(Duration::from_secs(2)),
             admission_timeout: Duration::from_secs(30),
             overcommit: Overcommit::default(),
+            partition: None,
         }
     }
 }

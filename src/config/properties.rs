@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::field::{Field, Reading, choose, closest, quoted};
 use super::{
-    ConfigError, Factor, Overcommit, PreemptionPolicy, PriorityReach, QueueSettings, SortPolicy,
-    resources,
+    ConfigError, Factor, Overcommit, PartitionProperties, PreemptionPolicy, PriorityReach,
+    QueueSettings, SortPolicy, resources,
 };
-use crate::resource::VCORE;
+use crate::resource::{Name, VCORE};
 
 const FACTOR: &str = "overcommit-factor";
 const ROOT_FACTOR: Factor = Factor { billionths: 1_200_000_000 };
+const LEVELS_MAX: usize = 16;
 const SWITCH: [(&str, bool); 2] = [("enabled", true), ("disabled", false)];
 /// Go's longest duration, some 292 years. It leaves room to add a time.
 const LONGEST: Duration = Duration::from_nanos(i64::MAX as u64);
@@ -22,7 +23,7 @@ struct Property {
     set: fn(&mut QueueSettings, &str) -> Result<(), String>,
 }
 
-const PROPERTIES: [Property; 16] = [
+const PROPERTIES: [Property; 19] = [
     Property {
         key: "application.sort.policy",
         default: "fifo",
@@ -115,6 +116,33 @@ const PROPERTIES: [Property; 16] = [
         default: "30s",
         set: |settings, text| positive(text).map(|value| settings.admission_timeout = value),
     },
+    Property {
+        key: "topology.levels",
+        default: "off",
+        set: |settings, text| {
+            let partition = of_partition(settings)?;
+            or_off(text, levels).map(|value| partition.topology_levels = value.unwrap_or_default())
+        },
+    },
+    Property {
+        key: "gpu.model.label",
+        default: "",
+        set: |settings, text| {
+            of_partition(settings)?.gpu_model_label = (!text.is_empty()).then(|| text.into());
+            Ok(())
+        },
+    },
+    Property {
+        key: "moves.per.hour",
+        default: "off",
+        set: |settings, text| {
+            let count = |text: &str| {
+                text.parse().map_err(|_| format!("{} is not off or a whole number", quoted(text)))
+            };
+            let partition = of_partition(settings)?;
+            or_off(text, count).map(|value| partition.moves_per_hour = value.unwrap_or(0))
+        },
+    },
     // An ask that fits nowhere is parked at no cost, so there is nothing to back off from.
     Property { key: "application.unschedasks.backoff", default: "0", set: |_, _| Ok(()) },
     Property { key: "application.unschedasks.backoff.delay", default: "30s", set: |_, _| Ok(()) },
@@ -123,7 +151,7 @@ const PROPERTIES: [Property; 16] = [
 /// What `root` has before its own properties.
 pub fn of_root() -> QueueSettings {
     let overcommit = Overcommit { factor: Some(ROOT_FACTOR), ..Overcommit::default() };
-    QueueSettings { overcommit, ..QueueSettings::default() }
+    QueueSettings { overcommit, partition: Some(Default::default()), ..QueueSettings::default() }
 }
 
 /// What a configured queue has before its own properties.
@@ -131,6 +159,7 @@ pub fn inherit(parent: &QueueSettings) -> QueueSettings {
     let disabled = parent.preemption_policy == PreemptionPolicy::Disabled;
     let passes_down = |key: &str| match key {
         "priority.policy" | "priority.offset" | "share.weight" => false,
+        "topology.levels" | "gpu.model.label" | "moves.per.hour" => false,
         "preemption.policy" => disabled,
         _ => !is_factor(key),
     };
@@ -146,6 +175,7 @@ pub fn inherit(parent: &QueueSettings) -> QueueSettings {
             PreemptionPolicy::Default
         },
         overcommit: Overcommit::default(),
+        partition: None,
         ..*parent
     }
 }
@@ -189,6 +219,22 @@ fn set(settings: &mut QueueSettings, key: &str, text: &str) -> Result<(), String
         set(settings, default)?;
         Err(format!("{cause}; using {default}"))
     })
+}
+
+fn of_partition(settings: &mut QueueSettings) -> Result<&mut PartitionProperties, String> {
+    settings.partition.as_mut().ok_or_else(|| "this has no effect on any queue but root".to_owned())
+}
+
+fn levels(text: &str) -> Result<Vec<Name>, String> {
+    let labels = text.split([',', ';', ' ', '\n']).map(str::trim).filter(|label| !label.is_empty());
+    let levels: Vec<Name> = labels.map(Name::from).collect();
+    if levels.len() > LEVELS_MAX {
+        return Err(format!("there are at most {LEVELS_MAX} levels"));
+    }
+    match levels.iter().enumerate().find(|(index, level)| levels[..*index].contains(level)) {
+        Some((_, level)) => Err(format!("{} is there twice", quoted(level))),
+        None => Ok(levels),
+    }
 }
 
 fn is_factor(key: &str) -> bool {

@@ -12,8 +12,24 @@ pub const WHOLE_GPU: i64 = 1000;
 
 const PART_SUFFIX: &str = ".thousandths";
 
-pub fn is_gpu(resource: &str) -> bool {
+/// Whether a resource is one that nodes have devices of.
+pub fn is_device(resource: &str) -> bool {
     resource.ends_with("/gpu") || matches!(resource, "gpu.intel.com/i915" | "gpu.intel.com/xe")
+}
+
+/// Whether a resource counts GPUs: all those of a vendor, or those of one model.
+pub fn is_gpu(resource: &str) -> bool {
+    is_device(resource) || split_model(resource).is_some()
+}
+
+/// The name under which a quota counts the GPUs of one model: `nvidia.com/gpu:H100`.
+pub fn model_name(gpu: &str, model: &str) -> Name {
+    format_smolstr!("{gpu}:{model}")
+}
+
+/// The GPU resource and the model that such a name stands for.
+pub fn split_model(resource: &str) -> Option<(&str, &str)> {
+    resource.split_once(':').filter(|(gpu, model)| is_device(gpu) && !model.ends_with(PART_SUFFIX))
 }
 
 /// The name under which the thousandths of a GPU resource are counted.

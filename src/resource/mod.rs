@@ -5,7 +5,9 @@ mod quantities;
 mod text;
 mod vector;
 
-pub use gpu::{WHOLE_GPU, is_gpu, split_gpus, thousandths_of, whole_of};
+pub use gpu::{
+    WHOLE_GPU, is_device, is_gpu, model_name, split_gpus, split_model, thousandths_of, whole_of,
+};
 pub use quantities::Quantities;
 pub(crate) use text::{QuantityError, counts_bytes};
 pub use text::{format_exact, format_quantity, parse_exact, parse_quantity};

@@ -2,7 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Name, Quantities, WHOLE_GPU, is_gpu, split_gpus, thousandths_of, whole_of};
+use super::{
+    Name, Quantities, WHOLE_GPU, is_device, is_gpu, split_gpus, split_model, thousandths_of,
+    whole_of,
+};
 
 /// An interned resource name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,8 +54,13 @@ impl Kinds {
         &self.names[kind.index()]
     }
 
-    pub fn is_gpu(&self, kind: Kind) -> bool {
-        is_gpu(self.name(kind))
+    pub fn is_device(&self, kind: Kind) -> bool {
+        is_device(self.name(kind))
+    }
+
+    /// The GPU resource that a kind is a model of, if it is one.
+    pub fn device_of(&self, kind: Kind) -> Option<Kind> {
+        self.find(split_model(self.name(kind))?.0)
     }
 
     pub fn count(&self) -> usize {

@@ -12,6 +12,8 @@ use crate::harness::*;
 const SIZES: [i64; 9] = [100, 250, 300, 470, 600, 810, 1000, 1000, 2000];
 const QUEUES: [&str; 3] = ["a", "b", "c"];
 const MAX_OF_C: i64 = 3000;
+/// Where `b` has a max for the model of `n0` and `n2`.
+const RARE_MAX_OF_B: i64 = 1000;
 
 #[derive(Default)]
 struct Work {
@@ -28,12 +30,21 @@ struct History {
     now: Time,
     /// Nothing is ever held, so whatever fits must start.
     is_calm: bool,
+    limits_a_model: bool,
     counts: BTreeMap<Name, usize>,
     failed: BTreeSet<(Name, Name)>,
     work: BTreeMap<Name, Work>,
     unconfirmed: Vec<Command>,
     victims: u64,
     steps: u64,
+}
+
+fn model_of(node: &str) -> &'static str {
+    if ["n0", "n2"].contains(&node) { "rare" } else { "common" }
+}
+
+fn with_model(id: &str, capacity: &str) -> Node {
+    node(id, capacity).labels(&format!("{GPU}.product={}", model_of(id)))
 }
 
 fn size(thousandths: i64) -> String {
@@ -61,6 +72,16 @@ impl History {
         placed.map(|it| it.thousandths).sum()
     }
 
+    fn is_limited(&self, queue: &str, node: &str) -> bool {
+        self.limits_a_model && queue == "b" && model_of(node) == "rare"
+    }
+
+    fn rare_used_by_b(&self) -> i64 {
+        let is_counted =
+            |it: &&Work| it.seats.as_ref().is_some_and(|(on, _)| self.is_limited(it.queue, on));
+        self.work.values().filter(is_counted).map(|it| it.thousandths).sum()
+    }
+
     fn read(&mut self) {
         for decision in self.engine.take_decisions().collect::<Vec<_>>() {
             trace(self.now, || format!("    {decision:?}"));
@@ -75,6 +96,7 @@ impl History {
                         assert!(!self.failed.contains(&(new.node.clone(), device)));
                     }
                     assert!(self.used_by("c") <= MAX_OF_C);
+                    assert!(self.rare_used_by_b() <= RARE_MAX_OF_B);
                 }
                 Decision::Released(release) if release.termination != Termination::Stopped => {
                     self.victims += 1;
@@ -94,6 +116,8 @@ impl History {
             let roomy =
                 working.filter(|it| self.used(node, it) + work.thousandths.min(1000) <= 1000);
             roomy.count() as i64 >= (work.thousandths / 1000).max(1)
+                && (!self.is_limited(work.queue, node)
+                    || self.rare_used_by_b() + work.thousandths <= RARE_MAX_OF_B)
         };
         self.counts.iter().any(has_room)
             && (work.queue != "c" || self.used_by("c") + work.thousandths <= MAX_OF_C)
@@ -130,7 +154,7 @@ impl History {
             let key = format!("{id}/{index}");
             self.work
                 .insert(key.as_str().into(), Work { thousandths, queue, is_member, seats: None });
-            let ask = ask(&key, &size(thousandths)).priority(priority).preempts();
+            let ask = ask(&key, &size(thousandths)).priority(priority).preempts().preemptible();
             self.tell(if is_member { ask.placeholder(&size(thousandths)) } else { ask });
         }
     }
@@ -159,7 +183,7 @@ impl History {
         let has_failed = |it: usize| self.failed.contains(&(id.clone(), it.to_string().into()));
         let names = (0..self.counts[id])
             .map(|it| format!("{it}{} ", if has_failed(it) { "!" } else { "" }));
-        self.tell(node(id, "8").devices(&names.collect::<String>()).action(action));
+        self.tell(with_model(id, "8").devices(&names.collect::<String>()).action(action));
     }
 
     fn step(&mut self) {
@@ -187,7 +211,7 @@ impl History {
         self.counts.clone().keys().for_each(|id| self.list_devices(id, NodeAction::Update));
         loop {
             self.confirm();
-            self.now = self.now + Duration::from_secs(2);
+            self.now = self.now + Duration::from_secs(31);
             self.settle();
             let Some(key) =
                 self.work.iter().find(|(_, it)| it.seats.is_some()).map(|it| it.0.clone())
@@ -207,11 +231,12 @@ fn no_device_is_given_twice_and_none_is_left_idle() {
     let mut victims = 0;
     Seeds { steps: 10_000 }.run(|seed| {
         let mut rng = Rng::with_seed(seed);
-        let is_calm = rng.bool();
+        let (is_calm, limits_a_model) = (rng.bool(), rng.bool());
+        let max = if limits_a_model { "max:nvidia.com/gpu:rare=1" } else { "" };
         let rules = if is_calm {
             "reservation.delay:off"
         } else {
-            "preemption.delay:1s preemption.priority:everywhere"
+            "preemption.delay:1s preemption.priority:everywhere moves.per.hour:20"
         };
         let guarantee = if is_calm { "" } else { "guaranteed:nvidia.com/gpu=2" };
         let policy = rng.choice(["", "", "nodesortpolicy.type:fair"]).unwrap();
@@ -219,7 +244,7 @@ fn no_device_is_given_twice_and_none_is_left_idle() {
             format!("partition {policy}"),
             format!("root {rules}"),
             "a".into(),
-            format!("b {guarantee}"),
+            format!("b {guarantee} {max}"),
             "c max:nvidia.com/gpu=3".into(),
         ];
         let counts =
@@ -231,6 +256,7 @@ fn no_device_is_given_twice_and_none_is_left_idle() {
             rng,
             now: START,
             is_calm,
+            limits_a_model,
             counts,
             failed,
             work,
@@ -239,7 +265,7 @@ fn no_device_is_given_twice_and_none_is_left_idle() {
             steps: 0,
         };
         for (id, count) in history.counts.clone() {
-            history.tell(node(&id, &format!("vcore=8,{GPU}={count}")));
+            history.tell(with_model(&id, &format!("vcore=8,{GPU}={count}")));
         }
         (0..150).for_each(|_| history.step());
         history.finish();

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::{Index, IndexMut};
 
-use super::ticket::{Demand, LaneEntry, LaneKey, LineKind, Ticket, Work};
+use smallvec::SmallVec;
+
+use super::ticket::{Demand, Demands, LaneEntry, LaneKey, LineKind, Ticket, Work};
 use super::timers::Timers;
 use super::waits::{Block, Obstacle, Parking, Wait, Waits};
 use crate::engine::api::Time;
@@ -101,7 +103,17 @@ pub(super) struct News {
 
 impl Agenda {
     pub fn demand_of(&self, ticket: TicketId) -> &Demand {
-        &self.demands[self.tickets[ticket].demand]
+        &self.demands[self.tickets[ticket].demand()]
+    }
+
+    /// Has a ticket stand for another of its demands. A planner must change it back.
+    pub fn choose_demand(&self, ticket: TicketId, demand: DemandId) -> DemandId {
+        self.tickets[ticket].demand.replace(demand)
+    }
+
+    /// Whether a ticket is still there, with this among its demands.
+    pub fn has_ticket(&self, id: TicketId, demand: DemandId) -> bool {
+        self.tickets.get(id).is_some_and(|ticket| ticket.demands.contains(&demand))
     }
 
     pub fn tickets_of(&self, app: AppId) -> Vec<TicketId> {
@@ -210,7 +222,7 @@ impl Agenda {
     }
 
     /// The new ticket enters its line.
-    pub fn add_ticket(&mut self, app: AppId, demand: Demand, work: Work) -> TicketId {
+    pub fn add_ticket(&mut self, app: AppId, demands: Demands, work: Work) -> TicketId {
         let (id, entry) = (self.tickets.next_id(), &mut self.apps[app]);
         match work {
             Work::Each { key, .. } => _ = entry.lanes.insert(key, id),
@@ -219,11 +231,13 @@ impl Agenda {
         }
         let rank = self.ranking.add(Some(entry.rank), work.key());
         self.tickets_made += 1;
-        let (demand, number) = (self.share(demand), self.tickets_made);
+        let demands: SmallVec<[_; 1]> = demands.into_iter().map(|it| self.share(it)).collect();
+        let (demand, number) = (demands[0].into(), self.tickets_made);
         let (line, waited, is_stuck, review_at) = Default::default();
         self.tickets.insert(Ticket {
             app,
             rank,
+            demands,
             demand,
             work,
             line,
@@ -248,14 +262,17 @@ impl Agenda {
             Work::Gate { .. } => entry.gate = None,
         }
         self.ranking.remove(ticket.rank);
-        self.demands.release(ticket.demand);
+        ticket.demands.into_iter().for_each(|demand| _ = self.demands.release(demand));
     }
 
     /// The ticket stops waiting for what blocked it, and is tried afresh.
-    pub fn set_demand(&mut self, id: TicketId, demand: Demand) {
+    pub fn set_demands(&mut self, id: TicketId, demands: Demands) {
         self.leave_lines(id);
-        let new = self.share(demand);
-        self.demands.release(std::mem::replace(&mut self.tickets[id].demand, new));
+        let new: SmallVec<[_; 1]> = demands.into_iter().map(|it| self.share(it)).collect();
+        self.choose_demand(id, new[0]);
+        for old in std::mem::replace(&mut self.tickets[id].demands, new) {
+            self.demands.release(old);
+        }
         self.unchecked.push(id);
         self.enter_line(id);
     }
@@ -312,7 +329,10 @@ impl Agenda {
     /// The answers for these demands have changed.
     pub fn forget_fits_empty(&mut self, demands: &[DemandId]) {
         demands.iter().for_each(|id| self.fits_empty[*id] = None);
-        let tickets = self.tickets.iter().filter(|(_, it)| self.fits_empty[it.demand].is_none());
+        let tickets = self
+            .tickets
+            .iter()
+            .filter(|(_, it)| it.demands.iter().any(|it| self.fits_empty[*it].is_none()));
         self.unchecked.extend(tickets.map(|(id, _)| id));
     }
 
@@ -348,7 +368,7 @@ impl Agenda {
         let line = match ticket.work {
             Work::Each { .. } if !self.apps[ticket.app].open => return,
             Work::AllAtOnce { .. } if self.apps[ticket.app].gated => LineKind::LetThrough,
-            _ if self.demands[ticket.demand].urgent => LineKind::Urgent,
+            _ if self.demands[ticket.demand()].urgent => LineKind::Urgent,
             _ => LineKind::Placement,
         };
         if let Some(old) = self.tickets[id].line.replace(line).filter(|old| *old != line) {

@@ -1,11 +1,12 @@
 //! Tickets: what stands in line for an application.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::engine::api::{Domain, GangTopology, Time};
+use crate::engine::api::{Domain, Ladder, Time};
 use crate::engine::collections::{Key, RankId, SortedDeque};
 use crate::engine::common::{AppId, AskId, DemandId, QueueId, ShapeId};
 use crate::policy::priority_key;
@@ -40,7 +41,10 @@ impl LineKind {
 pub(crate) struct Ticket {
     pub app: AppId,
     pub rank: RankId,
-    pub demand: DemandId,
+    /// One for each model of GPU that quotas tell apart, and else just one.
+    pub demands: SmallVec<[DemandId; 1]>,
+    /// The one that it stands for now.
+    pub(super) demand: Cell<DemandId>,
     pub work: Work,
     /// Where it is served. `None` while its application's lanes are closed.
     pub line: Option<LineKind>,
@@ -67,6 +71,8 @@ pub(crate) enum Work {
     Gate { since: Time },
 }
 
+pub(crate) type Demands = SmallVec<[Demand; 1]>;
+
 /// Equal members: their shape, and how many there are.
 pub(crate) type Run = (ShapeId, u32);
 
@@ -76,6 +82,7 @@ pub(crate) struct LaneKey {
     pub shape: ShapeId,
     pub urgent: bool,
     pub may_preempt: bool,
+    pub run_time_bound: Option<Duration>,
     /// An ask that has preempted has a lane to itself, which owns the freed room.
     pub alone: Option<AskId>,
 }
@@ -98,6 +105,8 @@ pub(crate) struct Demand {
     /// Its members are a gang's.
     pub is_gang: bool,
     pub run_time: Option<Duration>,
+    /// Unlike `run_time`, nothing enforces it.
+    pub run_time_bound: Option<Duration>,
     pub site: Site,
 }
 
@@ -105,9 +114,15 @@ pub(crate) struct Demand {
 pub(crate) enum Site {
     Anywhere,
     Within(Domain),
-    OneDomain(GangTopology),
-    /// In one of these if it can be, and else anywhere.
-    Near(Vec<Domain>),
+    OneDomain(Ladder),
+    /// In one of these if it can be, the first first. Else anywhere within what it requires.
+    Near(Vec<Domain>, Option<Domain>),
+}
+
+impl Ticket {
+    pub fn demand(&self) -> DemandId {
+        self.demand.get()
+    }
 }
 
 impl Demand {
@@ -119,6 +134,11 @@ impl Demand {
         }
     }
 
+    /// The least of what it has declared.
+    pub fn declared(&self) -> Option<Duration> {
+        self.run_time.into_iter().chain(self.run_time_bound).min()
+    }
+
     /// The shape of each member.
     pub fn shapes(&self) -> impl Iterator<Item = ShapeId> + '_ {
         self.runs.iter().flat_map(|&(shape, count)| std::iter::repeat_n(shape, count as usize))
@@ -126,7 +146,7 @@ impl Demand {
 
     pub fn within(&self) -> Option<&Domain> {
         match &self.site {
-            Site::Within(domain) => Some(domain),
+            Site::Within(domain) | Site::Near(_, Some(domain)) => Some(domain),
             _ => None,
         }
     }

@@ -55,6 +55,8 @@ pub(crate) struct Condition {
     pub amount: i64,
     /// For a node: the shape that must fit it. `kind` is one that it lacked.
     pub shape: Option<ShapeId>,
+    /// Members of other shapes may use what this one cannot.
+    pub has_others: bool,
 }
 
 pub(crate) type Conditions = SmallVec<[Condition; 2]>;
@@ -82,6 +84,8 @@ pub(super) struct Waits {
     pub waits: Arena<WaitId, Wait>,
     index: HashMap<WakeCause, Waiters>,
     signalled: Vec<WakeCause>,
+    /// How many of the causes are labels.
+    labels: usize,
 }
 
 #[derive(Clone, Default)]
@@ -100,11 +104,11 @@ impl Parking {
 impl Condition {
     /// Any change will do.
     pub fn on(cause: WakeCause) -> Self {
-        Self { cause, kind: Kind::FIRST, amount: i64::MIN, shape: None }
+        Self { cause, kind: Kind::FIRST, amount: i64::MIN, shape: None, has_others: false }
     }
 
     pub fn amount(cause: WakeCause, kind: Kind, amount: i128) -> Self {
-        Self { cause, kind, amount: Total::clamp(amount), shape: None }
+        Self { cause, kind, amount: Total::clamp(amount), shape: None, has_others: false }
     }
 }
 
@@ -115,6 +119,10 @@ impl Waits {
 
     pub fn has(&self, cause: WakeCause) -> bool {
         self.index.contains_key(&cause)
+    }
+
+    pub fn has_labels(&self) -> bool {
+        self.labels > 0
     }
 
     pub fn signal(&mut self, cause: WakeCause) {
@@ -149,7 +157,10 @@ impl Waits {
     }
 
     fn file(&mut self, id: WaitId, index: usize, it: Condition) {
-        self.index.entry(it.cause).or_default().entries.insert((it.kind, it.amount, id, index));
+        let waiters = self.index.entry(it.cause).or_default();
+        self.labels +=
+            usize::from(waiters.entries.is_empty() && matches!(it.cause, WakeCause::Label(_)));
+        waiters.entries.insert((it.kind, it.amount, id, index));
     }
 
     fn unfile(&mut self, id: WaitId, index: usize, it: Condition) {
@@ -157,6 +168,7 @@ impl Waits {
             waiters.entries.remove(&(it.kind, it.amount, id, index));
             if waiters.entries.is_empty() {
                 self.index.remove(&it.cause);
+                self.labels -= usize::from(matches!(it.cause, WakeCause::Label(_)));
             }
         }
     }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::state::{Agenda, AppEntry, QueueEntry};
 use super::ticket::LineKind;
-use super::waits::{Block, Condition, Wait};
+use super::waits::{Condition, Wait};
 use crate::engine::api::Time;
 use crate::engine::collections::{Key, WaitId};
 use crate::engine::common::*;
-use crate::resource::Kind;
+use crate::resource::{Kind, Total};
 
 /// How much there is now of what tickets wait for. Holds are left out: they do not bind everyone.
 pub(crate) trait Rooms {
@@ -19,6 +19,7 @@ pub(crate) trait Rooms {
     fn group_of(&self, node: NodeId) -> Option<Option<GroupId>>;
     /// `None` is no limit.
     fn room(&self, cause: WakeCause, kind: Kind) -> Option<i128>;
+    fn label_causes(&self, node: NodeId) -> impl Iterator<Item = WakeCause>;
     fn offer(&self, assignment: Assignment) -> Offer;
 }
 
@@ -27,6 +28,8 @@ pub(crate) enum Offer {
     /// The shape needs this much of a kind that the node lacks.
     Short(Kind, i128),
     Unsuited,
+    /// It fits, but no more often than before.
+    NoGain,
     Fits,
 }
 
@@ -99,8 +102,7 @@ impl Agenda {
             self.waits.signal(WakeCause::Backfill);
         }
         if std::mem::replace(&mut self.news.layout, rooms.layout()) != rooms.layout() {
-            let on_nodes = self.waits.waits.iter().filter(|(_, it)| it.block == Some(Block::Nodes));
-            on_nodes.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.end(id));
+            self.waits.signal(WakeCause::Layout);
         }
         while let Some(quota) = self.news.eased_quotas.pop() {
             let Some(queue) = rooms.queue_of(quota) else { continue };
@@ -113,7 +115,9 @@ impl Agenda {
         }
         while let Some(node) = self.news.freed_nodes.pop() {
             let Some(group) = rooms.group_of(node) else { continue };
-            for cause in group.map(WakeCause::Group).into_iter().chain([WakeCause::Node(node)]) {
+            let labels = self.waits.has_labels().then(|| rooms.label_causes(node));
+            let own = group.map(WakeCause::Group).into_iter().chain([WakeCause::Node(node)]);
+            for cause in own.chain(labels.into_iter().flatten()) {
                 self.wake_for_node(rooms, cause, node);
             }
         }
@@ -129,15 +133,18 @@ impl Agenda {
     fn wake_for_node(&mut self, rooms: &impl Rooms, cause: WakeCause, node: NodeId) {
         let free = |kind| rooms.room(WakeCause::Node(node), kind).unwrap_or_default();
         for (id, index) in self.waits.satisfied(cause, free) {
-            let shape = self.waits.waits.get(id).and_then(|wait| wait.conditions[index].shape);
-            match shape.map(|shape| rooms.offer((node, shape))) {
+            let Some(old) = self.waits.waits.get(id).map(|it| it.conditions[index]) else {
+                continue;
+            };
+            match old.shape.map(|shape| rooms.offer((node, shape))) {
                 // The next release is likely to lack the same kind.
                 Some(Offer::Short(kind, amount)) => {
-                    let condition = Condition { shape, ..Condition::amount(cause, kind, amount) };
+                    let condition = Condition { kind, amount: Total::clamp(amount), ..old };
                     self.waits.replace_condition(id, index, condition);
                 }
+                Some(Offer::NoGain) if old.has_others => self.end(id),
                 Some(Offer::Fits) => self.end(id),
-                Some(Offer::Unsuited) | None => {}
+                Some(Offer::Unsuited | Offer::NoGain) | None => {}
             }
         }
     }

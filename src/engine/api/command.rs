@@ -85,6 +85,8 @@ pub struct ApplicationSpec {
     pub gang_topology: Option<GangTopology>,
     pub min_resources: Quantities,
     pub max_run_time: Option<Duration>,
+    /// Applications of one user and kind share a history of run times.
+    pub kind: Name,
 }
 
 impl ApplicationSpec {
@@ -142,6 +144,8 @@ pub struct AskDetails {
     pub disruption_budgets: Vec<Name>,
     /// Which instance of its application it is, for rollouts.
     pub instance: Option<u32>,
+    /// It should end within this long. Unlike `max_run_time`, nothing is ended for it.
+    pub run_time_bound: Option<Duration>,
 }
 
 /// A release, in either direction.

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use crate::resource::{Name, Quantities};
 
 pub type Labels = BTreeMap<Name, Name>;
+/// A key, and its value if the label is there.
+pub(crate) type KnownLabel<'a> = (&'a Name, Option<&'a Name>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Constraints {
@@ -17,6 +19,8 @@ pub struct Constraints {
     pub affinity: Vec<AffinityTerm>,
     pub anti_affinity: Vec<AffinityTerm>,
     pub spread: Vec<Spread>,
+    pub peer_preferences: Vec<PeerPreference>,
+    pub part: Option<GangPart>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -111,6 +115,20 @@ pub struct AffinityTerm {
     pub topology_key: Name,
 }
 
+/// Each match in a node's domain adds the weight to the node's preferences.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PeerPreference {
+    pub weight: i32,
+    pub term: AffinityTerm,
+}
+
+/// The asks of an application that name one part run in one domain of its label.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GangPart {
+    pub name: Name,
+    pub label_key: Name,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spread {
     pub selector: Selector,
@@ -126,6 +144,19 @@ pub struct Spread {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GangTopology {
     pub label_key: Name,
+    pub required: bool,
+    /// A lower level that it prefers, within the one that it requires.
+    pub preferred_key: Option<Name>,
+}
+
+/// The levels that a gang may take a domain of.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Ladder {
+    /// The widest first.
+    pub keys: Vec<Name>,
+    /// The index of the level that it tries first. It goes up from there, and packs below.
+    pub preferred: usize,
+    /// It may not go beyond the widest.
     pub required: bool,
 }
 
@@ -171,19 +202,42 @@ impl Term {
     pub(crate) fn keys(&self) -> impl Iterator<Item = &Name> {
         self.all_of.iter().map(|requirement| &requirement.key)
     }
+
+    /// Whether it matches, if one label is enough to tell.
+    pub(crate) fn verdict(&self, (key, value): KnownLabel<'_>) -> Option<bool> {
+        let mut on_key = self.all_of.iter().filter(|it| it.key == *key);
+        match on_key.all(|it| it.test.passes(value)) {
+            true => self.keys().all(|it| it == key).then_some(true),
+            false => Some(false),
+        }
+    }
+
+    /// Each requirement that lists values, as a key and those values.
+    pub(crate) fn listed(&self) -> impl Iterator<Item = (&Name, &[Name])> {
+        self.all_of.iter().filter_map(|it| match &it.test {
+            LabelTest::In(values) => Some((&it.key, &values[..])),
+            _ => None,
+        })
+    }
 }
 
 impl Requirement {
     pub(crate) fn holds(&self, labels: &Labels) -> bool {
-        let value = labels.get(&self.key);
+        self.test.passes(labels.get(&self.key))
+    }
+}
+
+impl LabelTest {
+    /// `None` is that the label is missing.
+    pub(crate) fn passes(&self, value: Option<&Name>) -> bool {
         let number = || value.and_then(|value| value.parse::<i64>().ok());
-        match &self.test {
-            LabelTest::In(values) => value.is_some_and(|value| values.contains(value)),
-            LabelTest::NotIn(values) => !value.is_some_and(|value| values.contains(value)),
-            LabelTest::Exists => value.is_some(),
-            LabelTest::DoesNotExist => value.is_none(),
-            LabelTest::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
-            LabelTest::LessThan(bound) => number().is_some_and(|number| number < *bound),
+        match self {
+            Self::In(values) => value.is_some_and(|value| values.contains(value)),
+            Self::NotIn(values) => !value.is_some_and(|value| values.contains(value)),
+            Self::Exists => value.is_some(),
+            Self::DoesNotExist => value.is_none(),
+            Self::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
+            Self::LessThan(bound) => number().is_some_and(|number| number < *bound),
         }
     }
 }

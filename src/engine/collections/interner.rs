@@ -70,10 +70,6 @@ impl<I: Id, T> Interner<I, T> {
     pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
         self.entries.iter().map(|(id, entry)| (id, &entry.record))
     }
-
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (I, &mut T)> {
-        self.entries.iter_mut().map(|(id, entry)| (id, &mut entry.record))
-    }
 }
 
 impl<I: Id, T> Index<I> for Interner<I, T> {

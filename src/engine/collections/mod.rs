@@ -1,6 +1,7 @@
 //! The containers that the engine is built from.
 
 mod arena;
+mod fingerprint;
 mod interner;
 mod line;
 mod multiset;
@@ -11,6 +12,7 @@ mod sign;
 mod sorted_deque;
 
 pub(crate) use arena::{Arena, Id, id, indexed};
+pub(crate) use fingerprint::fingerprint;
 pub(crate) use interner::Interner;
 pub(crate) use line::{BlockClass, BranchId, Line, WaitId};
 pub(crate) use multiset::Multiset;

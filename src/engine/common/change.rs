@@ -45,8 +45,14 @@ pub(crate) enum WakeCause {
     Room,
     /// A node of this group has gained room.
     Group(GroupId),
+    /// So has a node with the label that has this fingerprint.
+    Label(u64),
     Node(NodeId),
     Counter(CounterId),
+    /// A group of nodes has come or gone.
+    Layout,
+    /// A node has come, gone or been relabelled.
+    Roster,
     /// A node has come, gone or changed.
     Nodes,
     /// The reservation of this leaf, user or group has ended.
@@ -82,4 +88,5 @@ pub(crate) enum Timer {
     RetryPreemption,
     Backfill,
     Place(PlaceId),
+    Move(HoldId),
 }

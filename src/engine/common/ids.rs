@@ -6,6 +6,7 @@ use crate::engine::collections::id;
 
 id!(NodeId);
 id!(GroupId);
+id!(PoolId);
 id!(ShapeId);
 id!(CounterId);
 id!(QueueId);

@@ -50,6 +50,8 @@ pub(crate) enum HoldKind {
         kept_until: Time,
     },
     Rollout(PlaceId),
+    /// Keeps the new place of a victim that moves, until its application asks again.
+    Move,
 }
 
 impl Hold {
@@ -58,7 +60,7 @@ impl Hold {
             HoldKind::Reservation { ticket, .. } | HoldKind::Preemption { ticket, .. } => {
                 Some(ticket)
             }
-            HoldKind::Rollout(_) => None,
+            HoldKind::Rollout(_) | HoldKind::Move => None,
         }
     }
 

@@ -21,6 +21,7 @@ pub(crate) struct Holds {
     /// The reservations that have nodes.
     reserved: BTreeSet<HoldId>,
     reservations: usize,
+    moves: BTreeSet<(Option<AppId>, HoldId)>,
     places: Places,
 }
 
@@ -49,6 +50,11 @@ impl Holds {
         self.of_place[place]
     }
 
+    pub fn moves_of(&self, app: AppId) -> impl Iterator<Item = HoldId> {
+        let from = self.moves.range((Some(app), HoldId::default())..);
+        from.take_while(move |(of, _)| *of == Some(app)).map(|(_, id)| *id)
+    }
+
     pub fn on(&self, node: NodeId) -> &[HoldId] {
         &self.on_node[node]
     }
@@ -75,9 +81,9 @@ impl Holds {
     }
 
     /// Its ticket or place must have no other.
-    pub fn add(&mut self, hold: Hold) {
+    pub fn add(&mut self, hold: Hold) -> HoldId {
         let id = self.holds.insert(hold);
-        *self.link_to(id) = Some(id);
+        self.link(id, Some(id));
         self.count_quota(id, Sign::Plus);
         let hold = &self.holds[id];
         for (node, _) in &hold.assignments {
@@ -88,10 +94,11 @@ impl Holds {
         if !hold.is_firm() && !hold.assignments.is_empty() {
             self.reserved.insert(id);
         }
+        id
     }
 
     pub fn remove(&mut self, cx: &mut Context, id: HoldId) -> Hold {
-        *self.link_to(id) = None;
+        self.link(id, None);
         self.count_quota(id, Sign::Minus);
         let hold = self.holds.remove(id);
         for (node, _) in &hold.assignments {
@@ -105,6 +112,9 @@ impl Holds {
         if let HoldKind::Reservation { counted_by, .. } = hold.kind {
             self.reservations -= 1;
             cx.signal(WakeCause::Reservation(counted_by));
+        }
+        if let HoldKind::Move = hold.kind {
+            cx.report(Change::CancelTimer(Timer::Move(id)));
         }
         self.reserved.remove(&id);
         if !hold.assignments.is_empty() {
@@ -133,12 +143,15 @@ impl Holds {
         }
     }
 
-    fn link_to(&mut self, id: HoldId) -> &mut Option<HoldId> {
-        match self.holds[id].kind {
-            HoldKind::Rollout(place) => &mut self.of_place[place],
+    fn link(&mut self, id: HoldId, link: Option<HoldId>) {
+        let hold = &self.holds[id];
+        match hold.kind {
+            HoldKind::Rollout(place) => self.of_place[place] = link,
             HoldKind::Reservation { ticket, .. } | HoldKind::Preemption { ticket, .. } => {
-                &mut self.of_ticket[ticket]
+                self.of_ticket[ticket] = link
             }
+            HoldKind::Move if link.is_some() => _ = self.moves.insert((hold.app, id)),
+            HoldKind::Move => _ = self.moves.remove(&(hold.app, id)),
         }
     }
 

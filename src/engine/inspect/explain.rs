@@ -175,6 +175,11 @@ fn ticket_for(view: View, id: AppId, ask: Option<AskId>) -> Result<TicketId, Box
         (_, AskState::Replacing(_)) => awaiting(),
         (Some(ticket), _) => Ok(ticket),
         (None, AskState::Queued(lane)) if view.agenda[id].open => Ok(lane),
+        (None, AskState::Queued(_))
+            if !app.asks.iter().any(|it| view[*it].state == AskState::BackingOff) =>
+        {
+            awaiting()
+        }
         (None, AskState::Queued(_)) => because(
             ReasonKind::BackingOff,
             "the shim could not start a member of its gang, which pauses before the next try",
@@ -245,8 +250,9 @@ fn explain_block(scene: &mut Scene, id: TicketId, block: Block) -> Reason {
     }
     let (placed, nodes) = count_misfits(&mut scene.trial(), id);
     let phrases: Vec<String> = nodes.iter().map(NodeCount::phrase).collect();
-    if let (true, Site::OneDomain(topology)) = (nodes.is_empty(), &scene.agenda.demand_of(id).site)
-    {
+    let is_unplaced = matches!(scene.agenda.demand_of(id).site, Site::OneDomain(_));
+    let topology = scene.view().app_of(id).spec.gang_topology.as_ref();
+    if let Some(topology) = topology.filter(|_| is_unplaced && nodes.is_empty()) {
         reason.summary += &format!(" within one value of {}", topology.label_key);
     } else if block == Block::Nodes && !phrases.is_empty() {
         if placed > 0 {

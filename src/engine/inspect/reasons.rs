@@ -131,6 +131,9 @@ pub(super) fn describe(view: View, id: TicketId, block: Block) -> Reason {
             let queue = Some(view[view[quota].queue].path.clone());
             return Reason { queue, ..reason(ReasonKind::MaxApplications, summary) };
         }
+        (_, 1) if demand.is_gang => {
+            (ReasonKind::GangDoesNotFit, "the one member of its gang does not fit".to_owned())
+        }
         (_, members) if demand.is_gang => (
             ReasonKind::GangDoesNotFit,
             format!("the {members} members of its gang do not fit at once"),

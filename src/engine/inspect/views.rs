@@ -87,8 +87,11 @@ pub(super) fn node_view(view: View, id: NodeId) -> NodeView {
         id: node.name.clone(),
         schedulable: node.schedulable,
         attributes: (*node.attributes).clone(),
-        traits: (*node.traits).clone(),
-        capacity: node.declared.clone(),
+        traits: (*node.given_traits).clone(),
+        capacity: match view.nodes.has_models() {
+            true => view.nodes.kinds().quantities(node.capacity.iter()),
+            false => node.declared.clone(),
+        },
         allocated: named(view, &own),
         foreign: named(view, &node.foreign_used),
         held: named(view, &node.held),

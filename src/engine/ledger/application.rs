@@ -18,8 +18,8 @@ pub(crate) type History = SmallVec<[(Time, ApplicationState); 3]>;
 pub(crate) struct Application {
     pub spec: Arc<ApplicationSpec>,
     pub user: User,
-    /// A hash of the user's name.
-    pub user_print: u64,
+    /// A hash of the user's name and the application's kind.
+    pub history_print: u64,
     pub group: Option<Name>,
     pub queue: QueueId,
     pub sequence: u64,
@@ -139,7 +139,7 @@ impl Application {
     /// Where its gang must stay, once it has a member there.
     pub fn domain(&self) -> Option<&Domain> {
         self.spec.gang_topology.as_ref().filter(|topology| topology.required)?;
-        self.gang.as_ref()?.domains.first()
+        self.gang.as_ref()?.domains.last().map(|(_, domain)| domain)
     }
 
     /// It was evicted whole, and its members wait to be placed together again.

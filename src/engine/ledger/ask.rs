@@ -1,6 +1,7 @@
 //! An ask, which stays the same record once it is allocated.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::engine::api::{AskDetails, AskFlags, Termination, Time};
 use crate::engine::common::{AppId, AskId, Assignment, NodeId, ShapeId, TicketId};
@@ -81,6 +82,10 @@ impl Ask {
 
     pub fn instance(&self) -> Option<u32> {
         self.details.as_ref()?.instance
+    }
+
+    pub fn run_time_bound(&self) -> Option<Duration> {
+        self.details.as_ref()?.run_time_bound
     }
 
     pub fn is_pending(&self) -> bool {

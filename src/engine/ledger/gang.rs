@@ -1,5 +1,6 @@
 //! What is known of a gang, and of each of its task groups.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -21,8 +22,9 @@ pub(crate) struct Gang {
     pub age: Duration,
     /// It was evicted whole, and its members wait to be placed together again.
     pub is_returning: bool,
-    /// Where its members were placed. It stays in the first, if it requires a domain.
-    pub domains: Vec<Domain>,
+    /// Where its members were placed, by level, the narrowest first. If it requires a domain,
+    /// that is the last.
+    pub domains: Vec<(Reverse<usize>, Domain)>,
     /// It was replayed without the minimums of its task groups, so its total stands in.
     pub lacks_minimums: bool,
     /// Every task group that one of its asks has named.
@@ -53,7 +55,7 @@ pub(crate) struct TaskGroup {
     /// Allocated placeholders that nothing has taken yet.
     pub free: BTreeSet<AskOrder>,
     /// Real asks, by priority and order.
-    pub waiting: BTreeSet<(std::cmp::Reverse<i32>, AskOrder)>,
+    pub waiting: BTreeSet<(Reverse<i32>, AskOrder)>,
     /// Pending placeholders.
     pub coming: u64,
     /// Placeholders that are being released, and not to be replaced.

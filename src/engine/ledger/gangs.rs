@@ -7,7 +7,7 @@ use super::ask::{Ask, AskState};
 use super::gang::{Gang, TaskGroup};
 use super::state::Ledger;
 use crate::config::SortPolicy;
-use crate::engine::api::{ApplicationState, Cause, Domain, EventKind, Labels, Rejection};
+use crate::engine::api::{ApplicationState, Cause, Domain, EventKind, Labels, Ladder, Rejection};
 use crate::engine::common::{AppId, AskId, Change, Context, QueueId, Timer};
 use crate::resource::{Kinds, Name, Quantities, Vector, format_exact};
 
@@ -133,21 +133,30 @@ impl Ledger {
         }
     }
 
-    /// Notes the domain of a member's node. Returns whether that changes where its gang's asks go.
-    pub fn enter_domain(&mut self, member: AskId, labels: &Labels) -> bool {
-        let app = &mut self.apps[self.asks[member].app];
-        let (Some(gang), Some(topology)) = (&mut app.gang, &app.spec.gang_topology) else {
-            return false;
+    /// Notes the domains of a member's node. Returns whether that changes where its gang's asks go.
+    pub fn enter_domains(&mut self, app: AppId, ladder: &Ladder, labels: &Labels) -> bool {
+        let app = &mut self.apps[app];
+        let is_inside = |it: &Domain| labels.get(&it.key) == Some(&it.value);
+        let is_allowed = match app.domain() {
+            Some(domain) => is_inside(domain),
+            None => {
+                !ladder.required || ladder.keys.first().is_some_and(|it| labels.contains_key(it))
+            }
         };
-        let is_bound = topology.required && !gang.domains.is_empty();
-        let value = labels.get(&topology.label_key).filter(|value| {
-            !is_bound
-                && self.asks[member].task_group().is_some()
-                && gang.domains.iter().all(|known| known.value != **value)
-        });
-        let key = || topology.label_key.clone();
-        gang.domains.extend(value.map(|value| Domain { key: key(), value: value.clone() }));
-        value.is_some()
+        let Some(gang) = app.gang.as_mut().filter(|_| is_allowed) else { return false };
+        let before = gang.domains.len();
+        for (level, key) in ladder.keys.iter().enumerate().take(ladder.preferred + 1) {
+            let Some(value) = labels.get(key) else { continue };
+            let entry = (Reverse(level), Domain { key: key.clone(), value: value.clone() });
+            if !gang.domains.contains(&entry) {
+                gang.domains.insert(gang.domains.partition_point(|it| it.0 <= entry.0), entry);
+            }
+        }
+        gang.domains.len() > before
+    }
+
+    pub fn forget_domains(&mut self, app: AppId) {
+        self.apps[app].gang.iter_mut().for_each(|gang| gang.domains.clear());
     }
 
     /// An allocation has been announced, which may start its application and complete its gang.

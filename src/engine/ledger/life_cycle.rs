@@ -7,12 +7,12 @@ use foldhash::HashSet;
 
 use super::application::{Application, Finished, History};
 use super::gang::Gang;
-use super::run_times::fingerprint;
 use super::state::Ledger;
 use crate::config::{ApplicationTags, Submission, User};
 use crate::engine::api::ApplicationState::{self, *};
 use crate::engine::api::{ApplicationSpec, Cause, Decision, EventKind, Rejection, Time};
 use crate::engine::collections::Sign;
+use crate::engine::collections::fingerprint;
 use crate::engine::common::{AppId, Change, Context, QueueId, Timer};
 use crate::resource::{Kinds, Name, Total};
 
@@ -64,7 +64,7 @@ impl Ledger {
         let gang = spec.is_gang().then(|| Gang::new(minimum.clone(), age.unwrap_or_default()));
         let id = self.apps.insert(Application {
             spec: spec.clone(),
-            user_print: fingerprint(&user.name),
+            history_print: fingerprint((&user.name, &spec.kind)),
             user,
             queue,
             sequence: cx.next_sequence(),

@@ -37,6 +37,7 @@ impl Ledger {
             placement: config.placement.clone(),
             preemption_enabled: config.preemption_enabled,
             quota_preemption_enabled: config.quota_preemption_enabled,
+            properties: config.root.settings.partition.clone().unwrap_or_default(),
         };
         self.close_accounts(cx.now);
         let mut listed = HashSet::default();

@@ -1,10 +1,8 @@
 //! How long work has run.
 
-use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use foldhash::fast::FixedState;
 
 use crate::engine::api::Time;
 
@@ -54,19 +52,15 @@ pub(super) fn duration(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
 }
 
-/// The same in every run, as decisions depend on it.
-pub(super) fn fingerprint(of: impl Hash) -> u64 {
-    FixedState::default().hash_one(of)
-}
-
 impl RunTimes {
     pub fn get(&self, key: u64) -> Option<Record> {
         self.records.iter().find_map(|records| records.get(&key)).copied()
     }
 
-    pub fn add(&mut self, keys: [u64; 3], seconds: f64) {
+    pub fn add(&mut self, keys: [u64; 4], seconds: f64) {
         let run = Record { log_mean: seconds.ln(), peak: seconds };
-        for key in keys {
+        // Without a kind, two of the keys are one.
+        for &key in keys.chunk_by(|a, b| a == b).map(|equal| &equal[0]) {
             let [recent, older] = &mut self.records;
             let record = recent.entry(key).or_insert_with(|| older.remove(&key).unwrap_or(run));
             record.log_mean += (run.log_mean - record.log_mean) * LATEST_WEIGHT;

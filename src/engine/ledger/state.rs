@@ -12,7 +12,7 @@ use super::queue::{Queue, Quota, QuotaOwner};
 use super::run_times::RunTimes;
 use super::usage::Usage;
 use super::users::KnownGroups;
-use crate::config::{PlacementRules, SortPolicy};
+use crate::config::{PartitionProperties, PlacementRules, SortPolicy};
 use crate::engine::api::*;
 use crate::engine::collections::{Arena, indexed};
 use crate::engine::common::{AppId, AskId, Change, Context, QueueId, QuotaId};
@@ -48,6 +48,8 @@ pub(crate) struct Ledger {
     pub(super) instances: BTreeMap<(AppId, u32), SmallVec<[AskId; 2]>>,
     /// Victims that the shim refused to release.
     pub(super) exempt_until: HashMap<AskId, Time>,
+    /// When each of the latest moves stops counting against `moves.per.hour`.
+    pub(super) moves: VecDeque<Time>,
     stale: Stale,
 }
 
@@ -66,6 +68,7 @@ pub(crate) struct PartitionSettings {
     pub placement: PlacementRules,
     pub preemption_enabled: bool,
     pub quota_preemption_enabled: bool,
+    pub properties: PartitionProperties,
 }
 
 /// What has changed since scheduling last caught up.

@@ -1,5 +1,7 @@
 //! How asks enter, move through and leave the totals of applications, queues and quotas.
 
+use std::time::Duration;
+
 use std::hash::BuildHasher;
 
 use super::ask::{Ask, AskMarks, AskState, Placement};
@@ -206,6 +208,18 @@ impl Ledger {
         self.tally(app.queue, |it| it.preemptions += 1);
     }
 
+    pub fn note_move(&mut self, now: Time) {
+        self.moves.drain(..self.moves.partition_point(|until| *until <= now));
+        self.moves.push_back(now + Duration::from_hours(1));
+    }
+
+    /// How many more moves may be made now, and when that next rises.
+    pub fn moves_left(&self, now: Time) -> (usize, Option<Time>) {
+        let expired = self.moves.partition_point(|until| *until <= now);
+        let most = self.settings.properties.moves_per_hour as usize;
+        (most.saturating_sub(self.moves.len() - expired), self.moves.get(expired).copied())
+    }
+
     /// The shim could not release a victim.
     pub fn exempt(&mut self, cx: &mut Context, id: AskId, until: Time) {
         let ask = &self.asks[id];
@@ -258,7 +272,10 @@ impl Ledger {
         app.quotas.iter().for_each(|quota| sign.step(&mut self.quotas[*quota].running));
         match sign {
             Sign::Plus => cx.report(Change::SlotTaken(id)),
-            Sign::Minus => app.quotas.iter().for_each(|quota| cx.signal(WakeCause::Slots(*quota))),
+            Sign::Minus => {
+                app.quotas.iter().for_each(|quota| cx.signal(WakeCause::Slots(*quota)));
+                cx.report(Change::Victims);
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! The ways to count a node's room.
 
 /// Which of a node's room counts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Capacity {
     /// Neither used nor held.
     Unheld,

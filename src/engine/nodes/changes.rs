@@ -1,14 +1,18 @@
 //! How nodes, and what runs or is held on them, come, change and go.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::capacity::Capacity;
 use super::devices::Holder;
+use super::models::Models;
 use super::node::{Foreign, Node, Resident};
+use super::sources::label_cause;
 use super::state::{Effect, Nodes};
 use crate::engine::api::NodeTraits;
 use crate::engine::collections::Sign;
 use crate::engine::common::*;
-use crate::resource::{Name, Quantities};
+use crate::resource::{Name, Quantities, Total};
 
 impl Nodes {
     pub fn add(
@@ -19,21 +23,25 @@ impl Nodes {
         attributes: BTreeMap<Name, Name>,
         traits: NodeTraits,
     ) {
+        let given_traits = Arc::new(traits);
+        let (capacity, traits) =
+            (self.capacity_of(&declared, &given_traits), self.with_paths(&given_traits));
         let id = self.nodes.insert(Node {
             name: name.clone(),
             schedulable,
-            capacity: self.kinds.size(&declared),
+            capacity,
             declared,
             attributes: attributes.into(),
-            traits: traits.into(),
+            given_traits,
+            traits,
             ..Node::default()
         });
         self.ids.insert(name, id);
         self.by_last_start.insert((Default::default(), id));
-        self.index_labels(id, Sign::Plus);
+        self.count_labels(cx, id, Sign::Plus);
         self.count_node(id, Sign::Plus);
         self.regroup_node(id);
-        report_changed(cx, id);
+        self.report_changed(cx, id);
     }
 
     /// Only foreign allocations may be left on it.
@@ -44,11 +52,11 @@ impl Nodes {
         self.count_node(id, Sign::Minus);
         self.nodes[id].schedulable = false;
         self.regroup_node(id);
-        self.index_labels(id, Sign::Minus);
+        self.count_labels(cx, id, Sign::Minus);
+        self.report_changed(cx, id);
         self.by_last_start.remove(&(self.nodes[id].last_start[1], id));
         self.ids.remove(&self.nodes.remove(id).name);
         cx.signal(WakeCause::Node(id));
-        report_changed(cx, id);
     }
 
     /// `None` leaves a thing as it is. Returns whether anything changed.
@@ -62,31 +70,95 @@ impl Nodes {
     ) -> bool {
         let node = &self.nodes[id];
         let declared = declared.filter(|declared| *declared != node.declared);
-        let traits = traits.filter(|traits| *traits != *node.traits);
+        let traits = traits.filter(|traits| *traits != *node.given_traits);
         let schedulable = schedulable.unwrap_or(node.schedulable);
-        let is_resized = declared.is_some() || schedulable != node.schedulable;
-        if !is_resized && traits.is_none() {
+        let is_changed = declared.is_some() || traits.is_some() || schedulable != node.schedulable;
+        if is_changed {
+            let declared = declared.unwrap_or_else(|| node.declared.clone());
+            self.restate(cx, id, (schedulable, declared), traits.map(Arc::new));
+        }
+        is_changed
+    }
+
+    /// Returns whether either is new, in which case the shapes of what runs must be made again.
+    pub fn set_scheme(&mut self, cx: &mut Context, levels: &[Name], models: Models) -> bool {
+        if (&self.levels[..], &self.models) == (levels, &models) {
             return false;
         }
-        if is_resized {
-            self.count_node(id, Sign::Minus);
-            let node = &mut self.nodes[id];
-            node.schedulable = schedulable;
-            if let Some(declared) = declared {
-                (node.capacity, node.declared) = (self.kinds.size(&declared), declared);
-            }
-            self.count_node(id, Sign::Plus);
-            self.regroup_node(id);
+        (self.levels, self.models) = (levels.to_vec(), models);
+        self.intern_models();
+        for id in self.nodes.ids() {
+            let Node { schedulable, declared, given_traits, .. } = &self.nodes[id];
+            self.restate(cx, id, (*schedulable, declared.clone()), Some(given_traits.clone()));
         }
-        if let Some(traits) = traits {
-            self.index_labels(id, Sign::Minus);
-            self.nodes[id].traits = traits.into();
-            self.index_labels(id, Sign::Plus);
-            self.regroup_node(id);
-        }
-        self.review_devices(id);
-        report_changed(cx, id);
         true
+    }
+
+    fn restate(
+        &mut self,
+        cx: &mut Context,
+        id: NodeId,
+        (schedulable, declared): (bool, Quantities),
+        traits: Option<Arc<NodeTraits>>,
+    ) {
+        if let Some(given) = traits {
+            self.count_labels(cx, id, Sign::Minus);
+            (self.nodes[id].traits, self.nodes[id].given_traits) = (self.with_paths(&given), given);
+            self.count_labels(cx, id, Sign::Plus);
+        }
+        self.count_node(id, Sign::Minus);
+        let capacity = self.capacity_of(&declared, &self.nodes[id].given_traits.clone());
+        let node = &mut self.nodes[id];
+        (node.schedulable, node.declared, node.capacity) = (schedulable, declared, capacity);
+        self.count_node(id, Sign::Plus);
+        self.regroup_node(id);
+        self.review_devices(id);
+        self.report_changed(cx, id);
+    }
+
+    fn count_labels(&mut self, cx: &mut Context, id: NodeId, sign: Sign) {
+        self.roster += 1;
+        self.domain_counts.clear();
+        self.nodes[id].watchers = self.pools.count(id, &self.nodes[id].traits.labels, sign);
+        cx.signal(WakeCause::Roster);
+    }
+
+    fn report_changed(&mut self, cx: &mut Context, id: NodeId) {
+        self.note_gain(id, None);
+        cx.signal(WakeCause::Nodes);
+        report_more_capacity(cx, id);
+    }
+
+    /// A shape has left a node, or with `None` anything there may have changed.
+    fn note_gain(&mut self, id: NodeId, shape: Option<ShapeId>) {
+        let plain = shape.map(|it| &self.shapes[it]).filter(|it| !it.has_peer_rules());
+        match (&mut self.nodes[id].gained, plain) {
+            (Some(gained), Some(shape)) => gained.add(shape.size.iter()),
+            (gained, _) => *gained = None,
+        }
+        self.gainers.mark(id);
+    }
+
+    /// Waiting work has been woken for all that has come free.
+    pub fn forget_gains(&mut self) {
+        while let Some(id) = self.gainers.pop() {
+            self.nodes.get_mut(id).into_iter().for_each(|it| it.gained = Some(Total::default()));
+        }
+    }
+
+    /// False if no more copies of a shape fit a node than before its gains.
+    pub fn has_gained_for(&self, (node, shape): Assignment) -> bool {
+        let (node, shape) = (&self.nodes[node], &self.shapes[shape]);
+        let is_plain = node.held.is_zero() && !shape.size.kinds().any(|it| node.has_gaps(it));
+        let free = |kind| node.unused(Capacity::Free, kind);
+        node.gained.as_ref().filter(|_| is_plain && !shape.has_share()).is_none_or(|gained| {
+            shape.copies_in(free) > shape.copies_in(|kind| free(kind) - gained.get(kind))
+        })
+    }
+
+    /// What a node signals by its labels when it gains room.
+    pub fn label_causes(&self, id: NodeId) -> impl Iterator<Item = WakeCause> {
+        self.nodes[id].traits.labels.iter().map(|(key, value)| label_cause(key, value))
     }
 
     fn count_node(&mut self, id: NodeId, sign: Sign) {
@@ -101,6 +173,9 @@ impl Nodes {
     /// Counts an allocation in or out. One that `is_leaving` frees its room once the shim confirms.
     pub fn count(&mut self, cx: &mut Context, on: Assignment, is_leaving: bool, sign: Sign) {
         self.apply(Effect::Runs, on, sign);
+        if sign == Sign::Minus {
+            self.note_gain(on.0, Some(on.1));
+        }
         let (node, shape) = (on.0, &self.shapes[on.1]);
         shape.counters_fed().for_each(|counter| cx.signal(WakeCause::Counter(counter)));
         if is_leaving {
@@ -111,7 +186,10 @@ impl Nodes {
 
     /// Keeps room from everyone who does not lift it in a trial.
     pub fn hold(&mut self, held: &[Assignment], sign: Sign) {
-        held.iter().for_each(|held| self.apply(Effect::Holds, *held, sign));
+        for &on in held {
+            self.apply(Effect::Holds, on, sign);
+            self.note_gain(on.0, None);
+        }
     }
 
     /// Returns its index among the node's residents.
@@ -198,9 +276,4 @@ fn report_more_capacity(cx: &mut Context, node: NodeId) {
     cx.report(Change::QuotaEased(QuotaId::ROOT));
     cx.report(Change::Victims);
     cx.changes.extend([WakeCause::Reservable, WakeCause::Capacity].map(Change::Signal));
-}
-
-fn report_changed(cx: &mut Context, node: NodeId) {
-    cx.signal(WakeCause::Nodes);
-    report_more_capacity(cx, node);
 }

@@ -4,6 +4,7 @@
 
 use foldhash::HashMap;
 
+use super::matcher::Filing;
 use super::node::Node;
 use crate::engine::api::{Constraints, Selector};
 use crate::engine::collections::Multiset;
@@ -14,10 +15,14 @@ use crate::resource::Name;
 pub(super) struct Counter {
     pub term: PeerTerm,
     pub by_node: HashMap<NodeId, Count>,
-    /// For spread, every eligible domain, even an empty one.
+    /// Only those that have any.
     pub by_domain: HashMap<Name, Count>,
-    /// How many domains have each number of matches.
+    /// How many domains have each number of matches, from 1 up.
     pub levels: Multiset<u64>,
+    /// How many domains have a match, and for spread how many there are.
+    pub matched_domains: usize,
+    pub domains: usize,
+    pub filings: Vec<Filing>,
     /// The roster of nodes that `by_domain` was made for.
     pub roster: Option<u64>,
 }
@@ -28,9 +33,11 @@ pub(super) struct PeerTerm {
     pub topology_key: Name,
     /// For spread, the nodes that count.
     pub scope: Option<Scope>,
+    /// It is a preference, and rules no node out.
+    pub is_soft: bool,
 }
 
-#[derive(Clone, PartialEq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Scope {
     pub keys: Vec<Name>,
     /// Only a node selector and tolerations.
@@ -63,8 +70,16 @@ impl PeerTerm {
 impl Counter {
     /// The count of a node's domain. `None` if the node lacks the label.
     pub fn at(&self, node: &Node) -> Option<Count> {
-        let domain = node.traits.labels.get(&self.term.topology_key)?;
-        Some(self.by_domain.get(domain).copied().unwrap_or_default())
+        Some(self.count_in(node.traits.labels.get(&self.term.topology_key)?))
+    }
+
+    pub fn count_in(&self, domain: &Name) -> Count {
+        self.by_domain.get(domain).copied().unwrap_or_default()
+    }
+
+    /// The matches in the domain that has the fewest.
+    pub fn least(&self) -> u64 {
+        self.levels.min().filter(|_| self.matched_domains >= self.domains).unwrap_or(0)
     }
 
     pub fn step(&mut self, id: NodeId, node: &Node, roster: u64, change: impl Fn(&mut Count)) {
@@ -80,9 +95,15 @@ impl Counter {
 
     pub fn change_domain(&mut self, node: &Node, change: impl Fn(&mut Count)) {
         let Some(domain) = self.term.domain(node) else { return };
-        let before = self.by_domain.get(domain).map(|count| count.matches);
         let count = self.by_domain.entry(domain.clone()).or_default();
+        let before = count.matches;
         change(count);
-        self.levels.replace(before, Some(count.matches));
+        let [before, after] = [before, count.matches].map(|it| (it > 0).then_some(it));
+        if *count == Count::default() {
+            self.by_domain.remove(domain);
+        }
+        self.matched_domains += usize::from(after.is_some());
+        self.matched_domains -= usize::from(before.is_some());
+        self.levels.replace(before, after);
     }
 }

@@ -1,14 +1,14 @@
 //! The sizes that asks for GPUs come in, as learnt from those that arrive.
 
-use std::hash::BuildHasher;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use foldhash::quality::FixedState;
 
 use super::shape::Shape;
-use crate::engine::api::Constraints;
-use crate::resource::Kind;
+use crate::engine::api::{Constraints, Selector};
+use crate::engine::collections::fingerprint;
+use crate::resource::{Kind, Name};
 
 /// How many sizes placement looks after. Each costs time for every node that is compared.
 const POPULAR: usize = 32;
@@ -42,7 +42,7 @@ pub(super) struct Size {
     pub filter: Arc<Constraints>,
 }
 
-/// Equal for shapes that count as one size. It is the same in every run, as decisions depend on it.
+/// Equal for shapes that count as one size.
 pub(super) fn size_key(shape: &Shape) -> u64 {
     let step = |amount: i128| {
         let doublings = amount.max(1).ilog2();
@@ -50,11 +50,12 @@ pub(super) fn size_key(shape: &Shape) -> u64 {
     };
     let steps: Vec<_> = shape.size.iter().map(|(kind, amount)| (kind, step(amount))).collect();
     let Constraints { node_selector, tolerations, .. } = &shape.constraints;
-    FixedState::default().hash_one((steps, &shape.gpus[..], node_selector, tolerations))
+    fingerprint((steps, &shape.gpus[..], node_selector, tolerations))
 }
 
 impl Mix {
-    pub fn learn(&mut self, shape: &Shape) {
+    /// Returns whether the mix was reviewed.
+    pub fn learn(&mut self, shape: &Shape) -> bool {
         self.arrivals += 1;
         let size = self.sizes.entry(shape.size_key).or_insert_with(|| Size {
             weight: 0.0,
@@ -70,9 +71,23 @@ impl Mix {
         for (kind, mean) in &mut size.amounts {
             *mean += (shape.size.amount(*kind) as f64 - *mean) / size.weight;
         }
-        if self.arrivals - self.reviewed > (self.reviewed / 4).min(ARRIVALS_PER_REVIEW) {
+        let is_due = self.arrivals - self.reviewed > (self.reviewed / 4).min(ARRIVALS_PER_REVIEW);
+        if is_due {
             self.review();
         }
+        is_due
+    }
+
+    /// The weight of the popular sizes whose selectors name each label.
+    pub fn selected_keys(&self) -> BTreeMap<&Name, f64> {
+        let mut weights = BTreeMap::new();
+        for size in &self.popular {
+            let keys = size.filter.node_selector.iter().flat_map(Selector::keys);
+            for key in keys.collect::<BTreeSet<_>>() {
+                *weights.entry(key).or_default() += size.weight;
+            }
+        }
+        weights
     }
 
     fn review(&mut self) {
@@ -81,7 +96,7 @@ impl Mix {
         let mut sizes: Vec<_> = self.sizes.drain().collect();
         sizes.sort_by(|(_, a), (_, b)| b.weight.total_cmp(&a.weight).then(b.first.cmp(&a.first)));
         sizes.truncate(ARRIVALS_PER_REVIEW as usize);
-        let mut totals = std::collections::BTreeMap::<Kind, f64>::new();
+        let mut totals = BTreeMap::<Kind, f64>::new();
         for (_, size) in &mut sizes {
             size.weight *= kept;
             size.amounts

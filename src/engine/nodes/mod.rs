@@ -2,25 +2,32 @@
 
 mod capacity;
 mod changes;
+mod check;
 mod counter;
 mod devices;
 mod filters;
 mod fit_tree;
 mod gauge;
 mod grouping;
+mod matcher;
 mod mix;
+mod models;
 mod node;
 mod peers;
+mod pool;
 mod search;
 mod seating;
 mod shape;
 mod shapes;
+mod sources;
 mod state;
 mod stranding;
+mod topology;
 mod trial;
 
 pub(crate) use capacity::Capacity;
 pub(crate) use devices::Holder;
+pub(crate) use models::Models;
 pub(crate) use node::{Foreign, Node, Resident};
 pub(crate) use search::Search;
 pub(crate) use shape::Shape;

@@ -9,8 +9,8 @@ use super::capacity::Capacity;
 use super::devices::{Devices, Layout};
 use super::fit_tree::{FitTree, Position};
 use super::gauge::Gauge;
-use crate::engine::api::{AskDetails, Domain, HostPort, Labels, NodeTraits, Taint, Time};
-use crate::engine::common::{AskId, GroupId, QueueId, ShapeId, VictimClass};
+use crate::engine::api::{AskDetails, Domain, HostPort, NodeTraits, Taint, Time};
+use crate::engine::common::{AskId, GroupId, PoolId, QueueId, ShapeId, VictimClass};
 use crate::resource::{Kind, Name, Quantities, Total, Vector};
 
 #[derive(Clone, Default)]
@@ -29,7 +29,13 @@ pub(crate) struct Node {
     /// The capacity as the shim gave it.
     pub declared: Quantities,
     pub attributes: Arc<BTreeMap<Name, Name>>,
+    pub given_traits: Arc<NodeTraits>,
+    /// Those, with a label for its domain at each level of topology.
     pub traits: Arc<NodeTraits>,
+    /// The pools that it must tell when it changes.
+    pub(super) watchers: Vec<PoolId>,
+    /// What has left it since waiting work was last woken. `None` if more than room has changed.
+    pub(super) gained: Option<Total>,
     pub(super) devices: Devices,
     pub(super) ports: Vec<HostPort>,
     /// `None` while it is drained.
@@ -94,6 +100,10 @@ impl Node {
             }
     }
 
+    pub fn last_start(&self) -> Time {
+        self.last_start[0]
+    }
+
     pub fn group(&self) -> Option<GroupId> {
         self.position.map(|(group, _)| group)
     }
@@ -111,11 +121,12 @@ impl Node {
 /// Amounts in the order of a group's kinds.
 pub(super) type Amounts = SmallVec<[i64; 8]>;
 
-/// Schedulable nodes with the same kinds, taints and grouped labels. Packed ones are of like size too.
+/// Schedulable nodes with the same kinds and taints. Packed ones are of like size and model too.
 #[derive(Clone)]
 pub(super) struct Group {
     pub kinds: Vec<Kind>,
-    pub labels: Labels,
+    /// Of a packed group: the label that asks for GPUs select most, and its value here.
+    pub label: Option<(Name, Option<Name>)>,
     pub taints: Vec<Taint>,
     pub tree: FitTree,
     /// No member has ever had more capacity.

@@ -1,14 +1,20 @@
 //! Keeps a counter for each distinct affinity, anti-affinity and spread term.
 
-use foldhash::HashMap;
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
 
 use super::counter::{Count, Counter, PeerTerm, Scope};
+use super::matcher::Filing;
 use super::node::Resident;
-use super::shape::{PeerCounters, Shape};
+use super::shape::{PART_LABEL, PeerCounters, Shape};
 use super::state::Nodes;
-use crate::engine::api::{AffinityTerm, Constraints, Labels, Spread};
+use crate::engine::api::*;
+use crate::engine::collections::Sign;
 use crate::engine::common::{Assignment, CounterId, NodeId, ShapeId};
 use crate::resource::Name;
+
+const DOMAIN_COUNTS_KEPT: usize = 4096;
 
 impl Nodes {
     pub(super) fn share_counters(
@@ -16,10 +22,11 @@ impl Nodes {
         constraints: &Constraints,
         labels: &Labels,
     ) -> PeerCounters {
-        let of_term = |term: &AffinityTerm| PeerTerm {
+        let of_term = |term: &AffinityTerm, is_soft| PeerTerm {
             selector: term.selector.clone(),
             topology_key: term.topology_key.clone(),
             scope: None,
+            is_soft,
         };
         let of_spread = |spread: &Spread| {
             let own = constraints.node_selector.as_ref().filter(|_| !spread.ignore_node_selector);
@@ -38,32 +45,55 @@ impl Nodes {
                 selector: spread.selector.clone(),
                 topology_key: spread.topology_key.clone(),
                 scope: Some(Scope { keys, filter, honor_taints: spread.honor_taints }),
+                is_soft: false,
             }
         };
-        let affinity =
-            constraints.affinity.iter().map(|term| self.counter(of_term(term))).collect();
-        let anti_affinity =
-            constraints.anti_affinity.iter().map(|term| self.counter(of_term(term))).collect();
-        let spread =
-            constraints.spread.iter().map(|spread| self.counter(of_spread(spread))).collect();
-        let matching =
-            self.counters.iter().filter(|(_, counter)| counter.term.selector.matches(labels));
-        PeerCounters {
-            affinity,
-            anti_affinity,
-            spread,
-            matched_by: matching.map(|(id, _)| id).collect(),
+        let part = constraints.part.as_ref().map(|part| {
+            let named =
+                Requirement { key: PART_LABEL, test: LabelTest::In(vec![part.name.clone()]) };
+            let selector = Selector { any_of: vec![Term { all_of: vec![named] }] };
+            of_term(
+                &AffinityTerm { selector, topology_key: self.domain_key(&part.label_key) },
+                false,
+            )
+        });
+        let mut share = |terms: &mut dyn Iterator<Item = PeerTerm>| -> Vec<CounterId> {
+            terms.map(|term| self.counter(term)).collect()
+        };
+        let mut counters = PeerCounters {
+            affinity: share(&mut constraints.affinity.iter().map(|it| of_term(it, false))),
+            anti_affinity: share(
+                &mut constraints.anti_affinity.iter().map(|it| of_term(it, false)),
+            ),
+            spread: share(&mut constraints.spread.iter().map(of_spread)),
+            preferred: share(
+                &mut constraints.peer_preferences.iter().map(|it| of_term(&it.term, true)),
+            ),
+            part: share(&mut part.into_iter()).pop(),
+            ..PeerCounters::default()
+        };
+        for id in self.matcher.counters_for(labels) {
+            let term = &self.counters[id].term;
+            counters.of_others(term.is_soft).extend(term.selector.matches(labels).then_some(id));
         }
+        counters
     }
 
     pub(super) fn release_counters(&mut self, counters: &PeerCounters) {
-        for counter in counters.own() {
-            if self.counters.release(counter).is_some() {
-                for (_, shape) in self.shapes.iter_mut() {
-                    shape.counters.matched_by.retain(|other| *other != counter);
-                }
+        for id in counters.own().chain(counters.preferred.iter().copied()) {
+            let Some(Counter { term, filings, .. }) = self.counters.release(id) else { continue };
+            self.matcher.count_counter(id, &filings, Sign::Minus);
+            for shape in self.matched_shapes(&term.selector, &filings) {
+                self.shapes[shape].counters.of_others(term.is_soft).retain(|other| *other != id);
             }
         }
+    }
+
+    fn matched_shapes(&self, selector: &Selector, filings: &[Filing]) -> BTreeSet<ShapeId> {
+        let all = || self.shapes.iter().map(|(id, _)| id).collect();
+        let mut shapes = self.matcher.shapes_for(filings).unwrap_or_else(all);
+        shapes.retain(|id| selector.matches(&self.shapes[*id].labels));
+        shapes
     }
 
     fn counter(&mut self, term: PeerTerm) -> CounterId {
@@ -71,8 +101,8 @@ impl Nodes {
         if let Some(id) = self.counters.share(hash, |counter| counter.term == term) {
             return id;
         }
-        let matching = self.shapes.iter().filter(|(_, shape)| term.selector.matches(&shape.labels));
-        let matching: foldhash::HashSet<ShapeId> = matching.map(|(id, _)| id).collect();
+        let (filings, is_soft) = (self.matcher.filings(&term.selector), term.is_soft);
+        let matching = self.matched_shapes(&term.selector, &filings);
         let mut by_node = HashMap::default();
         for (id, node) in self.nodes.iter().take_while(|_| !matching.is_empty()) {
             let matches = node.shapes().filter(|shape| matching.contains(shape)).count() as u64;
@@ -80,35 +110,40 @@ impl Nodes {
                 by_node.insert(id, Count { matches, ..Count::default() });
             }
         }
-        let (by_domain, levels) = Default::default();
-        let id =
-            self.counters.insert(hash, Counter { term, by_node, by_domain, levels, roster: None });
-        for shape in matching {
-            self.shapes[shape].counters.matched_by.push(id);
-        }
+        let (by_domain, levels, matched_domains, domains, roster) = Default::default();
+        let counter =
+            Counter { term, by_node, by_domain, levels, matched_domains, domains, filings, roster };
+        let id = self.counters.insert(hash, counter);
+        self.matcher.count_counter(id, &self.counters[id].filings, Sign::Plus);
+        matching.into_iter().for_each(|it| self.shapes[it].counters.of_others(is_soft).push(id));
         id
     }
 
     /// Sums by domain again, for the counters that predate a change of nodes.
     pub(super) fn refresh_counters(&mut self, shape: ShapeId) {
-        for id in self.shapes[shape].counters_read() {
+        let shape = &self.shapes[shape];
+        for id in shape.counters_read().chain(shape.counters.preferred.iter().copied()) {
             let counter = &mut self.counters[id];
             if counter.roster.replace(self.roster) == Some(self.roster) {
                 continue;
             }
-            (counter.by_domain, counter.levels) = Default::default();
-            let nodes = match counter.term.scope {
-                Some(_) => self.nodes.ids(),
-                None => counter.by_node.keys().copied().collect(),
-            };
-            for node in nodes {
-                let here = counter.by_node.get(&node).copied().unwrap_or_default();
+            (counter.by_domain, counter.levels, counter.matched_domains) = Default::default();
+            for (node, here) in counter.by_node.clone() {
                 counter.change_domain(&self.nodes[node], |count| {
                     count.matches += here.matches;
                     count.shunners += here.shunners;
                     count.awaited += here.awaited;
                 });
             }
+            let Some(scope) = counter.term.scope.clone() else { continue };
+            if self.domain_counts.len() >= DOMAIN_COUNTS_KEPT {
+                self.domain_counts.clear();
+            }
+            let known = self.domain_counts.entry((counter.term.topology_key.clone(), scope));
+            counter.domains = *known.or_insert_with(|| {
+                let domains = self.nodes.iter().filter_map(|(_, node)| counter.term.domain(node));
+                domains.collect::<HashSet<_>>().len()
+            });
         }
     }
 
@@ -145,8 +180,8 @@ impl Nodes {
             let (key, here) =
                 (&self.counters[*counter].term.topology_key, self.counters[*counter].at(node));
             if here.is_some_and(|here| 0 < if shuns { here.matches } else { here.shunners }) {
-                let domain = || self.labelled.get(key)?.get(node.traits.labels.get(key)?);
-                for &id in domain().into_iter().flatten() {
+                let pool = node.traits.labels.get(key).and_then(|it| self.pools.find(key, it));
+                for &id in pool.into_iter().flat_map(|pool| &self.pools[pool].nodes) {
                     look_on(id, &|Shape { counters, .. }| {
                         if shuns { &counters.matched_by } else { &counters.anti_affinity }
                             .contains(counter)

@@ -1,24 +1,25 @@
-//! The one check of whether a shape fits a node, and the search for the best that it fits.
+//! The search for the best node that a shape fits.
 
+use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
 use smallvec::SmallVec;
 
 use super::capacity::Capacity;
-use super::filters::{self, Pairing, Refusal};
+use super::filters::{self, Refusal};
+use super::fit_tree::FitTree;
 use super::node::Node;
 use super::shape::{PreferenceScore, Reach, Shape};
+use super::sources::{FEW_NODES, Source, Sources};
 use super::state::Nodes;
 use super::stranding::Loss;
-use crate::engine::api::{Domain, LabelTest, Misfit, Requirement};
-use crate::engine::common::{Assignment, GroupId, NodeId, ShapeId};
-use crate::policy::ratio;
-use crate::resource::{Kind, Name, Total};
+use crate::engine::api::{Domain, KnownLabel};
+use crate::engine::common::{Assignment, NodeId, ShapeId};
+use crate::resource::Kind;
 
-/// Up to this many nodes, checking each one beats a search of their groups.
-const SHORTLIST_MAX: usize = 128;
+/// How many nodes are passed over for the sake of a preference about peers.
+const PASSED_FOR_PEERS: usize = 64;
 
-type Shortlist = SmallVec<[NodeId; 4]>;
 /// Lower is better: by preference, then without GPUs to pack, then by the loss or the policy.
 type Rank = ((PreferenceScore, bool), Loss);
 
@@ -29,187 +30,206 @@ pub(crate) struct Search<'a> {
     pub pack: bool,
 }
 
-impl Nodes {
-    /// The first thing that keeps a prepared shape off a node, with the kind that is lacking.
-    pub fn check(
-        &self,
-        on: Assignment,
-        within: Option<&Domain>,
-        capacity: Capacity,
-    ) -> Result<(), (Misfit, Option<Kind>)> {
-        self.check_with(on, within, |node, kind| node.room(capacity, kind))
-    }
+struct Finder<'a> {
+    nodes: &'a Nodes,
+    id: ShapeId,
+    shape: &'a Shape,
+    within: Option<&'a Domain>,
+    reverse: bool,
+    /// The preferences, and then those about peers, whose nodes have all been searched.
+    searched: SmallVec<[usize; 4]>,
+    best: Option<(Rank, NodeId)>,
+}
 
-    /// The same, where the caller says how much of the node's room counts.
-    pub fn check_with(
-        &self,
-        on: Assignment,
-        within: Option<&Domain>,
-        room: impl Fn(&Node, Kind) -> i128,
-    ) -> Result<(), (Misfit, Option<Kind>)> {
-        let it @ Pairing { shape, node, .. } = self.pairing(on, within);
-        filters::of_node(it).map_err(|refusal| (refusal.misfit, None))?;
-        if shape.lacks(|kind| room(node, kind)).is_none() {
-            return filters::of_peers(it).map_err(|refusal| (refusal.misfit, None));
-        }
-        let too_small = shape.lacks(|kind| node.capacity.amount(kind));
-        Err(match (too_small, shape.lacks(|kind| node.room(Capacity::Free, kind))) {
-            (Some(kind), _) => (Misfit::TooSmall, Some(kind)),
-            (None, Some(kind)) => (Misfit::Short, Some(kind)),
-            (None, None) => (Misfit::Held, None),
-        })
-    }
-
-    /// The part of the check that does not depend on what runs there.
-    pub fn suits(&self, on: Assignment, within: Option<&Domain>) -> bool {
-        filters::of_node(self.pairing(on, within)).is_ok()
-    }
-
-    /// The part of the check that is about ports, affinity and spread.
-    pub fn peers_allow(&self, on: Assignment) -> bool {
-        filters::of_peers(self.pairing(on, None)).is_ok()
-    }
-
-    /// The part of the check that is about room: the first kind that is lacking.
-    pub fn lacks(&self, (node, shape): Assignment, capacity: Capacity) -> Option<Kind> {
-        self.shapes[shape].lacks(|kind| self.nodes[node].room(capacity, kind))
-    }
-
-    fn pairing<'a>(&'a self, (node, shape): Assignment, within: Option<&'a Domain>) -> Pairing<'a> {
-        let (shape, node) = (&self.shapes[shape], &self.nodes[node]);
-        Pairing { shape, node, within, counters: &self.counters }
-    }
-
-    pub(super) fn find(&mut self, id: ShapeId, search: Search<'_>) -> Option<NodeId> {
-        self.prepare(id);
-        let shortlist = self.shortlist(&self.shapes[id], search.within);
-        if shortlist.is_none() {
-            self.sort_moved_nodes();
-        }
-        if self.shapes[id].reach.iter().any(|reach| reach.is_packed) {
-            for index in 0..self.shapes[id].reach.len() {
-                self.refresh_gauge(self.shapes[id].reach[index].group);
-            }
-        }
-        let (shape, reverse) = (&self.shapes[id], search.pack && self.policy.spreads());
-        let mut best: Option<(Rank, NodeId)> = None;
-        let offer = |best: &mut Option<_>, node: NodeId, rank: Rank| {
-            let name = |id: NodeId| &self.nodes[id].name;
-            if best.is_none_or(|(top, other)| rank < top || rank == top && name(node) < name(other))
-            {
-                *best = Some((rank, node));
-            }
-        };
-        let rank = |node: &Node, score: PreferenceScore, order: &dyn Fn() -> i64| {
-            let group = node.group().map(|group| &self.groups[group]);
-            match group.and_then(|group| Some((group, group.gpu?))).filter(|_| !shape.is_pinned()) {
-                Some(packed) => ((score, true), self.loss(packed, node, shape)),
-                None => ((score, false), (if reverse { -order() } else { order() }, 0)),
-            }
-        };
-        let score = |node: &Node| shape.score(&node.traits.labels, &node.traits.taints);
-        if let Some(shortlist) = shortlist {
-            let fits = |node: &NodeId| self.check((*node, id), search.within, Capacity::Unheld);
-            for id in shortlist.into_iter().filter(|node| fits(node).is_ok()) {
-                let node = &self.nodes[id];
-                offer(&mut best, id, rank(node, score(node), &|| self.order_of(node)));
-            }
-            return best.map(|(_, node)| node);
-        }
-        for reach in &shape.reach {
-            let is_beaten = |((top, _), _): (Rank, _)| top < (reach.score, reach.is_packed);
-            if !shape.prefers_by_node && best.is_some_and(is_beaten) {
-                break;
-            }
-            let mut last = None;
-            // Says whether the node suits, or breaks if none of the group does.
-            let mut consider = |node: NodeId, order: i64| {
-                let it = self.pairing((node, id), search.within);
-                match filters::of_node(it).and_then(|()| filters::of_peers(it)) {
-                    Err(Refusal { label: Some(key), .. }) if self.is_uniform(key) => {
-                        ControlFlow::Break(())
-                    }
-                    Err(_) => ControlFlow::Continue(false),
-                    Ok(()) => {
-                        let score =
-                            if shape.prefers_by_node { score(it.node) } else { reach.score };
-                        let is_outscored = best.is_some_and(|(((top, _), _), _)| top < score);
-                        // A node in the same state as the one before it cannot be better.
-                        let is_repeat = last.replace((score, order)) == Some((score, order));
-                        if !(is_outscored || is_repeat && reach.is_packed) {
-                            offer(&mut best, node, rank(it.node, score, &|| order));
-                        }
-                        ControlFlow::Continue(!shape.prefers_by_node)
-                    }
-                }
+impl Finder<'_> {
+    fn offer(&mut self, id: NodeId, score: PreferenceScore, order: impl FnOnce() -> i64) {
+        let (nodes, node) = (self.nodes, &self.nodes[id]);
+        let group = node.group().map(|group| &nodes.groups[group]);
+        let rank =
+            match group.and_then(|it| Some((it, it.gpu?))).filter(|_| !self.shape.is_pinned()) {
+                Some(packed) => ((score, true), nodes.loss(packed, node, self.shape)),
+                None => ((score, false), (if self.reverse { -order() } else { order() }, 0)),
             };
-            let group = &self.groups[reach.group];
-            match group.gpu {
-                Some(gpu) => self.sample(reach, gpu, consider),
-                None => group.tree.visit(&reach.need, reverse, |node, order| {
-                    if consider(node, order)? {
-                        ControlFlow::Break(())
-                    } else {
-                        ControlFlow::Continue(())
-                    }
-                }),
-            }
+        if self.best.is_none_or(|(top, other)| (rank, &node.name) < (top, &nodes[other].name)) {
+            self.best = Some((rank, id));
         }
-        best.map(|(_, node)| node)
     }
 
-    /// The few nodes that a prepared shape is confined to, if it is.
-    pub fn shortlist(&self, shape: &Shape, within: Option<&Domain>) -> Option<Shortlist> {
-        if let Some(name) = &shape.constraints.required_node {
-            return Some(self.named(name).into_iter().collect());
-        }
-        let named = |wanted: &Requirement| match &wanted.test {
-            LabelTest::In(values) if !self.is_uniform(&wanted.key) => {
-                self.few_labelled(&wanted.key, values)
+    /// The most weight that a node with this label can have, unless it has been searched already.
+    fn most_weight(&self, label: Option<KnownLabel<'_>>) -> i64 {
+        let constraints = &self.shape.constraints;
+        let of_nodes = constraints.preferences.iter().map(|it| {
+            let is_met = label.and_then(|label| it.term.verdict(label)).unwrap_or(it.weight > 0);
+            i64::from(it.weight) * i64::from(is_met)
+        });
+        let peers = constraints.peer_preferences.iter().zip(&self.shape.counters.preferred);
+        let of_peers = peers.map(|(it, id)| {
+            let counter = &self.nodes.counters[*id];
+            let matches = match label.filter(|(key, _)| **key == counter.term.topology_key) {
+                Some((_, domain)) => domain.map_or(0, |it| counter.count_in(it).matches),
+                None if it.weight > 0 => counter.levels.max().unwrap_or(0),
+                None => 0,
+            };
+            i64::from(it.weight).saturating_mul(matches as i64)
+        });
+        let weights = of_nodes.chain(of_peers).enumerate();
+        let open = weights.filter(|(index, _)| !self.searched.contains(index));
+        open.map(|(_, weight)| weight).fold(0, i64::saturating_add)
+    }
+
+    fn search(&mut self, source: Source) {
+        let nodes = self.nodes;
+        if let Some(few) = nodes.few_in(source) {
+            for id in few {
+                if nodes.check((id, self.id), self.within, Capacity::Unheld).is_ok() {
+                    self.offer(id, nodes.score((id, self.id)), || nodes.order_of(&nodes[id]));
+                }
             }
+            return;
+        }
+        let label = match source {
+            Source::Pool(pool) => Some(nodes.pools[pool].label()),
             _ => None,
         };
-        let selected = || {
-            let selector =
-                shape.constraints.node_selector.as_ref().filter(|_| shape.selects_by_node)?;
-            let mut nodes = Shortlist::new();
-            for term in &selector.any_of {
-                nodes.extend(term.all_of.iter().find_map(named)?);
+        let weight = Reverse(self.most_weight(label));
+        for reach in &self.shape.reach {
+            let bound = (reach.avoided_taints, weight);
+            if self.best.is_some_and(|((top, _), _)| top < (bound, reach.is_packed)) {
+                break;
+            } else if let Some(tree) = nodes.tree_of(source, reach) {
+                self.search_tree(tree, reach, bound, label);
             }
-            Some(nodes)
+        }
+    }
+
+    /// Goes through the nodes in order, until one has the best score that any of them could.
+    fn search_tree(
+        &mut self,
+        tree: &FitTree,
+        reach: &Reach,
+        bound: PreferenceScore,
+        label: Option<KnownLabel<'_>>,
+    ) {
+        let (nodes, shape, reverse) = (self.nodes, self.shape, self.reverse);
+        let (mut last, mut passed) = (None, 0);
+        // Says whether the node is good enough to stop at, or breaks if none here will do.
+        let mut consider = |id: NodeId, order: i64| {
+            let it = nodes.pairing((id, self.id), self.within);
+            match filters::of_node(it).and_then(|()| filters::of_peers(it)) {
+                Err(Refusal { label: key @ Some(_), .. }) if key == label.map(|it| it.0) => {
+                    ControlFlow::Break(())
+                }
+                Err(_) => ControlFlow::Continue(false),
+                Ok(()) => {
+                    let score = (reach.avoided_taints, Reverse(nodes.weight_of(shape, it.node)));
+                    let is_outscored = self.best.is_some_and(|(((top, _), _), _)| top < score);
+                    // A node in the same state as the one before it cannot be better.
+                    let is_repeat = last.replace((score, order)) == Some((score, order));
+                    if !(is_outscored || is_repeat && reach.is_packed) {
+                        self.offer(id, score, || order);
+                    }
+                    passed += usize::from(score > bound && !shape.counters.preferred.is_empty());
+                    ControlFlow::Continue(score <= bound || passed > PASSED_FOR_PEERS)
+                }
+            }
         };
-        selected()
-            .or_else(|| within.and_then(|domain| self.few_labelled(&domain.key, [&domain.value])))
+        match nodes.groups[reach.group].gpu {
+            Some(gpu) => nodes.sample(tree, reach, gpu, consider),
+            None => tree.visit(&reach.need, reverse, |node, order| match consider(node, order)? {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }),
+        }
+    }
+}
+
+impl Nodes {
+    pub(super) fn find(&mut self, id: ShapeId, search: Search<'_>) -> Option<NodeId> {
+        self.prepare(id);
+        let possible = self.possible(&self.shapes[id], search.within);
+        let preferred = self.preferred(&self.shapes[id], self.count_in(&possible));
+        let sources = preferred.iter().flat_map(|(_, sources)| sources).chain(&possible);
+        sources.for_each(|source| self.sort_source(*source));
+        for index in 0..self.shapes[id].reach.len() {
+            self.refresh_gauge(self.shapes[id].reach[index].group);
+        }
+        let mut finder = Finder {
+            nodes: self,
+            id,
+            shape: &self.shapes[id],
+            within: search.within,
+            reverse: search.pack && self.policy.spreads(),
+            searched: SmallVec::new(),
+            best: None,
+        };
+        for (preference, sources) in preferred {
+            sources.into_iter().for_each(|source| finder.search(source));
+            finder.searched.push(preference);
+        }
+        possible.into_iter().for_each(|source| finder.search(source));
+        finder.best.map(|(_, node)| node)
     }
 
-    fn few_labelled<'a>(
-        &self,
-        key: &Name,
-        values: impl IntoIterator<Item = &'a Name>,
-    ) -> Option<Shortlist> {
-        let by_value = self.labelled.get(key);
-        let nodes = values.into_iter().filter_map(|value| by_value?.get(value)).flatten();
-        let nodes: Shortlist = nodes.copied().take(SHORTLIST_MAX + 1).collect();
-        (nodes.len() <= SHORTLIST_MAX).then_some(nodes)
+    /// The nodes that each preference draws a shape to, where they are fewer than `among`.
+    fn preferred(&self, shape: &Shape, among: usize) -> Vec<(usize, Sources)> {
+        let constraints = &shape.constraints;
+        let of_nodes = constraints.preferences.iter();
+        let of_nodes = of_nodes.map(|it| (it.weight > 0).then(|| self.matching(&it.term))?);
+        let peers = constraints.peer_preferences.iter().zip(&shape.counters.preferred);
+        let of_peers = peers.map(|(it, id)| (it.weight > 0).then(|| self.beside(*id))?);
+        let drawn = of_nodes.chain(of_peers).enumerate().filter_map(|(at, it)| Some((at, it?)));
+        drawn.filter(|(_, sources)| self.count_in(sources) < among).collect()
     }
 
-    /// The groups of a prepared shape, each with the kind that it most likely lacks.
-    pub fn scarce_kinds(&self, shape: &Shape) -> impl Iterator<Item = (GroupId, Kind)> {
-        shape.reach.iter().filter_map(|reach| {
-            let group = &self.groups[reach.group];
-            let above =
-                |bound: &[i64]| reach.need.iter().zip(bound).position(|(need, bound)| need > bound);
-            let scarce = above(&group.largest).or_else(|| above(group.tree.most_free()));
-            Some((
-                reach.group,
-                scarce.map(|index| group.kinds[index]).or(shape.size.kinds().next())?,
-            ))
-        })
+    fn weight_of(&self, shape: &Shape, node: &Node) -> i64 {
+        let constraints = &shape.constraints;
+        let met = constraints.preferences.iter().filter(|it| it.term.matches(&node.traits.labels));
+        let peers = constraints.peer_preferences.iter().zip(&shape.counters.preferred);
+        let of_peers = peers.map(|(it, id)| {
+            let matches = self.counters[*id].at(node).unwrap_or_default().matches;
+            i64::from(it.weight).saturating_mul(matches as i64)
+        });
+        met.map(|it| i64::from(it.weight)).chain(of_peers).fold(0, i64::saturating_add)
+    }
+
+    /// How well a prepared shape likes a node.
+    pub fn score(&self, (node, shape): Assignment) -> PreferenceScore {
+        let (node, shape) = (&self.nodes[node], &self.shapes[shape]);
+        let avoided = shape.constraints.untolerated(&node.traits.taints).count();
+        (avoided, Reverse(self.weight_of(shape, node)))
+    }
+
+    fn few_in(&self, source: Source) -> Option<impl Iterator<Item = NodeId>> {
+        self.nodes_in(source).filter(|_| self.count_in(&[source]) <= FEW_NODES)
+    }
+
+    fn sort_source(&mut self, source: Source) {
+        match source {
+            Source::All => self.sort_moved_nodes(),
+            Source::Pool(pool) if self.few_in(source).is_none() => self.sort_pool(pool),
+            _ => {}
+        }
+    }
+
+    fn tree_of(&self, source: Source, reach: &Reach) -> Option<&FitTree> {
+        match source {
+            Source::Pool(pool) => self.pools[pool].tree(reach.group),
+            _ => Some(&self.groups[reach.group].tree),
+        }
+    }
+
+    /// The kind that a shape most likely lacks in a group.
+    pub(super) fn scarce_kind(&self, shape: &Shape, reach: &Reach) -> Option<Kind> {
+        let group = &self.groups[reach.group];
+        let above = |most: &[i64]| reach.need.iter().zip(most).position(|(need, most)| need > most);
+        let scarce = above(&group.largest).or_else(|| above(group.tree.most_free()));
+        scarce.map(|index| group.kinds[index]).or(shape.size.kinds().next())
     }
 
     /// False when no node that may suit a prepared shape would hold it even if empty.
     pub fn may_ever_fit(&self, shape: &Shape) -> bool {
-        shape.is_pinned() || shape.reach.iter().any(|reach| self.may_hold(reach))
+        let may_hold = shape.is_pinned() || shape.reach.iter().any(|reach| self.may_hold(reach));
+        may_hold && self.count_in(&self.suitable(shape, None)) > 0
     }
 
     fn may_hold(&self, reach: &Reach) -> bool {
@@ -226,46 +246,29 @@ impl Nodes {
         mut offer: impl FnMut(&Self, NodeId) -> ControlFlow<()>,
     ) {
         self.prepare(id);
-        self.sort_moved_nodes();
-        let shape = &self.shapes[id];
-        if let Some(shortlist) = self.shortlist(shape, within) {
-            let is_wanted = |node: &NodeId| {
-                self.suits((*node, id), within)
-                    && (!has_room || self.lacks((*node, id), Capacity::Unheld).is_none())
-            };
-            return shortlist.into_iter().filter(is_wanted).for_each(|node| _ = offer(self, node));
-        }
-        for reach in shape.reach.iter().filter(|reach| self.may_hold(reach)) {
-            let need = if has_room { &reach.need[..] } else { &[] };
-            let is_fullest_first = reach.is_packed || !self.policy.spreads();
-            self.groups[reach.group].tree.visit(need, is_fullest_first, |node, _| {
-                match self.suits((node, id), within) {
-                    true => offer(self, node),
-                    false => ControlFlow::Continue(()),
+        let sources = self.suitable(&self.shapes[id], within);
+        sources.iter().for_each(|source| self.sort_source(*source));
+        // The terms of a selector may overlap.
+        let mut seen = (sources.len() > 1).then(foldhash::HashSet::default);
+        let mut offer = |node: NodeId| match self.suits((node, id), within)
+            && seen.as_mut().is_none_or(|it| it.insert(node))
+        {
+            true => offer(self, node),
+            false => ControlFlow::Continue(()),
+        };
+        for source in sources {
+            if let Some(few) = self.few_in(source) {
+                let fits = |node: &NodeId| self.lacks((*node, id), Capacity::Unheld).is_none();
+                few.filter(|node| !has_room || fits(node)).for_each(|node| _ = offer(node));
+                continue;
+            }
+            for reach in self.shapes[id].reach.iter().filter(|reach| self.may_hold(reach)) {
+                let need = if has_room { &reach.need[..] } else { &[] };
+                let is_fullest_first = reach.is_packed || !self.policy.spreads();
+                if let Some(tree) = self.tree_of(source, reach) {
+                    tree.visit(need, is_fullest_first, |node, _| offer(node));
                 }
-            });
-        }
-    }
-
-    /// The domains of a label, the one with the least free of `need` first. With a `capacity`,
-    /// only those where that covers it.
-    pub fn domains(&self, key: &Name, need: &Total, capacity: Option<Capacity>) -> Vec<Domain> {
-        let mut ranked = Vec::new();
-        for (value, nodes) in self.labelled.get(key).into_iter().flatten() {
-            let room = |capacity, kind| -> i128 {
-                let nodes = nodes.iter().map(|id| &self.nodes[*id]).filter(|node| node.schedulable);
-                nodes.map(|node| node.unused(capacity, kind).max(0)).sum()
-            };
-            if capacity.is_none_or(|it| need.iter().all(|(kind, amount)| room(it, kind) >= amount))
-            {
-                let spare = |(kind, amount)| ratio(room(Capacity::Unheld, kind), amount).to_bits();
-                ranked.push((need.iter().map(spare).min(), value));
             }
         }
-        ranked.sort();
-        ranked
-            .into_iter()
-            .map(|(_, value)| Domain { key: key.clone(), value: value.clone() })
-            .collect()
     }
 }

@@ -136,7 +136,7 @@ impl Nodes {
     /// Notes which seats are on devices that have failed or gone.
     pub(super) fn review_devices(&mut self, id: NodeId) {
         let node = &self.nodes[id];
-        let kinds = node.capacity.kinds().filter(|kind| self.kinds.is_gpu(*kind));
+        let kinds = node.capacity.kinds().filter(|kind| self.kinds.is_device(*kind));
         let working = kinds.flat_map(|kind| self.working(node, kind).map(move |it| (kind, it)));
         let working: HashSet<_> = working.collect();
         let listed: HashSet<_> =
@@ -161,7 +161,7 @@ impl Nodes {
             ..Device::default()
         };
         let mut all = node.traits.devices.clone();
-        for kind in node.capacity.kinds().filter(|kind| self.kinds.is_gpu(*kind)) {
+        for kind in node.capacity.kinds().filter(|kind| self.kinds.is_device(*kind)) {
             if all.iter().all(|it| it.resource != *self.kinds.name(kind)) {
                 all.extend(self.working(node, kind).map(|name| plain(kind, name, false)));
             }

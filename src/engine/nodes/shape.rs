@@ -5,14 +5,19 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::node::Amounts;
-use crate::engine::api::{Constraints, Labels, Taint};
+use crate::engine::api::{Constraints, Labels};
 use crate::engine::common::{CounterId, GroupId};
-use crate::resource::{Kind, Quantities, Vector, WHOLE_GPU};
+use crate::resource::{Kind, Name, Quantities, Vector, WHOLE_GPU};
+
+/// The engine's own label on the members of a gang's part.
+pub(super) const PART_LABEL: Name = Name::new_static("\0part");
 
 #[derive(Clone, Default)]
 pub(crate) struct Shape {
     pub quantities: Quantities,
+    /// Those, and its GPUs once more under `model`.
     pub size: Vector,
+    pub model: Option<Kind>,
     /// The part of `size` that is GPUs, in the order of their names.
     pub gpus: SmallVec<[(Kind, i64); 1]>,
     /// What it counts as in the mix of sizes.
@@ -21,12 +26,8 @@ pub(crate) struct Shape {
     /// Only those that some selector names.
     pub(super) labels: Labels,
     pub(super) counters: PeerCounters,
-    /// The groups that may suit it, the most preferred first.
+    /// The groups that may suit it, the least avoided first.
     pub(super) reach: Vec<Reach>,
-    /// Its node selector names a label that differs within groups.
-    pub(super) selects_by_node: bool,
-    /// So does one of its preferences.
-    pub(super) prefers_by_node: bool,
     /// The layout of groups that `reach` was made for.
     pub(super) layout: Option<u64>,
 }
@@ -35,13 +36,13 @@ pub(crate) struct Shape {
 pub(super) struct Reach {
     pub group: GroupId,
     pub need: Amounts,
-    pub score: PreferenceScore,
+    pub avoided_taints: usize,
     /// Work without GPUs goes to such a group last.
     pub is_packed: bool,
 }
 
 /// Lower is better: taints that it would rather avoid, then preference weights.
-pub(super) type PreferenceScore = (usize, Reverse<i64>);
+pub(crate) type PreferenceScore = (usize, Reverse<i64>);
 
 /// The counters of a shape's own terms, and of the terms that match it.
 #[derive(Clone, Default)]
@@ -50,7 +51,11 @@ pub(super) struct PeerCounters {
     pub anti_affinity: Vec<CounterId>,
     /// In the order of the shape's spread constraints.
     pub spread: Vec<CounterId>,
+    pub part: Option<CounterId>,
     pub matched_by: Vec<CounterId>,
+    /// These two are for preferences, and so are no rules.
+    pub preferred: Vec<CounterId>,
+    pub noticed_by: Vec<CounterId>,
 }
 
 impl PeerCounters {
@@ -61,7 +66,13 @@ impl PeerCounters {
     }
 
     pub fn own(&self) -> impl Iterator<Item = CounterId> {
-        self.affinity.iter().chain(&self.anti_affinity).chain(&self.spread).copied()
+        let terms = self.affinity.iter().chain(&self.anti_affinity).chain(&self.spread);
+        terms.chain(&self.part).copied()
+    }
+
+    /// Those of the terms that match it.
+    pub fn of_others(&mut self, are_soft: bool) -> &mut Vec<CounterId> {
+        if are_soft { &mut self.noticed_by } else { &mut self.matched_by }
     }
 }
 
@@ -105,11 +116,5 @@ impl Shape {
     /// The counters that change when this shape comes or goes.
     pub(super) fn counters_fed(&self) -> impl Iterator<Item = CounterId> {
         self.counters.matched_by.iter().chain(&self.counters.anti_affinity).copied()
-    }
-
-    pub(super) fn score(&self, labels: &Labels, taints: &[Taint]) -> PreferenceScore {
-        let met = self.constraints.preferences.iter().filter(|it| it.term.matches(labels));
-        let weight = met.map(|met| i64::from(met.weight)).sum();
-        (self.constraints.untolerated(taints).count(), Reverse(weight))
     }
 }

@@ -5,10 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::capacity::Capacity;
-use super::counter::Counter;
+use super::counter::{Counter, Scope};
 use super::devices::{Holder, Unseated};
+use super::matcher::Matcher;
 use super::mix::Mix;
+use super::models::Models;
 use super::node::{Group, Node};
+use super::pool::Pools;
 use super::shape::Shape;
 use crate::engine::api::Time;
 use crate::engine::collections::{Arena, Interner, MarkedIds, Multiset, Sign, indexed};
@@ -31,11 +34,15 @@ pub(crate) struct Nodes {
     /// The node of each foreign allocation.
     pub(super) foreign: HashMap<Name, NodeId>,
 
-    /// Nodes by label key and value.
-    pub(super) labelled: HashMap<Name, BTreeMap<Name, BTreeSet<NodeId>>>,
+    pub(super) pools: Pools,
     pub(super) groups: Interner<GroupId, Group>,
-    /// The label keys that tell groups apart.
-    pub(super) grouped_keys: BTreeSet<Name>,
+    /// The label that tells packed groups apart.
+    pub(super) grouped_key: Option<Name>,
+    /// Of topology, the widest first.
+    pub(super) levels: Vec<Name>,
+    pub(super) models: Models,
+    /// Those whose `gained` is not nothing.
+    pub(super) gainers: MarkedIds<NodeId>,
     /// Rises whenever a shape's list of groups may be out of date.
     pub(super) layout: u64,
     pub(super) moved: Vec<NodeId>,
@@ -44,6 +51,9 @@ pub(crate) struct Nodes {
     pub(super) started_on: MarkedIds<NodeId>,
 
     pub(super) counters: Interner<CounterId, Counter>,
+    pub(super) matcher: Matcher,
+    /// How many domains a spread counts in, as of this roster.
+    pub(super) domain_counts: HashMap<(Name, Scope), usize>,
     /// Rises whenever a node comes, goes or is relabelled.
     pub(super) roster: u64,
     /// The allocation labels that some selector names. Only these are part of a shape.
@@ -164,6 +174,7 @@ impl Nodes {
         others.extend(self.nodes.iter().flat_map(|(_, node)| node.capacity.kinds()));
         others.extend(self.shapes.iter().flat_map(|(_, shape)| shape.size.kinds()));
         others.extend(self.weights.iter().map(|(kind, _)| *kind));
+        others.extend(self.intern_models());
         // The mix may name them, and is soon learnt again.
         (self.mix, self.layout) = (Mix::default(), self.layout + 1);
         self.kinds.retain(|kind| others.contains(&kind));
@@ -201,7 +212,9 @@ impl Nodes {
                 _ => {}
             }
         }
-        if effect != Effect::Holds && record.has_peer_rules() {
+        if effect != Effect::Holds
+            && (record.has_peer_rules() || !record.counters.noticed_by.is_empty())
+        {
             self.count_peer((id, shape), effect, sign);
         }
         if !matches!(effect, Effect::Peer | Effect::Wards) {
@@ -218,7 +231,7 @@ impl Nodes {
                 node.ports.swap_remove(index);
             }
         }
-        for &counter in &shape.counters.matched_by {
+        for &counter in shape.counters.matched_by.iter().chain(&shape.counters.noticed_by) {
             self.counters[counter].step(id, node, self.roster, |it| {
                 sign.step(if effect == Effect::Wards { &mut it.awaited } else { &mut it.matches })
             });

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::capacity::Capacity;
+use super::fit_tree::FitTree;
 use super::gauge::{Floats, Gauge};
 use super::node::{Group, Node};
 use super::shape::{Reach, Shape};
@@ -23,14 +24,31 @@ pub(super) type Loss = (i64, i64);
 impl Nodes {
     /// Notes an ask that has come to wait.
     pub fn learn(&mut self, shape: ShapeId) {
-        if self.packs_gpus && !self.shapes[shape].gpus.is_empty() {
-            self.mix.learn(&self.shapes[shape]);
+        let shape = &self.shapes[shape];
+        if self.packs_gpus && !shape.gpus.is_empty() && self.mix.learn(shape) {
+            self.review_grouped_key();
+        }
+    }
+
+    /// Tells packed nodes apart by the label that asks select most, which is usually the model.
+    /// Regrouping is dear, so another label must weigh twice as much to take its place.
+    pub(super) fn review_grouped_key(&mut self) {
+        let mut weights = self.mix.selected_keys();
+        weights.retain(|key, _| self.pools.has_few_values(key));
+        let kept = self.grouped_key.as_ref().filter(|key| self.pools.has_few_values(key));
+        let bar = kept.and_then(|key| weights.get(key)).map_or(0.0, |weight| 2.0 * weight);
+        let heaviest =
+            weights.into_iter().filter(|it| it.1 > bar).max_by(|a, b| a.1.total_cmp(&b.1));
+        let key = heaviest.map(|(key, _)| key).or(kept).cloned();
+        if key != self.grouped_key {
+            self.grouped_key = key;
+            self.regroup_all();
         }
     }
 
     /// The kind of GPU by which a node is packed, if it is.
     pub(super) fn packed_kind(&self, node: &Node) -> Option<Kind> {
-        node.capacity.kinds().find(|kind| self.packs_gpus && self.kinds.is_gpu(*kind))
+        node.capacity.kinds().find(|kind| self.packs_gpus && self.kinds.is_device(*kind))
     }
 
     /// The fewest whole GPUs go first, and then the widest gap and the most of everything else.
@@ -93,6 +111,7 @@ impl Nodes {
     /// not grow with the group. `offer` says whether the node counts as one of the few.
     pub(super) fn sample(
         &self,
+        tree: &FitTree,
         reach: &Reach,
         gpu: Kind,
         mut offer: impl FnMut(NodeId, i64) -> ControlFlow<(), bool>,
@@ -101,7 +120,7 @@ impl Nodes {
         let Some(at) = group.kinds.iter().position(|kind| *kind == gpu) else { return };
         loop {
             let (mut level, mut compared, mut next) = (0, 0, None);
-            group.tree.visit(&need, false, |node, order| {
+            tree.visit(&need, false, |node, order| {
                 if order >> WHOLE_SHIFT > level {
                     (level, compared) = (order >> WHOLE_SHIFT, 0);
                 }

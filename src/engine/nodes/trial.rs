@@ -2,12 +2,13 @@
 
 use std::ops::{ControlFlow, Deref};
 
+use super::capacity::Capacity;
 use super::search::Search;
 use super::state::{Effect, Nodes};
 use crate::engine::api::Domain;
 use crate::engine::collections::Sign;
 use crate::engine::common::{AskId, Assignment, NodeId, ShapeId};
-use crate::resource::Total;
+use crate::resource::{Name, Total};
 
 pub(crate) struct Trial<'a> {
     nodes: &'a mut Nodes,
@@ -79,6 +80,16 @@ impl<'a> Trial<'a> {
         offer: impl FnMut(&Nodes, NodeId) -> ControlFlow<()>,
     ) {
         self.nodes.visit_suitable(shape, within, has_room, offer);
+    }
+
+    /// See [`Nodes::domains`].
+    pub fn domains(
+        &mut self,
+        key_within: (&Name, Option<&Domain>),
+        need: &Total,
+        capacity: Option<Capacity>,
+    ) -> Vec<Domain> {
+        self.nodes.domains(key_within, need, capacity)
     }
 
     /// All nodes, the one on which something last started first.

@@ -35,6 +35,7 @@ impl Partition {
                 [("placeholderAsk", &spec.placeholder_ask), ("minResources", &spec.min_resources)]
             {
                 checks::quantities((&mut self.nodes, &self.ledger), cx, what, amounts)?;
+                checks::without_models(what, amounts)?;
             }
             let (user, path) = self.ledger.place_application(cx.now, &spec, &tags)?;
             let leaf = self.ledger.leaf_at(cx, self.nodes.kinds_mut(), &path)?;
@@ -48,6 +49,10 @@ impl Partition {
                     )?;
                 }
                 if self.ledger.apply_quota_tags(cx, self.nodes.kinds_mut(), leaf, &tags) {
+                    let named = tags.max.iter().chain(&tags.guaranteed).flat_map(|it| it.iter());
+                    if named.into_iter().any(|(name, _)| self.nodes.models().lacks(name)) {
+                        self.review_scheme(cx, self.nodes.models().clone().names());
+                    }
                     self.ledger[leaf]
                         .apps
                         .clone()
@@ -79,7 +84,7 @@ impl Partition {
         let message = Name::new_static("the application was removed");
         for ask in self.ledger.asks_of(id) {
             if let Some((_, shape)) = self.ledger[ask].assignment() {
-                self.ledger.note_run(cx.now, ask, &self.nodes[shape].quantities);
+                self.ledger.note_run(cx, ask, &self.nodes[shape].quantities);
                 self.ledger.announce_release(cx, ask, Termination::Stopped, message.clone());
             }
             self.delete_ask(cx, ask);
@@ -92,6 +97,7 @@ impl Partition {
     fn drop_application(&mut self, cx: &mut Context, id: AppId, message: Name) {
         let name = self.ledger[id].spec.id.clone();
         self.keeper(cx).remove_places(&name, None);
+        self.holds.moves_of(id).collect::<Vec<_>>().into_iter().for_each(|it| self.revoke(cx, it));
         self.ledger.leave_gate(cx, id);
         self.drop_all_at_once(cx, id);
         self.ledger.remove_application(cx, id, message);

@@ -9,9 +9,10 @@ use crate::engine::agenda::{LaneKey, Work};
 use crate::engine::api::*;
 use crate::engine::collections::{Sign, SortedDeque};
 use crate::engine::common::*;
+use crate::engine::holds::HoldKind;
 use crate::engine::ledger::{Ask, AskState, Placement};
 use crate::engine::nodes::{Capacity, Holder, Resident};
-use crate::engine::plan::{demand, place};
+use crate::engine::plan::{demand, place, preemption, reservation};
 use crate::resource::Name;
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
@@ -20,6 +21,8 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 impl Partition {
     pub fn submit(&mut self, cx: &mut Context, spec: &AskSpec) -> Result<(), Rejection> {
         cx.report(Change::Victims);
+        let own = checks::with_own_part(spec);
+        let spec = own.as_ref().unwrap_or(spec);
         let node = checks::ask(&mut self.nodes, &self.ledger, cx, spec)?;
         if spec.foreign {
             return self.submit_foreign(cx, spec, node);
@@ -44,9 +47,31 @@ impl Partition {
             None => {
                 self.nodes.learn(shape);
                 self.make_pending(cx, id);
+                self.finish_move(cx, id);
             }
         }
         Ok(())
+    }
+
+    /// A new ask takes the place that is kept for a victim like it.
+    fn finish_move(&mut self, cx: &mut Context, id: AskId) {
+        let Some(hold) = preemption::place_for(self.view(cx), id) else { return };
+        let (node, kept) = self.holds[hold].assignments[0];
+        let model = self.nodes[kept].model;
+        self.revoke(cx, hold);
+        let ticket = self.join_lane(cx, id, true);
+        let shape_of = |demand: &DemandId| self.agenda[*demand].runs[0].0;
+        let mut demands = self.agenda[ticket].demands.iter();
+        let Some(demand) =
+            demands.find(|it| [model, None].contains(&self.nodes[shape_of(it)].model))
+        else {
+            return;
+        };
+        self.agenda.choose_demand(ticket, *demand);
+        let kind = HoldKind::Preemption { ticket, kept_until: Time::default() };
+        let hold =
+            reservation::hold_for(self.view(cx), ticket, kind, [(node, shape_of(demand))].into());
+        self.hold_for(cx, ticket, hold);
     }
 
     /// A known key has come again: a repeat, a resize, or a pending ask that the shim has bound itself.
@@ -74,7 +99,13 @@ impl Partition {
         let details = checks::updated_details(ask.details.as_ref(), spec.details.as_ref());
         let shape = self.shape(cx, spec, details.as_deref());
         self.reshape(cx, id, shape, &spec.devices);
+        let bound = self.ledger[id].run_time_bound();
         self.ledger.set_details(id, details);
+        if bound != self.ledger[id].run_time_bound()
+            && matches!(self.ledger[id].state, AskState::Queued(_))
+        {
+            self.enqueue(cx, id);
+        }
         match (placed_on, node) {
             (None, Some(node)) => self.recover(cx, id, node, spec),
             (Some(_), _) if node.is_none() || !is_resized => {
@@ -98,19 +129,31 @@ impl Partition {
             let has_labels =
                 |ask: &Ask| ask.details.as_ref().is_some_and(|it| !it.labels.is_empty());
             let labelled = self.ledger.asks().iter().filter(|(_, ask)| has_labels(ask));
-            for id in labelled.map(|(id, _)| id).collect::<Vec<_>>() {
-                let quantities = self.nodes[self.ledger[id].shape].quantities.clone();
-                let shape = self.nodes.shape(&quantities, self.ledger[id].details.as_deref());
-                self.reshape(cx, id, shape, &[]);
-            }
+            labelled
+                .map(|(id, _)| id)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|id| self.shape_again(cx, id));
             self.nodes.reshape_foreign(cx);
         }
         self.nodes.shape(&spec.resources, details)
     }
 
+    /// For an ask that has not changed, once the way in which shapes are made has.
+    pub(super) fn shape_again(&mut self, cx: &mut Context, id: AskId) {
+        let quantities = self.nodes[self.ledger[id].shape].quantities.clone();
+        let shape = self.nodes.shape(&quantities, self.ledger[id].details.as_deref());
+        self.reshape(cx, id, shape, &[]);
+    }
+
     /// Takes over the caller's use of `shape`. An allocation keeps its GPUs unless `devices` names others.
-    fn reshape(&mut self, cx: &mut Context, id: AskId, shape: ShapeId, devices: &[Name]) {
+    fn reshape(&mut self, cx: &mut Context, id: AskId, asked: ShapeId, devices: &[Name]) {
         let Ask { shape: old, app, state, .. } = self.ledger[id];
+        let shape = match self.ledger[id].node() {
+            Some(node) => self.nodes.shape_on((node, asked)),
+            None => self.nodes.with_model(asked, None),
+        };
+        self.nodes.release_shape(asked);
         match state {
             _ if shape == old => {}
             AskState::Placed(Placement { node, resident, .. }) => {
@@ -167,6 +210,7 @@ impl Partition {
             shape: ask.shape,
             urgent: ask.marks.urgent,
             may_preempt: ask.flags.allow_preempt_other,
+            run_time_bound: ask.run_time_bound(),
             alone: alone.then_some(id),
         };
         let (lane, is_new_head) = match self.agenda[app].lanes.get(&key).copied() {
@@ -213,6 +257,7 @@ impl Partition {
                 if let Some(moved) = self.nodes.remove_resident(cx, node, resident) {
                     self.ledger.change_placement(moved, |it| it.resident = resident);
                 }
+                self.set_model(id, None);
             }
             _ => {
                 self.dequeue(cx, id);
@@ -248,6 +293,7 @@ impl Partition {
     ) {
         let (runs_already, since) = (runs_since.is_some(), runs_since.unwrap_or(cx.now));
         self.make_loose(cx, id);
+        self.set_model(id, Some(node));
         let Ask { app, shape, priority, flags, arrived, .. } = self.ledger[id];
         if runs_already {
             self.ledger.admit(cx, app);
@@ -266,12 +312,37 @@ impl Partition {
 
         let waited = (!runs_already).then(|| cx.now.since(arrived));
         cx.decisions.extend(self.view(cx).allocation(id, waited));
-        if self.ledger.enter_domain(id, &self.nodes[node].traits.labels) {
-            self.reconsider(cx, app);
-        }
+        self.enter_domains(cx, id);
         self.ledger.note_started(cx, id, runs_already);
         if runs_already {
             self.ledger.watch_maxima(cx, app);
+        }
+    }
+
+    /// Gives a loose ask the shape that it has on a node, or with `None` while it waits.
+    fn set_model(&mut self, id: AskId, on: Option<NodeId>) {
+        let old = self.ledger[id].shape;
+        if self.nodes.has_models() || self.nodes[old].model.is_some() {
+            let new = match on {
+                Some(node) => self.nodes.shape_on((node, old)),
+                None => self.nodes.with_model(old, None),
+            };
+            self.ledger.set_shape(id, new);
+            self.nodes.release_shape(old);
+        }
+    }
+
+    /// Notes where a member of a gang runs.
+    pub(super) fn enter_domains(&mut self, cx: &mut Context, id: AskId) {
+        let ask = &self.ledger[id];
+        let topology = self.ledger[ask.app].spec.gang_topology.as_ref();
+        if let Some((topology, node)) =
+            topology.zip(ask.node()).filter(|_| ask.task_group().is_some())
+        {
+            let (app, ladder) = (ask.app, self.nodes.ladder(topology));
+            if self.ledger.enter_domains(app, &ladder, &self.nodes[node].traits.labels) {
+                self.reconsider(cx, app);
+            }
         }
     }
 
@@ -330,7 +401,7 @@ impl Partition {
                 marks.requeued = false;
                 if let Some((node, shape)) = on {
                     match self.nodes[node].schedulable {
-                        true => self.ledger.note_run(cx.now, id, &self.nodes[shape].quantities),
+                        true => self.ledger.note_run(cx, id, &self.nodes[shape].quantities),
                         false if is_confirmation => {}
                         false => self.note_drained(cx, id),
                     }

@@ -7,7 +7,7 @@ use crate::engine::api::*;
 use crate::engine::common::{AppId, Context, NodeId};
 use crate::engine::ledger::Ledger;
 use crate::engine::nodes::Nodes;
-use crate::resource::{Quantities, WHOLE_GPU, is_gpu, whole_of};
+use crate::resource::{Quantities, WHOLE_GPU, is_device, is_gpu, split_model, whole_of};
 
 pub(super) fn invalid<T>(message: impl Into<String>) -> Result<T, Rejection> {
     Err(Rejection::new(Cause::Invalid, message))
@@ -51,16 +51,27 @@ pub(super) fn quantities(
     Ok(())
 }
 
+/// Only a quota may name a model. Work and nodes name the GPU resource itself.
+pub(super) fn without_models(what: &str, amounts: &Quantities) -> Result<(), Rejection> {
+    match amounts.exact().find_map(|(name, _)| Some((name, split_model(name)?))) {
+        Some((name, (gpu, _))) => {
+            invalid(format!("{what} names {name:?}, which only a quota may; use {gpu:?}"))
+        }
+        None => Ok(()),
+    }
+}
+
 /// A node's capacity, in which a resource that it lists devices of counts those that work.
 pub(super) fn with_devices(
     declared: Quantities,
     listed: &[Device],
 ) -> Result<Quantities, Rejection> {
+    without_models("schedulableResource", &declared)?;
     let (mut working, mut names) = (BTreeMap::new(), BTreeSet::new());
     for Device { name, resource, is_failed, .. } in listed {
         if name.is_empty() || !names.insert((resource, name)) {
             return invalid(format!("the device name {name:?} is empty or repeated"));
-        } else if !is_gpu(resource) {
+        } else if !is_device(resource) {
             return invalid(format!(
                 "device {name:?} is of {resource:?}, which is no GPU resource"
             ));
@@ -93,6 +104,9 @@ pub(super) fn ask(
         return invalid("the allocation key is empty");
     }
     quantities((nodes, ledger), cx, "resourcePerAlloc", &spec.resources)?;
+    if spec.resources.iter().any(|(name, _)| name.contains(':')) {
+        without_models("resourcePerAlloc", &spec.resources)?;
+    }
     if spec.resources.iter().all(|(_, amount)| amount == 0) {
         return invalid("resourcePerAlloc is empty or all zero");
     }
@@ -151,4 +165,14 @@ pub(super) fn updated_details(
     }
     (new.task_group, new.tags, new.instance) = (old.task_group, old.tags, old.instance);
     Some(Arc::new(new))
+}
+
+/// Applications may name their parts alike, so the engine puts the application's id in front.
+pub(super) fn with_own_part(spec: &AskSpec) -> Option<AskSpec> {
+    spec.details.as_ref()?.constraints.part.as_ref()?;
+    let mut spec = spec.clone();
+    let part = Arc::make_mut(spec.details.as_mut()?).constraints.part.as_mut()?;
+    let prefix = format!("{}\0", spec.application);
+    part.name = format!("{prefix}{}", part.name.strip_prefix(&prefix).unwrap_or(&part.name)).into();
+    Some(spec)
 }

@@ -5,7 +5,7 @@ use super::state::Partition;
 use crate::config::PartitionConfig;
 use crate::engine::api::*;
 use crate::engine::common::*;
-use crate::engine::nodes::{Foreign, Holder};
+use crate::engine::nodes::{Foreign, Holder, Models};
 use crate::engine::plan::reservation::can_be_met_on;
 use crate::resource::Name;
 
@@ -34,7 +34,7 @@ impl Partition {
             (Create | CreateDrained, known) => {
                 let (declared, traits) = (capacity.unwrap_or_default(), traits.unwrap_or_default());
                 if let Some(node) = known.map(|id| &self.nodes[id]) {
-                    if (&node.declared, &*node.attributes, &*node.traits)
+                    if (&node.declared, &*node.attributes, &*node.given_traits)
                         != (&declared, &attributes, &traits)
                     {
                         let message = format!("a different node already has the id {name:?}");
@@ -67,6 +67,12 @@ impl Partition {
             }
         };
         if is_changed {
+            let residents = self.nodes[id].residents.iter().take_while(|_| self.nodes.has_models());
+            residents
+                .map(|it| it.ask)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|it| self.shape_again(cx, it));
             self.revoke_unmeetable(cx, id);
             self.ledger.touch_shares();
         }
@@ -163,6 +169,32 @@ impl Partition {
         }
     }
 
+    /// Catches up with the levels of topology, and with the models of GPU that quotas name.
+    pub(super) fn review_scheme<'a>(
+        &mut self,
+        cx: &mut Context,
+        named: impl Iterator<Item = &'a Name>,
+    ) {
+        let in_use = self.ledger.kinds_in_use(self.nodes.kinds());
+        let in_use = in_use.into_iter().map(|kind| self.nodes.kinds().name(kind).clone());
+        let names: Vec<Name> = named.cloned().chain(in_use).collect();
+        let properties = &self.ledger.settings().properties;
+        let models = Models::new(properties.gpu_model_label.clone(), names.iter());
+        if !self.nodes.set_scheme(cx, &properties.topology_levels, models) {
+            return;
+        }
+        self.holds.all().ids().into_iter().for_each(|hold| self.revoke(cx, hold));
+        for app in self.ledger.apps().ids() {
+            self.ledger.forget_domains(app);
+            for ask in self.ledger.asks_of(app) {
+                self.shape_again(cx, ask);
+                self.enter_domains(cx, ask);
+            }
+            self.reconsider(cx, app);
+        }
+        self.ledger.touch_shares();
+    }
+
     /// Applies a configuration, or with `None` drains the partition. No running work is lost.
     pub fn reconfigure(&mut self, cx: &mut Context, config: Option<&PartitionConfig>) {
         let Some(config) = config else { return self.ledger.drain(cx) };
@@ -190,6 +222,7 @@ impl Partition {
             let quotas = self.holds[hold].app.map(|app| self.ledger[app].quotas.clone());
             self.holds.set_quotas(hold, quotas.unwrap_or_default());
         }
+        self.review_scheme(cx, config.limited_resources());
         apps.into_iter().for_each(|app| self.reconsider(cx, app));
         cx.signal(WakeCause::Nodes);
         self.ledger.drop_drained_queues(cx);

@@ -8,7 +8,7 @@ use crate::engine::common::*;
 use crate::engine::holds::{Hold, HoldKind, Holds};
 use crate::engine::ledger::Ledger;
 use crate::engine::nodes::{Nodes, Trial};
-use crate::engine::plan::place::{self, Instance};
+use crate::engine::plan::place::{self, Instance, Need};
 use crate::engine::plan::{Scene, View};
 use crate::resource::{Name, Quantities, Total};
 
@@ -21,10 +21,10 @@ pub(super) struct Keeper<'a> {
     pub cx: &'a mut Context,
 }
 
-pub(super) fn add_hold(nodes: &mut Nodes, holds: &mut Holds, hold: Hold) {
+pub(super) fn add_hold(nodes: &mut Nodes, holds: &mut Holds, hold: Hold) -> HoldId {
     hold.assignments.iter().for_each(|(_, shape)| nodes.retain_shape(*shape));
     nodes.hold(&hold.assignments, Sign::Plus);
-    holds.add(hold);
+    holds.add(hold)
 }
 
 impl Keeper<'_> {
@@ -120,11 +120,24 @@ impl Keeper<'_> {
         let mut scene = Scene { nodes: Trial::new(nodes), ledger, holds, agenda, cx };
         let node = has_quota.then(|| place::find_node(&mut scene, id, shape, may_grow)).flatten();
         drop(scene);
+        // The node decides the model, which has a quota too.
+        let node = node.filter(|node| {
+            let on_node = self.nodes.shape_on((*node, shape));
+            let resources = self.nodes.kinds().quantities(self.nodes[on_node].size.iter());
+            self.nodes.release_shape(on_node);
+            self.instance(id)
+                .lacks_quota(&Need { resources, details: None, ..need }, may_grow)
+                .is_none()
+        });
         if let Some(node) = node {
             let had = self.instance(id).had_on(node);
-            let more =
-                self.nodes[shape].size.iter().map(|(kind, it)| (kind, (it - had.get(kind)).max(0)));
+            let on_node = self.nodes.shape_on((node, shape));
+            let more = self.nodes[on_node]
+                .size
+                .iter()
+                .map(|(kind, it)| (kind, (it - had.get(kind)).max(0)));
             let size = had.iter().chain(more).collect();
+            self.nodes.release_shape(on_node);
             self.set_kept(id, self.nodes[node].name.clone(), &size);
             if need.replacement.is_none() {
                 self.holds.places_mut().note_secured(self.cx, id);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::keeper;
 use super::state::Partition;
 use crate::engine::agenda::{Block, LineKind, Work};
 use crate::engine::api::*;
@@ -14,7 +15,7 @@ use crate::engine::plan::place::Instance;
 use crate::engine::plan::preemption::{self, Evictions, Outcome};
 use crate::engine::plan::reservation::{self, Reservation, ReserveReason};
 use crate::engine::plan::{
-    CurrentRooms, escalation, fit, gang, gate, keys, overdue, parking, precedence, stuck,
+    CurrentRooms, Scene, escalation, gang, gate, keys, models, overdue, parking, precedence, stuck,
 };
 use crate::resource::Name;
 
@@ -53,6 +54,7 @@ impl Partition {
             self.agenda.absorb(cx);
         }
         self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger));
+        self.nodes.forget_gains();
         let may_lend = self.holds.reservations() > 0 || self.ledger.has_claims();
         let first =
             self.agenda.first(LineKind::Urgent).or_else(|| self.agenda.first(LineKind::Placement));
@@ -121,12 +123,16 @@ impl Partition {
             self.agenda.forget_fits_empty(&changed);
         }
         while let Some(id) = self.agenda.next_unchecked() {
-            let (app, demand) = (self.agenda[id].app, self.agenda[id].demand);
-            let known = self.agenda.fits_empty(demand);
-            let fits =
-                known.unwrap_or_else(|| stuck::fits_empty_cluster(&mut self.scene(cx), demand));
-            self.agenda.set_fits_empty(demand, fits);
-            if self.agenda.set_stuck(id, stuck::is_stuck(self.view(cx), id, fits)) {
+            let (app, mut is_stuck) = (self.agenda[id].app, true);
+            for demand in self.agenda[id].demands.clone() {
+                let known = self.agenda.fits_empty(demand);
+                let fits =
+                    known.unwrap_or_else(|| stuck::fits_empty_cluster(&mut self.scene(cx), demand));
+                self.agenda.set_fits_empty(demand, fits);
+                let judge = |scene: &mut Scene| stuck::is_stuck(scene.view(), id, fits);
+                is_stuck &= models::with(&mut self.scene(cx), (id, demand), judge);
+            }
+            if self.agenda.set_stuck(id, is_stuck) {
                 self.ledger.touch_key(app);
             }
         }
@@ -138,7 +144,7 @@ impl Partition {
                 if let Some(message) = self.ledger.end_run_time(cx, app) {
                     if let Some(ask) = self.ledger.sample_allocation(app) {
                         self.ledger.note_run(
-                            cx.now,
+                            cx,
                             ask,
                             &self.nodes[self.ledger[ask].shape].quantities,
                         );
@@ -166,6 +172,7 @@ impl Partition {
                 self.escalate(cx, ticket);
             }
             Timer::Backfill => cx.signal(WakeCause::Backfill),
+            Timer::Move(hold) => self.revoke(cx, hold),
             Timer::IdleQueue(queue) => self.ledger.drop_idle_queue(cx, queue),
             Timer::OverMax(queue) => self.preempt_over_max(cx, queue),
             Timer::RetryPreemption => {
@@ -204,14 +211,15 @@ impl Partition {
         let passage = if is_gate { Passage::Admission } else { Passage::LetThrough };
         let gate = self.ledger[app].is_gated().then(|| gate::block(self.view(cx), app, passage));
         let terms = if borrows { Terms::All } else { Terms::Nothing };
-        let planned = match gate.flatten() {
-            Some(gate) => Err(Block::Gate(gate)),
+        let (demand, planned) = match gate.flatten() {
+            Some(gate) => (self.agenda[id].demand(), Err(Block::Gate(gate))),
             None if is_gate => {
                 self.ledger.admit(cx, app);
                 return 1;
             }
-            None => fit::attempt(&mut self.scene(cx), id, terms),
+            None => models::attempt(&mut self.scene(cx), id, terms),
         };
+        let before = self.agenda.choose_demand(id, demand);
         let found = match planned {
             Ok(_) if borrows => self.borrow(cx, line, id),
             Ok(found) => Some(found),
@@ -220,7 +228,22 @@ impl Partition {
                 None
             }
         };
-        let Some(found) = found else { return 1 };
+        let cost = found.map(|found| self.start_in_turn(cx, line, id, &found));
+        if borrows && self.agenda.has_ticket(id, before) {
+            // It goes on waiting in its own line for the demand that it was parked with.
+            self.agenda.choose_demand(id, before);
+        }
+        cost.unwrap_or(1)
+    }
+
+    /// Starts a ticket, unless other work must start or reserve first. Returns the cost.
+    fn start_in_turn(
+        &mut self,
+        cx: &mut Context,
+        line: LineKind,
+        id: TicketId,
+        found: &[Assignment],
+    ) -> usize {
         if let Some(entitled) = self.first_entitled_against(cx, id) {
             return self.serve(cx, LineKind::Covered, entitled);
         }
@@ -228,18 +251,19 @@ impl Partition {
             return 1;
         }
         if line == LineKind::Backfill {
-            self.note_loan(cx, id, &found);
+            self.note_loan(cx, id, found);
         } else if self.holds.reservations() > 0 {
             // It may put a reservation off, which leaves longer for others.
             cx.signal(WakeCause::Backfill);
         }
-        self.commit(cx, id, &found);
+        self.commit(cx, id, found);
         found.len()
     }
 
     /// For a ticket that fits if no reservation is in its way. Parks it if too little is lent.
     fn borrow(&mut self, cx: &mut Context, line: LineKind, id: TicketId) -> Option<Assignments> {
-        let found = fit::attempt(&mut self.scene(cx), id, Terms::Lent).ok();
+        let (demand, planned) = models::attempt(&mut self.scene(cx), id, Terms::Lent);
+        let found = planned.ok().inspect(|_| _ = self.agenda.choose_demand(id, demand));
         if found.is_none() {
             let view = self.view(cx);
             let (parking, again) = (parking::without_loan(view, id), loans::next_change(view, id));
@@ -278,7 +302,13 @@ impl Partition {
         let most = last.len() + LOOKS_FOR_ENTITLED;
         while last.len() < most {
             let id = self.agenda.first_before(LineKind::Covered, &last)?;
-            match covered::judge(self.view(cx), id, next) {
+            let demands = self.agenda[id].demands.clone();
+            let judge = |&demand: &DemandId| {
+                models::with(&mut self.scene(cx), (id, demand), |it| {
+                    covered::judge(it.view(), id, next)
+                })
+            };
+            match demands.iter().map(judge).min()? {
                 Verdict::GoesFirst => return Some(id),
                 Verdict::Uncovered => {
                     let parking = parking::uncovered(self.view(cx), id);
@@ -313,7 +343,8 @@ impl Partition {
         if matches!(block, Block::Gate(gate) if gate.never) {
             self.ledger.drop_claims(cx, self.agenda[id].app);
         }
-        let parking = parking::blocked(&mut self.scene(cx), id, block);
+        let terms = if self.agenda[id].line == Some(line) { Terms::Nothing } else { Terms::All };
+        let parking = models::blocked(&mut self.scene(cx), id, block, terms);
         self.agenda(cx).park(line, id, parking);
         if self.agenda[id].line != Some(line) {
             return;
@@ -440,7 +471,7 @@ impl Partition {
         if !self.is_due(cx, LineKind::Preemption, id) {
             return;
         }
-        let outcome = preemption::plan(&mut self.scene(cx), id);
+        let (demand, outcome) = preemption::plan(&mut self.scene(cx), id);
         let (obstacle, mut eligible_at) = match outcome {
             Outcome::Evict(victims, mut hold) => {
                 self.evict(cx, victims, Some(self.view(cx).ticket_subject(id)));
@@ -455,6 +486,7 @@ impl Partition {
                     id = self.join_lane(cx, head, true);
                     hold.kind = HoldKind::Preemption { ticket: id, kept_until: Time::default() };
                 }
+                self.agenda.choose_demand(id, demand);
                 self.hold_for(cx, id, *hold);
                 return self.ledger.admit(cx, self.agenda[id].app);
             }
@@ -487,9 +519,15 @@ impl Partition {
     fn evict(
         &mut self,
         cx: &mut Context,
-        Evictions { victims, gangs }: Evictions,
+        Evictions { victims, gangs, places }: Evictions,
         beneficiary: Option<Subject>,
     ) {
+        for place in places {
+            let timeout = place.app.map(|app| self.ledger.leaf_of(app).settings.admission_timeout);
+            let hold = keeper::add_hold(&mut self.nodes, &mut self.holds, place);
+            cx.report(Change::SetTimer(Timer::Move(hold), cx.now + timeout.unwrap_or_default()));
+            self.ledger.note_move(cx.now);
+        }
         for &gang in &gangs {
             self.ledger.note_evicted_whole(gang);
             self.reconsider(cx, gang);

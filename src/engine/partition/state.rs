@@ -1,12 +1,14 @@
 //! A partition's four owners, and the changes that keep tickets, shapes and holds in step.
 
+use smallvec::SmallVec;
+
 use super::keeper::{self, Keeper};
-use crate::engine::agenda::{Agenda, Demand, Work};
+use crate::engine::agenda::{Agenda, Demand, Demands, Work};
 use crate::engine::common::*;
 use crate::engine::holds::{Hold, HoldKind, Holds};
 use crate::engine::ledger::Ledger;
 use crate::engine::nodes::{Nodes, Trial};
-use crate::engine::plan::{Scene, View, demand};
+use crate::engine::plan::{Scene, View, demand, models};
 
 #[derive(Clone, Default)]
 pub(crate) struct Partition {
@@ -45,29 +47,54 @@ impl Partition {
         demand: Demand,
         work: Work,
     ) -> TicketId {
-        demand.runs.iter().for_each(|(shape, _)| self.nodes.retain_shape(*shape));
-        self.agenda(cx).add_ticket(app, demand, work)
+        let demands = self.by_model(cx, app, demand);
+        self.agenda(cx).add_ticket(app, demands, work)
+    }
+
+    /// The demands of a ticket, whose shapes the caller must release.
+    fn by_model(&mut self, cx: &Context, app: AppId, demand: Demand) -> Demands {
+        let shapes = demand.runs.iter().map(|(shape, _)| *shape);
+        let models =
+            self.nodes.has_models().then(|| models::choices(self.view(cx), app, shapes.clone()));
+        let Some(models) = models.filter(|models| !models.is_empty()) else {
+            shapes.for_each(|shape| self.nodes.retain_shape(shape));
+            return Demands::from_buf([demand]);
+        };
+        let of_model = |model| {
+            let runs = demand.runs.iter().map(|&(shape, count)| {
+                let model = self.nodes.models_for(shape).find(|it| *it == model);
+                (self.nodes.with_model(shape, model), count)
+            });
+            Demand { runs: runs.collect(), ..demand.clone() }
+        };
+        models.into_iter().map(of_model).collect()
+    }
+
+    fn shapes_of(&self, id: TicketId) -> SmallVec<[ShapeId; 2]> {
+        let runs = self.agenda[id].demands.iter().flat_map(|demand| &self.agenda[*demand].runs);
+        runs.map(|(shape, _)| *shape).collect()
     }
 
     pub(super) fn drop_ticket(&mut self, cx: &mut Context, id: TicketId) {
         self.drop_hold_of(cx, id);
-        let runs = self.agenda.demand_of(id).runs.clone();
+        let shapes = self.shapes_of(id);
         self.agenda(cx).remove_ticket(id);
-        runs.into_iter().for_each(|(shape, _)| self.nodes.release_shape(shape));
+        shapes.into_iter().for_each(|shape| self.nodes.release_shape(shape));
     }
 
     /// A ticket whose demand changes is tried afresh. It keeps its hold if only its minimum is another.
     pub(super) fn set_demand(&mut self, cx: &mut Context, id: TicketId, new: Demand) {
-        let old = self.agenda.demand_of(id).clone();
-        if old == new {
-            return;
+        let (new, shapes) = (self.by_model(cx, self.agenda[id].app, new), self.shapes_of(id));
+        let old = || self.agenda[id].demands.iter().map(|demand| &self.agenda[*demand]);
+        if !old().eq(&new) {
+            let minimum = &self.agenda.demand_of(id).minimum;
+            let as_before = |it: &Demand| Demand { minimum: minimum.clone(), ..it.clone() };
+            if !old().cloned().eq(new.iter().map(as_before)) {
+                self.drop_hold_of(cx, id);
+            }
+            self.agenda(cx).set_demands(id, new);
         }
-        if old != (Demand { minimum: old.minimum.clone(), ..new.clone() }) {
-            self.drop_hold_of(cx, id);
-        }
-        new.runs.iter().for_each(|(shape, _)| self.nodes.retain_shape(*shape));
-        self.agenda(cx).set_demand(id, new);
-        old.runs.into_iter().for_each(|(shape, _)| self.nodes.release_shape(shape));
+        shapes.into_iter().for_each(|shape| self.nodes.release_shape(shape));
     }
 
     /// Has all of an application's tickets tried afresh, because the rules for it have changed.

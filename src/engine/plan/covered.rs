@@ -6,15 +6,16 @@ use crate::engine::collections::RankId;
 use crate::engine::common::{QueueId, TicketId};
 
 /// What to do with a ticket of the covered line before `next` starts.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
     GoesFirst,
-    /// No floor covers it now.
-    Uncovered,
     /// It is covered, but not against `next`. These are the ranks to look past, the narrowest first.
     NoRight(Vec<RankId>),
+    /// No floor covers it now.
+    Uncovered,
 }
 
-fn is_covered_by_its_leaf(view: View, id: TicketId) -> bool {
+pub(super) fn is_covered_by_its_leaf(view: View, id: TicketId) -> bool {
     let (leaf, need) = (view.leaf_of(id), view.need(id));
     let level = |kind| committed(view, leaf.quota, kind, id) + need.get(kind);
     is_within(&leaf.guaranteed, |kind| need.get(kind), level)

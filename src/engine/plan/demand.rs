@@ -1,6 +1,7 @@
 //! The tickets that an application's state calls for.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -18,8 +19,9 @@ fn bare(view: View, app: AppId, priority: i32) -> Demand {
         queue.settings.priority_fence || queue.settings.priority_offset != 0
     };
     let priority_domain = view.ledger.path(app.queue).find(changes_priority);
-    let near = app.gang.as_ref().map(|gang| &gang.domains).filter(|domains| !domains.is_empty());
-    let site = app.domain().cloned().map(Site::Within).or(near.cloned().map(Site::Near));
+    let within = app.domain().cloned();
+    let entered = app.gang.iter().flat_map(|gang| &gang.domains).map(|(_, domain)| domain);
+    let near: Vec<_> = entered.filter(|it| Some(*it) != within.as_ref()).cloned().collect();
     Demand {
         runs: SmallVec::new(),
         minimum: Vector::default(),
@@ -31,7 +33,11 @@ fn bare(view: View, app: AppId, priority: i32) -> Demand {
         may_reclaim: false,
         is_gang: false,
         run_time: app.spec.max_run_time,
-        site: site.unwrap_or(Site::Anywhere),
+        run_time_bound: None,
+        site: match near.is_empty() {
+            true => within.map_or(Site::Anywhere, Site::Within),
+            false => Site::Near(near, within),
+        },
     }
 }
 
@@ -39,7 +45,10 @@ fn bare(view: View, app: AppId, priority: i32) -> Demand {
 fn has_floor(view: View, app: AppId, shapes: impl Iterator<Item = ShapeId> + Clone) -> bool {
     let names_one = |(_, queue): (QueueId, &Queue)| {
         let mut named = queue.guaranteed.kinds();
-        named.any(|kind| shapes.clone().any(|shape| view[shape].size.get(kind).is_some()))
+        named.any(|kind| {
+            let kind = view.nodes.kinds().device_of(kind).unwrap_or(kind);
+            shapes.clone().any(|shape| view[shape].size.get(kind).is_some())
+        })
     };
     view.ledger.settings().preemption_enabled
         && (view.ledger.leaf_of(app).settings.reclaims_share
@@ -47,10 +56,10 @@ fn has_floor(view: View, app: AppId, shapes: impl Iterator<Item = ShapeId> + Clo
 }
 
 pub(crate) fn of_lane(view: View, app: AppId, key: LaneKey) -> Demand {
-    let LaneKey { priority, shape, urgent, may_preempt, .. } = key;
+    let LaneKey { priority, shape, urgent, may_preempt, run_time_bound, .. } = key;
     let runs = SmallVec::from_buf([(shape, 1)]);
     let may_reclaim = may_preempt && has_floor(view, app, std::iter::once(shape));
-    Demand { runs, urgent, may_preempt, may_reclaim, ..bare(view, app, priority.0) }
+    Demand { runs, urgent, may_preempt, may_reclaim, run_time_bound, ..bare(view, app, priority.0) }
 }
 
 pub(crate) fn at_gate(view: View, app: AppId) -> Demand {
@@ -77,7 +86,7 @@ pub(crate) fn all_at_once(view: View, id: AppId) -> Option<(Demand, Work)> {
     };
     let asks = || members.iter().map(|ask| &view.ledger[*ask]);
     let bare = bare(view, id, asks().map(|ask| ask.priority).max()?);
-    let topology = app.spec.gang_topology.clone();
+    let topology = app.spec.gang_topology.as_ref().map(|it| view.nodes.ladder(it));
     let is_gang = app.is_assembling() || app.is_returning();
     let topology = topology.filter(|_| is_gang && bare.site == Site::Anywhere);
     let may_preempt = asks().all(|ask| ask.flags.allow_preempt_other);
@@ -87,6 +96,8 @@ pub(crate) fn all_at_once(view: View, id: AppId) -> Option<(Demand, Work)> {
         minimum: if app.is_gated() { app.lacking() } else { Vector::default() },
         lowest_priority: asks().map(|ask| ask.priority).min()?,
         urgent: asks().all(|ask| ask.marks.urgent),
+        run_time_bound: asks()
+            .try_fold(Duration::ZERO, |most, it| Some(most.max(it.run_time_bound()?))),
         may_preempt,
         may_reclaim: may_preempt && has_floor(view, id, runs.iter().map(|(shape, _)| *shape)),
         is_gang,

@@ -36,6 +36,7 @@ pub(crate) fn due_in(view: View, line: LineKind, id: TicketId) -> Option<Time> {
 pub(crate) fn may_preempt(view: View, id: TicketId) -> bool {
     let by_priority = view.leaf_of(id).settings.preempt_by_priority != PriorityReach::Nowhere;
     let demand = view.demand(id);
-    demand.may_reclaim
-        || (demand.may_preempt && by_priority && view.ledger.settings().preemption_enabled)
+    let partition = view.ledger.settings();
+    let has_means = by_priority || partition.properties.moves_per_hour > 0;
+    demand.may_reclaim || (demand.may_preempt && has_means && partition.preemption_enabled)
 }

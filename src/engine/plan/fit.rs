@@ -96,7 +96,10 @@ fn claimed_gate(view: View, id: TicketId, need: &Total, terms: Terms) -> Option<
 /// Tries the room that nobody holds, then the ticket's own hold and those that let it in.
 fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignments> {
     let own = scene.holds.of(id).map(|hold| &scene.holds[hold].assignments);
-    let own = own.filter(|held| !held.is_empty());
+    // What is held may be of another model than the one that is tried.
+    let is_like =
+        |held: &Assignments| held.iter().map(|on| on.1).eq(scene.agenda.demand_of(id).shapes());
+    let own = own.filter(|held| !held.is_empty() && is_like(held));
     if scene.holds.all().len() == 0 {
         return gang::assign(scene, id);
     }

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
+use super::close;
 use super::packing::{self, Members};
+use super::sites::{self, Tier};
 use super::view::{Scene, View};
 use crate::engine::agenda::Site;
 use crate::engine::api::Domain;
@@ -18,49 +20,28 @@ pub(crate) fn assign(scene: &mut Scene, id: TicketId) -> Option<Assignments> {
         return Some(Assignments::from_buf([(node, shape)]));
     }
     let runs = largest_first(scene.view(), id);
-    let sites = sites(scene.view(), id, Capacity::Unheld);
-    sites.iter().find_map(|within| {
-        let compact = within.is_none().then(|| assign_to_few_domains(scene, id, &runs)).flatten();
-        let (nodes, within) = (&mut scene.nodes, within.as_ref());
-        compact.or_else(|| assign_within(nodes, runs.clone(), within)).or_else(|| {
-            // Equal members that do not mind each other have been tried in every way.
-            (demand.is_gang && runs.len() > 1 && packing::applies(nodes, &runs))
-                .then(|| Some(in_demand_order(&runs, &packing::assign(nodes, &runs, within)?)))?
+    sites::closest(scene, id, Capacity::Unheld, |scene, Tier { sites, below }| {
+        sites.iter().find_map(|within| {
+            let within = within.as_ref();
+            let close =
+                (!below.is_empty()).then(|| close::assign(&mut scene.nodes, &runs, within, below));
+            let close = close.flatten().map(|found| in_demand_order(&runs, &found));
+            // Its peers must allow it in an order in which it can start.
+            let close = close.filter(|it| {
+                !scene.view().has_peer_rules(id) || member_order(scene, id, it).is_some()
+            });
+            let nodes = &mut scene.nodes;
+            close.or_else(|| assign_within(nodes, runs.clone(), within)).or_else(|| {
+                // Equal members that do not mind each other have been tried in every way.
+                (demand.is_gang && runs.len() > 1 && packing::applies(nodes, &runs)).then(|| {
+                    Some(in_demand_order(&runs, &packing::assign(nodes, &runs, within)?))
+                })?
+            })
         })
     })
 }
 
-/// Where no one domain holds a gang that prefers one, it fills those with the most room.
-fn assign_to_few_domains(scene: &mut Scene, id: TicketId, runs: &[Members]) -> Option<Assignments> {
-    let Site::OneDomain(topology) = &scene.agenda.demand_of(id).site else { return None };
-    let domains = scene.nodes.domains(&topology.label_key, &scene.view().size_of(id), None);
-    let (mut nodes, mut found) = (scene.nodes.nested(), Vec::new());
-    for &(shape, count, _) in runs {
-        let (mut domains, end) = (domains.iter().rev().peekable(), found.len() + count as usize);
-        while found.len() < end {
-            match nodes.assign(shape, Search { within: Some(domains.peek()?), pack: false }) {
-                Some(on) => found.push(on),
-                None => _ = domains.next(),
-            }
-        }
-    }
-    Some(in_demand_order(runs, &found))
-}
-
-/// The domains to try, the one with the least free room first. `None` is the whole cluster.
-pub(crate) fn sites(view: View, id: TicketId, capacity: Capacity) -> Vec<Option<Domain>> {
-    let demand = view.demand(id);
-    let topology = match &demand.site {
-        Site::OneDomain(topology) => topology,
-        Site::Near(domains) => return domains.iter().cloned().map(Some).chain([None]).collect(),
-        _ => return vec![demand.within().cloned()],
-    };
-    // A member may require a drained node, which a domain's room leaves out.
-    let capacity = (!view.has_pinned_member(id)).then_some(capacity);
-    let domains = view.nodes.domains(&topology.label_key, &view.size_of(id), capacity);
-    domains.into_iter().map(Some).chain((!topology.required).then_some(None)).collect()
-}
-
+/// The parts go before the other members, each with its runs together.
 pub(crate) fn largest_first(view: View, id: TicketId) -> Vec<Members> {
     let mut next = 0;
     let number = |&(shape, count): &(ShapeId, u32)| {
@@ -68,7 +49,11 @@ pub(crate) fn largest_first(view: View, id: TicketId) -> Vec<Members> {
         (shape, count, next - count as usize)
     };
     let mut runs: Vec<Members> = view.demand(id).runs.iter().map(number).collect();
-    runs.sort_by_cached_key(|(shape, ..)| Reverse(view.nodes.share_of(view[*shape].size.iter())));
+    runs.sort_by_cached_key(|(shape, ..)| {
+        let shape = &view.nodes[*shape];
+        let part = shape.constraints.part.as_ref();
+        (part.is_none(), part, Reverse(view.nodes.share_of(shape.size.iter())))
+    });
     runs
 }
 
@@ -100,11 +85,10 @@ fn assign_in_order(
     runs: &[Members],
     search: Search,
 ) -> Result<Assignments, usize> {
-    let mut found = Vec::new();
-    for (index, &(shape, count, _)) in runs.iter().enumerate() {
-        for _ in 0..count {
-            found.push(nodes.assign(shape, search).ok_or(index)?);
-        }
+    let (mut found, mut index) = (Vec::new(), 0);
+    for part in sites::by_part(&nodes, runs) {
+        found.extend(sites::assign_part(&mut nodes, part, search).ok_or(index)?);
+        index += part.len();
     }
     Ok(in_demand_order(runs, &found))
 }

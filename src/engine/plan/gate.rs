@@ -33,7 +33,7 @@ impl<'a> Gate<'a> {
         };
         let factor =
             self.queue.settings.overcommit.factor_for(self.nodes.kinds().name(self.kind))?;
-        let unit = if self.nodes.kinds().is_gpu(self.kind) { WHOLE_GPU.into() } else { 1 };
+        let unit = if self.nodes.kinds().is_device(self.kind) { WHOLE_GPU.into() } else { 1 };
         Some((factor, factor.scale(base) / unit * unit))
     }
 

@@ -41,14 +41,16 @@ pub(crate) enum Loan {
 /// The longest that any of a ticket's members is likely to run.
 fn estimate(view: View, id: TicketId) -> Option<Duration> {
     let likely = |&(shape, _): &(ShapeId, u32)| {
-        view.ledger.estimate(view[id].app, &view[shape].quantities).map(|it| it.likely)
+        view.ledger
+            .estimate(view[id].app, &view[shape].quantities, view.demand(id).declared())
+            .map(|it| it.likely)
     };
     view.demand(id).runs.iter().map(likely).max()?
 }
 
 /// Among the applications of a leaf, the shortest of one priority backfills first.
 pub(crate) fn backfill_key(view: View, id: TicketId) -> Key {
-    let (app, length) = (view.app_of(id), estimate(view, id).or(view.demand(id).run_time));
+    let (app, length) = (view.app_of(id), estimate(view, id).or(view.demand(id).declared()));
     let nanos = length.and_then(|it| it.as_nanos().try_into().ok()).unwrap_or(u64::MAX);
     [priority_key(app.priorities.max()), nanos, app.created.0, 0, 0, app.sequence]
 }
@@ -68,7 +70,8 @@ fn loan_by(
     outlook: Outlook,
     id: TicketId,
 ) -> Option<Loan> {
-    let (declared, gap) = (view.demand(id).run_time, outlook.moment.since(view.cx.now));
+    let (demand, gap) = (view.demand(id), outlook.moment.since(view.cx.now));
+    let declared = if owner.is_strict() { demand.run_time } else { demand.declared() };
     let should_end_in_time = || {
         let waits = owner.waited.div_duration_f64(view.ledger.typical_run()?) / HALF_AS_TRUSTING;
         let caution = match outlook.is_blocked_for_long {

@@ -1,6 +1,7 @@
 //! The planners. Each reads the owners and returns a plan, or the reason why there is none.
 //! None changes anything that outlasts the call.
 
+mod close;
 pub(crate) mod covered;
 pub(crate) mod demand;
 pub(crate) mod escalation;
@@ -9,6 +10,7 @@ pub(crate) mod gang;
 pub(crate) mod gate;
 pub(crate) mod keys;
 pub(crate) mod loans;
+pub(crate) mod models;
 mod outlook;
 pub(crate) mod overdue;
 mod packing;
@@ -20,6 +22,7 @@ pub(crate) mod reservation;
 mod rights;
 mod rooms;
 pub(crate) mod shares;
+mod sites;
 mod soonest;
 pub(crate) mod stuck;
 mod view;

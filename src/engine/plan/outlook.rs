@@ -12,6 +12,7 @@ use super::view::View;
 use crate::engine::api::Time;
 use crate::engine::common::*;
 use crate::engine::holds::{Hold, HoldKind, Outlook};
+use crate::engine::ledger::Ask;
 use crate::engine::nodes::{Capacity, Resident};
 use crate::resource::{Kind, Quantities, Total};
 
@@ -84,17 +85,25 @@ impl<'a> Owner<'a> {
         self.strict_at.is_some_and(|at| self.view.cx.now < at)
     }
 
+    /// It believes only the ends that are enforced.
+    pub fn is_strict(&self) -> bool {
+        self.strict_at.is_some_and(|at| at <= self.view.cx.now)
+    }
+
     /// From what age work without a declared end is lasting.
     fn lasting_age(&self) -> Option<Duration> {
         Some(patience(self.view)?.max(self.waited / 2))
     }
 
-    fn end_of(&self, app: AppId, size: &Quantities, since: Time) -> End {
-        let (view, age) = (self.view, self.view.cx.now.since(since));
-        let deadline = view[app].deadline;
+    fn end_of(&self, ask: &Ask, size: &Quantities, since: Time) -> End {
+        let (view, app, age) = (self.view, ask.app, self.view.cx.now.since(since));
+        let bound = ask.run_time_bound().filter(|bound| *bound > age && !self.is_strict());
+        let deadline = view[app].deadline.into_iter().chain(bound.map(|it| since + it)).min();
+        let declared = view[app].spec.max_run_time.into_iter().chain(bound).min();
         let is_lasting = deadline.is_none() && self.lasting_age().is_some_and(|it| age > it);
         let estimate = (is_lasting || self.trusts_estimates()).then(|| {
-            let mut span = view.ledger.estimate(app, size)?.generous.max(Duration::from_nanos(1));
+            let mut span =
+                view.ledger.estimate(app, size, declared)?.generous.max(Duration::from_nanos(1));
             while span <= age {
                 span = span.saturating_mul(OVERRUN);
             }
@@ -123,7 +132,7 @@ impl<'a> Owner<'a> {
         let end = match ask.is_leaving() {
             true => End::Certain(view.cx.now),
             false if may_evict() => End::OnDemand,
-            false => self.end_of(ask.app, &shape.quantities, resident.since),
+            false => self.end_of(ask, &shape.quantities, resident.since),
         };
         Stay { end, since: resident.since, size: shape.size.iter().collect() }
     }

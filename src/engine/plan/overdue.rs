@@ -41,8 +41,7 @@ pub(crate) fn review(
         Some(hold) if !hold.assignments.is_empty() => {
             // Once it trusts no estimate, moving for one would put its start off without end.
             let owner = Owner::new(view, id);
-            let is_strict = owner.strict_at.is_some_and(|at| at <= now);
-            let may_move = !is_strict || owner.outlook_of(hold).is_blocked_for_long;
+            let may_move = !owner.is_strict() || owner.outlook_of(hold).is_blocked_for_long;
             (may_move.then(|| reservation::moved(scene, id, reason)).flatten(), seldom)
         }
         _ if is_overdue && is_passed_over(view, id, next) => {

@@ -5,11 +5,10 @@ use super::loans::{Terms, has_budget};
 use super::reservation::Refusal;
 use super::view::{Scene, View};
 use crate::config::PriorityReach;
-use crate::engine::agenda::{Block, Condition, Conditions, GateBlock, Obstacle, Parking, Site};
+use crate::engine::agenda::{Block, Condition, Conditions, GateBlock, Obstacle, Parking};
 use crate::engine::collections::{BlockClass, Id, RankId};
 use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, TicketId, WakeCause};
 use crate::engine::ledger::{Queue, QuotaOwner};
-use crate::resource::Kind;
 
 /// Why the tickets of a class are blocked alike.
 #[derive(Clone, Copy)]
@@ -41,7 +40,7 @@ fn rank_of_leaf(view: View, id: TicketId) -> RankId {
 pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking {
     let on_nodes = (block == Block::Nodes).then(|| for_nodes(scene, id));
     let view = scene.view();
-    let (demand, own) = (Some(view[id].demand), view[id].rank);
+    let (demand, own) = (Some(view[id].demand()), view[id].rank);
     let (alike, root) = (class(Alike::Demand, demand, None), view.agenda[QueueId::ROOT].rank);
     let rank_of = |quota: QuotaId| view.agenda[view[quota].queue].rank;
     let enough = |cause, kind| {
@@ -101,40 +100,32 @@ fn at_gate(view: View, id: TicketId, block: GateBlock) -> (RankId, Conditions) {
 }
 
 fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
-    let (demand, mut conditions) = (scene.agenda.demand_of(id), Conditions::new());
-    // The best node for one member decides what is left for the next, so any change may help.
-    let mut watches_nodes = demand.runs.len() > 1 || demand.site != Site::Anywhere;
+    let (demand, mut conditions) = (scene.agenda.demand_of(id), until(WakeCause::Layout));
+    let has_others = demand.runs.len() > 1 || scene.view().has_peer_rules(id);
     for &(id, _) in &demand.runs {
         scene.nodes.prepare(id);
         let shape = &scene.nodes[id];
-        let fits = |cause, kind| Condition {
+        let fits = |(cause, kind)| Condition {
             shape: Some(id),
+            has_others: has_others && demand.single().is_none(),
             ..Condition::amount(cause, kind, shape.size.amount(kind))
         };
-        if let Some(shortlist) = scene.nodes.shortlist(shape, demand.within()) {
-            let first = shape.size.kinds().next().unwrap_or(Kind::FIRST);
-            conditions.extend(shortlist.into_iter().map(|node| fits(WakeCause::Node(node), first)));
-            watches_nodes = true;
-        } else {
-            let scarce = scene.nodes.scarce_kinds(shape);
-            conditions.extend(scarce.map(|(group, kind)| fits(WakeCause::Group(group), kind)));
-        }
+        conditions.extend(scene.nodes.wake_causes(shape, demand.within()).into_iter().map(fits));
         conditions.extend(shape.counters_read().map(WakeCause::Counter).map(Condition::on));
-        watches_nodes |= shape.counters_read().next().is_some();
     }
-    // A hold's ports and anti-affinity may be what keeps it out.
-    let has_peer_rules = scene.view().has_peer_rules(id);
-    conditions.extend(has_peer_rules.then_some(Condition::on(WakeCause::Reservable)));
-    conditions.extend(watches_nodes.then_some(Condition::on(WakeCause::Nodes)));
+    if scene.view().has_peer_rules(id) {
+        // A hold's ports and anti-affinity may be what keeps it out, and labels decide its domains.
+        conditions.extend([WakeCause::Reservable, WakeCause::Roster].map(Condition::on));
+    }
     conditions
 }
 
-/// For a ticket that would fit reserved room, but may not borrow it. Its user decides its estimate.
+/// For a ticket that would fit reserved room, but may not borrow it. Its user and kind decide its estimate.
 pub(crate) fn without_loan(view: View, id: TicketId) -> Parking {
     let alike = if has_budget(view, id) { Alike::LoanWithBudget } else { Alike::Loan };
-    let BlockClass(demand, alike) = class(alike, Some(view[id].demand), None);
+    let BlockClass(demand, alike) = class(alike, Some(view[id].demand()), None);
     let app = view.app_of(id);
-    let class = BlockClass(demand | app.user_print >> 32, alike);
+    let class = BlockClass(demand | app.history_print >> 32, alike);
     // An application has its own slot, and lends itself nothing that it would have to evict.
     let top = if app.has_slot || view.holds.of(id).is_some() {
         view[id].rank
@@ -154,7 +145,7 @@ pub(crate) fn uncovered(view: View, id: TicketId) -> Parking {
     let nearest = floors.peek().map_or(leaf, |(id, _)| *id);
     let conditions =
         floors.map(|(_, queue)| Condition::on(WakeCause::Quota(queue.quota))).collect();
-    let class = class(Alike::Cover, Some(view[id].demand), Some(view[nearest].quota));
+    let class = class(Alike::Cover, Some(view[id].demand()), Some(view[nearest].quota));
     let top = if view.holds.of(id).is_some() { view[id].rank } else { view.agenda[nearest].rank };
     Parking::new(class, top, conditions)
 }
@@ -162,14 +153,14 @@ pub(crate) fn uncovered(view: View, id: TicketId) -> Parking {
 /// For a gate ticket that cannot claim.
 pub(crate) fn unclaimed(view: View, id: TicketId, block: GateBlock) -> Parking {
     let cause = if block.never { WakeCause::Nodes } else { WakeCause::Claim(block.queue) };
-    let class = class(Alike::Gate, Some(view[id].demand), None);
+    let class = class(Alike::Gate, Some(view[id].demand()), None);
     Parking::new(class, rank_of_leaf(view, id), until(cause))
 }
 
 /// For a ticket that cannot reserve.
 pub(crate) fn unreserved(view: View, id: TicketId, refusal: Refusal) -> Parking {
     let (demand, leaf) = (view.demand(id), rank_of_leaf(view, id));
-    let alike = class(Alike::Demand, Some(view[id].demand), None);
+    let alike = class(Alike::Demand, Some(view[id].demand()), None);
     let (class, top, conditions) = match refusal {
         Refusal::Taken(quota) => {
             // Whether a ticket displaces the reservation depends on these alone.
@@ -190,13 +181,13 @@ pub(crate) fn unreserved(view: View, id: TicketId, refusal: Refusal) -> Parking 
                 demand.runs.iter().flat_map(|(shape, _)| view.nodes[*shape].counters_read());
             let causes = counters.map(WakeCause::Counter).chain([WakeCause::Reservable]);
             (
-                class(Alike::Gate, Some(view[id].demand), None),
+                class(Alike::Gate, Some(view[id].demand()), None),
                 leaf,
                 causes.map(Condition::on).collect(),
             )
         }
         Refusal::Claimed(gate) => (
-            class(Alike::Gate, Some(view[id].demand), Some(view[gate].quota)),
+            class(Alike::Gate, Some(view[id].demand()), Some(view[gate].quota)),
             leaf,
             until(WakeCause::Claim(gate)),
         ),
@@ -221,7 +212,7 @@ pub(crate) fn without_victims(view: View, id: TicketId, obstacle: Option<Obstacl
     };
     let class = match lacks_slot(view, id, Terms::Nothing) {
         Some(quota) => class(Alike::Slots, None, Some(quota)),
-        None => class(Alike::Demand, Some(view[id].demand), limits.first().copied()),
+        None => class(Alike::Demand, Some(view[id].demand()), limits.first().copied()),
     };
     Parking { obstacle, ..Parking::new(class, top, until(WakeCause::Preemption)) }
 }

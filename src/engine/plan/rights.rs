@@ -13,7 +13,7 @@ use crate::engine::common::{QueueId, QuotaId, TicketId};
 use crate::resource::{Kind, Vector};
 
 /// From here on a priority is the system's own, and is never reclaimed from.
-const SYSTEM_PRIORITY: i32 = 2_000_000_000;
+pub(super) const SYSTEM_PRIORITY: i32 = 2_000_000_000;
 
 /// The strongest comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

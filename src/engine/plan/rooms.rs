@@ -36,11 +36,16 @@ impl Rooms for CurrentRooms<'_> {
         }
     }
 
+    fn label_causes(&self, node: NodeId) -> impl Iterator<Item = WakeCause> {
+        self.0.label_causes(node)
+    }
+
     fn offer(&self, on: Assignment) -> Offer {
         match self.0.lacks(on, Capacity::Free) {
             Some(kind) => Offer::Short(kind, self.0[on.1].size.amount(kind)),
-            None if self.0.suits(on, None) => Offer::Fits,
-            None => Offer::Unsuited,
+            None if !self.0.suits(on, None) => Offer::Unsuited,
+            None if self.0.has_gained_for(on) => Offer::Fits,
+            None => Offer::NoGain,
         }
     }
 }

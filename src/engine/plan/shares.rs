@@ -17,7 +17,9 @@ impl Shares {
         let Some(parent) = view[id].parent else {
             let totals = view.nodes.totals();
             let own = |(kind, all)| (kind, Total::clamp(all - totals.foreign.get(kind)).max(0));
-            return totals.schedulable.capacity.iter().map(own).collect();
+            // Nobody asks for a model, so nobody has a share of one.
+            let is_asked = |(kind, _): &(Kind, i128)| view.nodes.kinds().device_of(*kind).is_none();
+            return totals.schedulable.capacity.iter().filter(is_asked).map(own).collect();
         };
         if !self.0.borrow().contains_key(&id) {
             let children: Vec<QueueId> = view[parent].children.iter().copied().collect();

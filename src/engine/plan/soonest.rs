@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::gang;
 use super::outlook::{Owner, loads, short_of, when_freed};
 use super::packing::Members;
+use super::sites;
 use super::view::{Scene, View};
 use crate::engine::api::{Domain, Misfit, Time};
 use crate::engine::collections::Sign;
@@ -28,14 +29,14 @@ pub(super) fn choose(
     is_taken: &dyn Fn(NodeId) -> bool,
 ) -> Option<(Time, Assignments)> {
     let runs = gang::largest_first(scene.view(), id);
-    let mut sites = gang::sites(scene.view(), id, Capacity::WhenEmpty);
-    let anywhere = sites.pop_if(|site| site.is_none());
-    let mut choose = |within: &Option<Domain>| {
-        let found = choose_within(&mut scene.trial(), id, &runs, within.as_ref(), is_taken)?;
-        (!is_shut_out(scene, id, &found)).then(|| (moment_on(scene.view(), id, &found), found))
-    };
-    let roomiest_first = sites.iter().rev().filter_map(&mut choose).take(DOMAINS_COMPARED);
-    roomiest_first.min_by_key(|(moment, _)| *moment).or_else(|| choose(&anywhere?))
+    sites::closest(scene, id, Capacity::WhenEmpty, |scene, tier| {
+        let choose = |within: &Option<Domain>| {
+            let found = choose_within(&mut scene.trial(), id, &runs, within.as_ref(), is_taken)?;
+            (!is_shut_out(scene, id, &found)).then(|| (moment_on(scene.view(), id, &found), found))
+        };
+        let roomiest_first = tier.sites.iter().rev().filter_map(choose).take(DOMAINS_COMPARED);
+        roomiest_first.min_by_key(|(moment, _)| *moment)
+    })
 }
 
 /// When a ticket's members are expected to fit these nodes.
@@ -108,6 +109,16 @@ fn candidates(
     found
 }
 
+/// The nodes of the members so far.
+#[derive(Clone, Default)]
+struct Choice {
+    chosen: Vec<Assignment>,
+    /// The allocations whose ports or anti-affinity are in their way.
+    gone: HashSet<AskId>,
+    loads: HashMap<NodeId, Total>,
+    with_gpus: HashMap<NodeId, Vec<ShapeId>>,
+}
+
 fn choose_within(
     scene: &mut Scene,
     id: TicketId,
@@ -115,9 +126,33 @@ fn choose_within(
     within: Option<&Domain>,
     is_taken: &dyn Fn(NodeId) -> bool,
 ) -> Option<Assignments> {
-    let (mut chosen, mut gone) = (Vec::new(), HashSet::default());
-    let mut loads: HashMap<NodeId, Total> = HashMap::default();
-    let mut members_on: HashMap<NodeId, Vec<ShapeId>> = HashMap::default();
+    let mut choice = Choice::default();
+    for part in sites::by_part(&scene.nodes, runs) {
+        let Some(mut domains) = sites::of_part(&mut scene.nodes, part, within, Capacity::WhenEmpty)
+        else {
+            choose_for(scene, id, &mut choice, (part, within), is_taken)?;
+            continue;
+        };
+        // Domains that earlier parts have taken go last, as they may have no room left.
+        domains
+            .sort_by_cached_key(|it| !choice.loads.keys().any(|node| scene.nodes[*node].is_in(it)));
+        let holds = |domain: &&Domain| {
+            let site = (part, Some(*domain));
+            choose_for(&mut scene.trial(), id, &mut choice.clone(), site, is_taken).is_some()
+        };
+        let domain = domains.iter().rev().find(holds)?;
+        choose_for(scene, id, &mut choice, (part, Some(domain)), is_taken)?;
+    }
+    Some(gang::in_demand_order(runs, &choice.chosen))
+}
+
+fn choose_for(
+    scene: &mut Scene,
+    id: TicketId,
+    Choice { chosen, gone, loads, with_gpus }: &mut Choice,
+    (runs, within): (&[Members], Option<&Domain>),
+    is_taken: &dyn Fn(NodeId) -> bool,
+) -> Option<()> {
     for &(shape, count, _) in runs {
         let could_hold = |nodes: &Nodes, loads: &HashMap<NodeId, Total>, node: NodeId| {
             let load = |kind| loads.get(&node).map_or(0, |load| load.get(kind));
@@ -140,10 +175,10 @@ fn choose_within(
         };
         let (end, wanted) = (chosen.len() + count as usize, count as usize + SPARE_CANDIDATES);
         let nodes =
-            candidates(scene, (shape, within), wanted, |nodes, it| could_hold(nodes, &loads, it));
+            candidates(scene, (shape, within), wanted, |nodes, it| could_hold(nodes, loads, it));
         let (view, owner) = (scene.view(), Owner::new(scene.view(), id));
         let mut soonest: BinaryHeap<_> =
-            nodes.into_iter().map(|it| rank(view, &owner, &loads, it)).collect();
+            nodes.into_iter().map(|it| rank(view, &owner, loads, it)).collect();
         while chosen.len() < end {
             let Reverse((.., node)) = soonest.pop()?;
             let on = (node, shape);
@@ -152,21 +187,21 @@ fn choose_within(
                 nodes.peers_allow(on)
             };
             let has_peer_rules = scene.nodes[shape].has_peer_rules();
-            let members = members_on.entry(node).or_default();
-            if could_hold(&scene.nodes, &loads, node)
+            let members = with_gpus.entry(node).or_default();
+            if could_hold(&scene.nodes, loads, node)
                 && scene.nodes.gpus_fit_when_empty(node, members.iter().copied().chain([shape]))
                 && (!has_peer_rules || allows_peer(&mut scene.nodes.nested()))
             {
-                count_out_conflicts(&mut scene.nodes, on, &mut gone);
+                count_out_conflicts(&mut scene.nodes, on, gone);
                 scene.nodes.count_peer(on, Sign::Plus);
                 loads.entry(node).or_default().add(scene.nodes[shape].size.iter());
                 members.extend((!scene.nodes[shape].gpus.is_empty()).then_some(shape));
                 chosen.push(on);
                 if chosen.len() < end {
-                    soonest.push(rank(scene.view(), &Owner::new(scene.view(), id), &loads, node));
+                    soonest.push(rank(scene.view(), &Owner::new(scene.view(), id), loads, node));
                 }
             }
         }
     }
-    Some(gang::in_demand_order(runs, &chosen))
+    Some(())
 }

@@ -33,13 +33,15 @@ pub(crate) fn fits_empty_cluster(scene: &mut Scene, id: DemandId) -> bool {
     let passes_root = |(kind, amount)| {
         Gate::at(view, QueueId::ROOT, kind).limit().is_none_or(|(_, limit)| amount <= limit)
     };
-    demand.minimum.iter().all(passes_root)
-        && match &demand.site {
-            Site::OneDomain(it) if it.required => {
-                !view.nodes.domains(&it.label_key, &size, Some(Capacity::Whole)).is_empty()
-            }
-            _ => size.iter().all(|(kind, amount)| amount <= view.nodes.totals().capacity.get(kind)),
-        }
+    let fits_all = demand.minimum.iter().all(passes_root)
+        && size.iter().all(|(kind, amount)| amount <= view.nodes.totals().capacity.get(kind));
+    let required = match &demand.site {
+        Site::OneDomain(ladder) if ladder.required => ladder.keys.first(),
+        _ => None,
+    };
+    let whole = Some(Capacity::Whole);
+    fits_all
+        && required.is_none_or(|key| !scene.nodes.domains((key, None), &size, whole).is_empty())
 }
 
 pub(crate) fn is_above_a_max(view: View, id: TicketId) -> bool {

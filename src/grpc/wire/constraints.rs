@@ -1,8 +1,9 @@
 //! Node traits and an ask's constraints, from the wire.
 
 use crate::engine::{
-    AffinityTerm, Cause, Constraints, Device, GPUS_PER_NODE_MAX, HostPort, LabelTest, NodeTraits,
-    Preference, Rejection, Requirement, Selector, Spread, Taint, TaintEffect, Term, Toleration,
+    AffinityTerm, Cause, Constraints, Device, GPUS_PER_NODE_MAX, GangPart, GangTopology, HostPort,
+    LabelTest, NodeTraits, PeerPreference, Preference, Rejection, Requirement, Selector, Spread,
+    Taint, TaintEffect, Term, Toleration,
 };
 use crate::proto::si;
 use crate::proto::si::label_requirement::Operator;
@@ -66,6 +67,8 @@ pub fn constraints(wire: &si::Constraints) -> Checked<Constraints> {
         affinity: each(&wire.affinity, affinity)?,
         anti_affinity: each(&wire.anti_affinity, affinity)?,
         spread: each(&wire.spread, spread)?,
+        peer_preferences: each(&wire.peer_preferences, peer_preference)?,
+        part: wire.gang_part.as_ref().map(gang_part).transpose()?,
     })
 }
 
@@ -167,5 +170,29 @@ fn spread(wire: &si::SpreadConstraint) -> Checked<Spread> {
         ignore_node_selector: wire.ignore_node_selector,
         honor_taints: wire.honor_taints,
         counted_nodes: wire.counted_nodes.as_ref().map(selector).transpose()?,
+    })
+}
+
+fn peer_preference(wire: &si::PeerPreference) -> Checked<PeerPreference> {
+    let term = wire.term.as_ref().ok_or_else(|| invalid("a peer preference needs a term"))?;
+    Ok(PeerPreference { weight: wire.weight, term: affinity(term)? })
+}
+
+fn gang_part(wire: &si::GangPart) -> Checked<GangPart> {
+    Ok(GangPart {
+        name: required_name("gangPart.name", &wire.name)?,
+        label_key: required_name("gangPart.labelKey", &wire.label_key)?,
+    })
+}
+
+pub fn gang_topology(wire: &si::GangTopology) -> Checked<GangTopology> {
+    let preferred = name("gangTopology.preferredLabelKey", &wire.preferred_label_key)?;
+    if !preferred.is_empty() && !wire.required {
+        return Err(invalid("gangTopology.preferredLabelKey needs a required labelKey above it"));
+    }
+    Ok(GangTopology {
+        label_key: required_name("gangTopology.labelKey", &wire.label_key)?,
+        required: wire.required,
+        preferred_key: Some(preferred).filter(|key| !key.is_empty() && *key != wire.label_key),
     })
 }

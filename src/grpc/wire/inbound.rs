@@ -11,12 +11,11 @@ use super::constraints::{self, invalid, known, required_name};
 use crate::config::User;
 use crate::engine::{
     ApplicationSpec, AskDetails, AskFlags, AskSpec, Command, Decision, GPUS_PER_NODE_MAX,
-    GangTopology, NodeAction, NodeCommand, REQUIRED_NODE_TAG, Rejection, Release, Termination,
-    Time,
+    NodeAction, NodeCommand, REQUIRED_NODE_TAG, Rejection, Release, Termination, Time,
 };
 use crate::proto::si::node_info::ActionFromRm;
 use crate::proto::{si, undecoded};
-use crate::resource::{Name, Quantities, WHOLE_GPU, is_gpu, thousandths_of};
+use crate::resource::{Name, Quantities, WHOLE_GPU, is_device, thousandths_of};
 use crate::runtime::Input;
 use crate::serving::limits::{self, Checked, NAME_BYTES, TAG_VALUE_BYTES, clip, name};
 
@@ -52,6 +51,7 @@ struct WireDetails {
     constraints: Vec<u8>,
     budgets: Vec<String>,
     instance: Option<u32>,
+    run_time_bound: u64,
 }
 
 impl Inbound {
@@ -137,10 +137,6 @@ impl Inbound {
             let groups = limits::names("groups", &ugi.groups)?;
             Ok(User { name: name("user", &ugi.user)?, groups })
         };
-        let topology = |topology: &si::GangTopology| -> Checked<GangTopology> {
-            let label_key = required_name("gangTopology.labelKey", &topology.label_key)?;
-            Ok(GangTopology { label_key, required: topology.required })
-        };
         if wire.max_run_time_milli_seconds < 0 {
             return Err(invalid("maxRunTimeMilliSeconds is negative"));
         }
@@ -153,9 +149,14 @@ impl Inbound {
             placeholder_ask: self.resources(wire.placeholder_ask.as_ref())?,
             gang_timeout: positive_millis(wire.execution_timeout_milli_seconds),
             hard_gang: wire.gang_scheduling_style.eq_ignore_ascii_case("Hard"),
-            gang_topology: wire.gang_topology.as_ref().map(topology).transpose()?,
+            gang_topology: wire
+                .gang_topology
+                .as_ref()
+                .map(constraints::gang_topology)
+                .transpose()?,
             min_resources: self.resources(wire.min_resources.as_ref())?,
             max_run_time: positive_millis(wire.max_run_time_milli_seconds),
+            kind: name("kind", &wire.kind)?,
         })))
     }
 
@@ -210,6 +211,7 @@ impl Inbound {
             && ask.constraints.is_none()
             && ask.disruption_budgets.is_empty()
             && ask.instance.is_none()
+            && ask.run_time_bound_milli_seconds == 0
         {
             return Ok(None);
         }
@@ -221,6 +223,7 @@ impl Inbound {
             constraints: ask.constraints.take().unwrap_or_default(),
             budgets: take(&mut ask.disruption_budgets),
             instance: ask.instance,
+            run_time_bound: ask.run_time_bound_milli_seconds,
         };
         if let Some(details) = self.recent_details.get(&wire) {
             return Ok(details.clone());
@@ -304,6 +307,8 @@ impl WireDetails {
             constraints,
             disruption_budgets: limits::names("disruptionBudgets", &self.budgets)?,
             instance: self.instance,
+            run_time_bound: (self.run_time_bound > 0)
+                .then(|| Duration::from_millis(self.run_time_bound)),
         })
     }
 }
@@ -311,7 +316,7 @@ impl WireDetails {
 fn with_share(resources: &Quantities, share: &si::DeviceShare) -> Checked<Quantities> {
     let (gpu, thousandths) =
         (name("deviceShare.resource", &share.resource)?, i64::from(share.thousandths));
-    if !is_gpu(&gpu) {
+    if !is_device(&gpu) {
         return Err(invalid(format!("deviceShare names {gpu:?}, which is no GPU resource")));
     } else if !(1..=WHOLE_GPU).contains(&thousandths) {
         return Err(invalid(format!(

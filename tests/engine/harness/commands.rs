@@ -143,7 +143,18 @@ impl App {
     }
 
     pub fn within(mut self, label_key: &str, required: bool) -> Self {
-        self.0.gang_topology = Some(GangTopology { label_key: label_key.into(), required });
+        self.0.gang_topology =
+            Some(GangTopology { label_key: label_key.into(), required, preferred_key: None });
+        self
+    }
+
+    pub fn preferably_within(mut self, label_key: &str) -> Self {
+        self.0.gang_topology.as_mut().unwrap().preferred_key = Some(label_key.into());
+        self
+    }
+
+    pub fn of_kind(mut self, kind: &str) -> Self {
+        self.0.kind = kind.into();
         self
     }
 
@@ -273,6 +284,21 @@ impl Ask {
     pub fn away_from(self, label: &str, topology_key: &str) -> Self {
         let term = AffinityTerm { selector: selector(label), topology_key: topology_key.into() };
         self.constrained(|it| it.anti_affinity.push(term))
+    }
+
+    pub fn drawn_to(self, label: &str, topology_key: &str, weight: i32) -> Self {
+        let term = AffinityTerm { selector: selector(label), topology_key: topology_key.into() };
+        self.constrained(|it| it.peer_preferences.push(PeerPreference { weight, term }))
+    }
+
+    pub fn in_part(self, name: &str, label_key: &str) -> Self {
+        self.constrained(|it| {
+            it.part = Some(GangPart { name: name.into(), label_key: label_key.into() })
+        })
+    }
+
+    pub fn should_end_within(self, seconds: u64) -> Self {
+        self.details(|details| details.run_time_bound = Some(Duration::from_secs(seconds)))
     }
 
     pub fn spreads(self, spread: Spread) -> Self {

@@ -40,13 +40,6 @@ impl Ask {
         selector.is_none_or(|selector| matches(selector, &node.traits.labels))
     }
 
-    /// Lower is better.
-    pub fn distaste(&self, node: &Node) -> (usize, i32) {
-        let preferences = self.constraints().preferences.iter();
-        let met = preferences.filter(|it| term_matches(&it.term, &node.traits.labels));
-        (self.untolerated_taints(node, true), -met.map(|it| it.weight).sum::<i32>())
-    }
-
     /// Whether its fit depends on other allocations in more than their size.
     pub fn minds_neighbours(&self) -> bool {
         let it = self.constraints();
@@ -55,6 +48,21 @@ impl Ask {
 }
 
 impl World {
+    /// Lower is better.
+    pub fn distaste(&self, ask: &Ask, node: &Node) -> (usize, i32) {
+        let preferences = ask.constraints().preferences.iter();
+        let met = preferences.filter(|it| term_matches(&it.term, &node.traits.labels));
+        let of_peers = ask.constraints().peer_preferences.iter().map(|it| {
+            let beside = self
+                .placed()
+                .filter(|other| self.shares_domain(other, node, &it.term.topology_key));
+            it.weight
+                * beside.filter(|other| matches(&it.term.selector, &other.details().labels)).count()
+                    as i32
+        });
+        (ask.untolerated_taints(node, true), -met.map(|it| it.weight).chain(of_peers).sum::<i32>())
+    }
+
     pub fn free(&self, node: &Node) -> Amounts {
         node.capacity - total(self.placed_on(node))
     }

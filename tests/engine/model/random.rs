@@ -13,9 +13,17 @@ use crate::harness::*;
 const UNITS: [i64; 3] = [1_000, 1 << 30, 1];
 const ASKS_MAX: usize = 40;
 const APPS_MAX: usize = 8;
+const DRAWS: [(&str, &str, i32); 4] = [
+    ("role=db", "zone", 2),
+    ("role=db", HOST, -1),
+    ("role=web", "zone", -1),
+    ("role=web", HOST, 1),
+];
 
 pub struct Dice {
     pub rng: Rng,
+    /// Draws moves, levels, preferences about peers and bounds on run times. `None` leaves them out.
+    pub extras: Option<Rng>,
     /// Turns on reservations and preemption.
     contended: bool,
     /// Every queue that a configuration may have, parents first.
@@ -56,6 +64,7 @@ impl Dice {
         let mut rng = Rng::with_seed(seed);
         let mut often = || rng.choice([0, 0, 15, 50]).unwrap();
         let mut dice = Self {
+            extras: Some(Rng::with_seed(!seed)).filter(|_| seed.is_multiple_of(2)),
             contended,
             tree: Vec::new(),
             admission_timeout: 5 + often(),
@@ -78,6 +87,11 @@ impl Dice {
 
     pub fn chance(&mut self, percent: u32) -> bool {
         self.rng.u32(..100) < percent
+    }
+
+    pub fn extra<T: Copy>(&mut self, percent: u32, options: &[T]) -> Option<T> {
+        let rng = self.extras.as_mut()?;
+        (rng.u32(..100) < percent).then(|| options[rng.usize(..options.len())])
     }
 
     pub fn pick<T: Copy>(&mut self, options: &[T]) -> T {
@@ -221,7 +235,13 @@ impl Dice {
         choices.retain(|(percent, ..)| self.chance(*percent));
         let timeout = is_root.then(|| format!("admission.timeout:{}s", self.admission_timeout));
         let chosen = choices.iter().map(|(_, key, values)| format!("{key}:{}", self.pick(values)));
-        chosen.chain(timeout).collect()
+        let mut properties: Vec<String> = chosen.chain(timeout).collect();
+        if is_root && self.contended {
+            let moves = self.extra(60, &["moves.per.hour:3", "moves.per.hour:100"]);
+            let levels = self.extra(50, &["topology.levels:zone,gen", "topology.levels:gen,zone"]);
+            properties.extend(moves.into_iter().chain(levels).map(String::from));
+        }
+        properties
     }
 
     fn fresh_size(&mut self) -> Amounts {
@@ -332,6 +352,12 @@ impl Dice {
             if self.chance(self.neighbours / 2) {
                 ask = self.with_neighbour_constraint(ask);
             }
+        }
+        if let Some((role, key, weight)) = self.extra(self.neighbours, &DRAWS) {
+            ask = ask.drawn_to(role, key, weight);
+        }
+        if let Some(seconds) = self.extra(10, &[2, 20, 100]) {
+            ask = ask.should_end_within(seconds);
         }
         ask
     }

@@ -20,6 +20,13 @@ struct Pair {
 }
 
 impl Pair {
+    fn new(config: std::sync::Arc<allot::config::Config>) -> Self {
+        trace(Time(0), || config.text.to_string());
+        let world = World::new(config.clone());
+        let naive = Naive { world, let_through: 0, lapsed: 0, labels_matter: false };
+        Self { engine: Engine::new(config), naive, steps: 0, placements: 0 }
+    }
+
     fn now(&self) -> Time {
         self.naive.world.now
     }
@@ -110,11 +117,7 @@ fn compare(pace: fn(&mut Pair, &mut Dice)) {
     let (mut placements, mut let_through, mut lapsed) = (0, 0, 0);
     Seeds { steps: 15_000 }.run(|seed| {
         let mut dice = Dice::new(seed, false);
-        let config = dice.config();
-        trace(Time(0), || config.text.to_string());
-        let world = World::new(config.clone());
-        let naive = Naive { world, let_through: 0, lapsed: 0, labels_matter: false };
-        let mut pair = Pair { engine: Engine::new(config), naive, steps: 0, placements: 0 };
+        let mut pair = Pair::new(dice.config());
         for _ in 0..3 {
             pair.send(dice.node_command(&pair.naive.world));
         }
@@ -159,5 +162,20 @@ fn in_tiny_slices_between_commands() {
         0 => pair.run_to_rest(1),
         1 => {}
         _ => _ = pair.schedule(dice.rng.usize(1..=3)),
+    });
+}
+
+/// Only in a larger cluster are the nodes of a label kept in order of their own.
+#[test]
+fn among_many_nodes() {
+    Seeds { steps: 5_000 }.run(|seed| {
+        let mut dice = Dice::new(seed, false);
+        let mut pair = Pair::new(dice.config());
+        (0..60).for_each(|index| pair.send(dice.node(&format!("m{index}")).into()));
+        for _ in 0..150 {
+            dice.commands(&pair.naive.world).into_iter().for_each(|command| pair.send(command));
+            pair.run_to_rest(1_000);
+        }
+        pair.steps
     });
 }

@@ -128,7 +128,7 @@ impl World {
             -1
         };
         let fitting = self.nodes.values().filter(|node| self.fits(ask, node));
-        fitting.min_by_key(|node| (ask.distaste(node), sign * self.usage(node), &node.id))
+        fitting.min_by_key(|node| (self.distaste(ask, node), sign * self.usage(node), &node.id))
     }
 
     fn placement(&self, app: &App, ask: &Ask, packs: bool) -> Option<Action> {
@@ -226,7 +226,8 @@ impl Naive {
         self.world.apply(command);
         self.labels_matter |= self.world.asks.iter().any(|ask| {
             let it = ask.constraints();
-            it.affinity.len() + it.anti_affinity.len() + it.spread.len() > 0
+            it.affinity.len() + it.anti_affinity.len() + it.spread.len() + it.peer_preferences.len()
+                > 0
         });
         self.update_applications();
     }

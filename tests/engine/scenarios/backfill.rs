@@ -159,3 +159,27 @@ fn a_reservation_keeps_its_host_port_and_its_distance() {
         assert_eq!(sim.send(stop("old/1")).running("big"), 1);
     }
 }
+
+#[test]
+fn a_bound_on_a_run_time_lets_work_backfill_and_ends_nothing() {
+    let mut sim = Sim::new(&["a"], &["4"]);
+    sim.tell(app("old", "a")).send(ask("old", "2").should_end_within(100));
+    sim.submit("big", "a", 1, "4").advance(10).tell(app("x", "a"));
+    sim.send(ask("x", "1").should_end_within(500)).send(ask("x", "1").should_end_within(50));
+    assert_eq!(sim.placed(), "old/1 x/2");
+    assert_eq!(sim.advance(1_000).released(), "");
+}
+
+#[test]
+fn applications_of_one_kind_share_their_history() {
+    let mut sim = with_history(&["4"], &[("slow", 1_000)]);
+    for (kind, seconds) in [("hourly", 10), ("nightly", 2_000)] {
+        sim.tell(of("ann", "past").of_kind(kind)).send(ask("past", "1"));
+        sim.advance(seconds).send(remove_app("past"));
+    }
+    sim.tell(of("slow", "old")).send(ask("old", "2")).submit("big", "a", 1, "4").advance(10);
+    for kind in ["nightly", "hourly"] {
+        sim.tell(of("ann", kind).of_kind(kind)).send(ask(kind, "1"));
+    }
+    assert_eq!((sim.running("hourly"), sim.running("nightly")), (1, 0));
+}

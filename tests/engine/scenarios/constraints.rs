@@ -186,3 +186,18 @@ fn the_members_of_a_gang_see_each_other() {
     sim.many(3, ask("g", "1").member("w").labels("role=w").away_from("role=w", HOST)).confirm();
     assert_eq!((sim.nodes_of("g"), sim.application("g").pending_asks), ("n1 n2 n3".into(), 0));
 }
+
+#[test]
+fn preferences_about_peers_draw_or_repel_and_never_hold_an_ask() {
+    for nodes in [3, 300] {
+        let mut sim =
+            Sim::new(&["partition nodesortpolicy.type:binpacking", "a"], &vec!["4"; nodes]);
+        sim.tell(app("web", "a"))
+            .many(3, ask("web", "1").labels("app=web").drawn_to("app=web", HOST, -1));
+        let spread = sim.nodes_of("web");
+        assert_eq!(spread.split(' ').collect::<std::collections::BTreeSet<_>>().len(), 3);
+        sim.tell(app("db", "a")).send(ask("db", "1").labels("app=db").on("n3"));
+        sim.tell(app("cache", "a")).many(5, ask("cache", "1").drawn_to("app=db", HOST, 1));
+        assert_eq!((sim.node_of("cache/1"), sim.running("cache")), ("n3".into(), 5));
+    }
+}

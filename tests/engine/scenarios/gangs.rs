@@ -293,3 +293,12 @@ fn a_required_domain_binds_later_asks_too() {
     let mut sim = racks(app("g", "a").within("rack", true), 2);
     assert_eq!(sim.send(ask("g/late", "1")).misfits("g/late"), "3 gang_domain, 2 short vcore");
 }
+
+#[test]
+fn a_gang_that_starts_over_waits_for_the_placeholder_that_was_being_replaced() {
+    let mut sim = Sim::new(&["a"], &["1"]);
+    sim.tell(app("g", "a").gang("1")).send(ask("g", "1").placeholder("w"));
+    sim.send(ask("g", "1").member("w")).send(stop("g/2")).send(ask("g", "1").placeholder("w"));
+    assert_eq!(sim.why("g/3"), allot::engine::ReasonKind::AwaitingPlaceholder);
+    assert_eq!(sim.confirm().node_of("g/3"), "n1");
+}

@@ -206,3 +206,12 @@ fn explain_says_when_the_victims_would_be_too_few() {
     sim.tell(app("b", "b")).send(ask("b", "2").preempts()).advance(60);
     assert!(sim.explain("b").reason.summary.ends_with("all that it may evict is too little"));
 }
+
+#[test]
+fn covered_work_reclaims_once_it_has_a_slot() {
+    let mut sim = Sim::new(&["a guaranteed:2 apps:1", "b"], &["2"]);
+    sim.tell(app("first", "a").runs_at_most(100)).send(ask("first", "1")).send(ask("first", "9"));
+    sim.send(stop("first/1")).submit("borrower", "b", 2, "1");
+    sim.tell(app("second", "a")).send(ask("second", "2").preempts());
+    assert_eq!(sim.advance(102).confirm().running("second"), 1);
+}

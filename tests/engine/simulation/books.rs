@@ -18,6 +18,7 @@ pub struct Books {
     pub budgets: BTreeMap<Name, (usize, BTreeSet<Name>)>,
     pub refused_at: BTreeMap<Name, Time>,
     pub bind_failed_at: BTreeMap<Name, Time>,
+    pub moved_at: Vec<Time>,
     pub recovering: bool,
     /// Applications that have asked for a place.
     pub rolling: BTreeSet<Name>,
@@ -68,6 +69,7 @@ impl Books {
             budgets: BTreeMap::new(),
             refused_at: BTreeMap::new(),
             bind_failed_at: BTreeMap::new(),
+            moved_at: Vec::new(),
             recovering: false,
             rolling: BTreeSet::new(),
             holds: Holds::default(),

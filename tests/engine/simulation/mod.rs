@@ -45,9 +45,16 @@ fn the_invariants_hold_and_all_work_ends() {
 /// Rare turns that a short run does not reach, such as a claim at one gate by work that another holds.
 #[test]
 fn rare_histories_keep_every_invariant() {
-    [425, 2638, 2811, 3004, 4507, 5940, 6806, 6949, 8048, 21_992, 103_513]
-        .into_iter()
-        .for_each(|seed| Shim::new(seed).live());
+    [
+        425, 2638, 2811, 3004, 4507, 5940, 6806, 6949, 8048, 21_992, 103_513, 201_204, 202_293,
+        202_857, 204_532,
+    ]
+    .into_iter()
+    .for_each(|seed| {
+        let mut dice = crate::model::random::Dice::new(seed, true);
+        dice.extras = None;
+        Shim::with(dice).live();
+    });
 }
 
 #[test]

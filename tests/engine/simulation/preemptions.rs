@@ -18,14 +18,26 @@ const REQUIRED_NODE: &str = "preemption for a required node";
 const QUOTA: &str = "preemption for quota";
 const MINIMAL: &str = "preemption proven minimal";
 const WHOLE_GANG: &str = "preemption of a whole gang";
-pub const CHECKS: [&str; 8] =
-    [GUARANTEE, SHARE, INSIDE_A_LEAF, ACROSS_QUEUES, REQUIRED_NODE, QUOTA, MINIMAL, WHOLE_GANG];
+const MOVE: &str = "a move";
+pub const CHECKS: [&str; 9] = [
+    MOVE,
+    GUARANTEE,
+    SHARE,
+    INSIDE_A_LEAF,
+    ACROSS_QUEUES,
+    REQUIRED_NODE,
+    QUOTA,
+    MINIMAL,
+    WHOLE_GANG,
+];
 
 /// The victims of one decision.
 pub struct Preemption {
     pub beneficiary: Option<Subject>,
     victims: Vec<Name>,
     is_for_node: bool,
+    /// The new node of each victim, if they move.
+    places: Vec<Name>,
 }
 
 impl Preemption {
@@ -33,12 +45,15 @@ impl Preemption {
         Self {
             beneficiary: event.beneficiary.clone(),
             victims: Vec::new(),
+            places: Vec::new(),
             is_for_node: event.message.ends_with("requires this node"),
         }
     }
 
     pub fn add(&mut self, event: &Event) {
         self.victims.push(event.subject.key.clone());
+        let place = event.message.strip_prefix("it moves to ").and_then(|it| it.split_once(','));
+        self.places.extend(place.map(|(node, _)| node.into()));
     }
 
     pub fn ends_before(&self, decision: &Decision) -> bool {
@@ -81,6 +96,9 @@ impl Books {
     }
 
     pub fn check_preemption(&mut self, preemption: &Preemption, holds_before: &Holds) {
+        if !preemption.places.is_empty() {
+            return self.check_moves(preemption);
+        }
         let world = &self.world;
         let victims: Vec<_> =
             preemption.victims.iter().map(|key| world.ask(key).unwrap()).collect();
@@ -100,7 +118,7 @@ impl Books {
             if !preemption.is_for_node {
                 check_uncovered(ask, units.clone(), after);
             }
-            if let Some(copies) = self.copies_needed(ask, [holds_before, &self.holds]) {
+            if let Some((ask, copies)) = self.copies_needed(ask, [holds_before, &self.holds]) {
                 units.iter().for_each(|unit| self.check_needed(ask, copies, unit));
                 checks.push(MINIMAL);
             }
@@ -110,6 +128,26 @@ impl Books {
         }
         checks.into_iter().for_each(|check| self.count(check));
         whole.into_iter().for_each(|(id, due)| self.gangs.get_mut(&id).unwrap().due = due);
+    }
+
+    /// Only willing work moves, within the limit, each to another node that is kept for it.
+    fn check_moves(&mut self, Preemption { victims, places, .. }: &Preemption) {
+        let (mut after, now) = (self.world.after_releases(&[]), self.world.now);
+        for (key, place) in victims.iter().zip(places) {
+            let victim = self.world.ask(key).unwrap();
+            let flags = victim.spec.flags;
+            assert!(flags.allow_preempt_self && !flags.originator, "{key} is unwilling");
+            assert!(!self.gangs.contains_key(&victim.spec.application), "{key} is in a gang");
+            assert_ne!(victim.node.as_ref(), Some(place));
+            assert!(after.fits(victim, &after.nodes[place]), "{key} does not fit {place}");
+            assert!(self.holds.owners.contains(&victim.spec.application), "{key} has no place");
+            after.asks.push(Ask { node: Some(place.clone()), ..victim.clone() });
+            self.moved_at.push(now);
+        }
+        let recent = self.moved_at.iter().filter(|at| now.since(**at).as_secs() < 3_600).count();
+        let properties = self.world.partition().root.settings.partition.as_ref();
+        assert!(recent <= properties.unwrap().moves_per_hour as usize, "too many moves");
+        self.count(MOVE);
     }
 
     fn staying<'a>(&'a self, id: &Name) -> impl Iterator<Item = &'a Ask> {
@@ -190,18 +228,21 @@ impl Books {
         }
     }
 
-    /// How many asks like this one the victims make room for. `None` when the books
+    /// The ask that the victims make room for, and how many like it. `None` when the books
     /// cannot tell what would have been enough: members differ, or others hold room.
-    fn copies_needed(&self, ask: &Ask, holds: [&Holds; 2]) -> Option<i64> {
-        let copies =
-            if self.is_placed_alone(ask) { 1 } else { self.uniform_gang(&ask.spec.application)?.1 };
+    fn copies_needed<'a>(&'a self, ask: &'a Ask, holds: [&Holds; 2]) -> Option<(&'a Ask, i64)> {
+        let (ask, copies) = if self.is_placed_alone(ask) {
+            (ask, 1)
+        } else {
+            self.uniform_gang(&ask.spec.application)?
+        };
         let only_its_own = holds.iter().all(|holds| {
             holds.owners.iter().all(|owner| *owner == ask.spec.application)
                 && [Amounts::ZERO, ask.size.times(copies)].contains(&holds.quota)
         });
         let has_domain = self.world.apps[&ask.spec.application].spec.gang_topology.is_some();
         let has_places = self.rolling.iter().any(|id| self.world.apps.contains_key(id));
-        (only_its_own && !has_domain && !has_places).then_some(copies)
+        (only_its_own && !has_domain && !has_places).then_some((ask, copies))
     }
 
     fn check_needed(&self, ask: &Ask, copies: i64, unit: &[&Ask]) {

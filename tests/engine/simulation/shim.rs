@@ -47,7 +47,10 @@ pub struct Shim {
 
 impl Shim {
     pub fn new(seed: u64) -> Self {
-        let mut dice = Dice::new(seed, true);
+        Self::with(Dice::new(seed, true))
+    }
+
+    pub fn with(mut dice: Dice) -> Self {
         let config = dice.config();
         trace(START, || config.text.to_string());
         Self {
@@ -172,7 +175,11 @@ impl Shim {
         gang.0.hard_gang = dice.chance(50);
         gang = gang.timeout(dice.pick(&[10, 60]));
         if dice.chance(20) {
-            gang = gang.within("zone", dice.chance(50));
+            let required = dice.chance(50);
+            gang = gang.within("zone", required);
+            if let Some(lower) = dice.extra(if required { 50 } else { 0 }, &["gen", HOST]) {
+                gang = gang.preferably_within(lower);
+            }
         }
         if dice.chance(15) {
             gang = gang.runs_at_most(60);

@@ -125,6 +125,7 @@ impl Dice<'_> {
             gang_topology: self.rarely(|dice| si::GangTopology {
                 label_key: "zone".into(),
                 required: dice.pick(&[false, true]),
+                preferred_label_key: String::new(),
             }),
             ..Default::default()
         }

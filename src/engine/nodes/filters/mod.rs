@@ -3,6 +3,7 @@
 mod affinity;
 mod anti_affinity;
 mod gang_domain;
+mod gang_part;
 mod host_ports;
 mod node_selector;
 mod pairing;
@@ -23,6 +24,7 @@ pub(super) fn of_node(it: Pairing<'_>) -> pairing::Verdict<'_> {
 /// The constraints between allocations.
 pub(super) fn of_peers(it: Pairing<'_>) -> pairing::Verdict<'_> {
     host_ports::check(it)?;
+    gang_part::check(it)?;
     affinity::check(it)?;
     anti_affinity::check(it)?;
     spread::check(it)

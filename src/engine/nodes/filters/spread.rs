@@ -7,8 +7,8 @@ pub(super) fn check(it: Pairing<'_>) -> Verdict<'_> {
     let terms = &it.shape.counters;
     let broken = terms.spread.iter().zip(&it.shape.constraints.spread).find(|(id, spread)| {
         let counter = &it.counters[**id];
-        let has_domains = counter.by_domain.len() >= spread.min_domains as usize;
-        let emptiest = counter.levels.min().filter(|_| has_domains).unwrap_or(0);
+        let emptiest =
+            if counter.domains >= spread.min_domains as usize { counter.least() } else { 0 };
         let itself = u64::from(terms.matched_by.contains(id));
         let most = emptiest + u64::from(spread.max_skew);
         counter.at(it.node).is_none_or(|count| count.matches + itself > most)

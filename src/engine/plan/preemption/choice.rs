@@ -219,7 +219,8 @@ pub(super) fn each_way(
     (refusals(set) > refused).then(|| take_any(scene, set, want, &candidates, steps, sequel))?
 }
 
-fn take_any(
+/// Tries the sets of candidates that meet a want, until the sequel succeeds.
+pub(super) fn take_any(
     scene: &mut Scene,
     set: &mut VictimSet,
     want: Want,

@@ -1,16 +1,18 @@
 //! Whether a blocked ticket preempts, and whom.
 
+use super::moves::{self, Moves};
 use super::room;
 use super::scope::VictimScope;
 use super::victims::{Evictions, Unit, VictimSet};
 use crate::engine::agenda::Obstacle;
 use crate::engine::api::{Subject, Time};
-use crate::engine::common::TicketId;
+use crate::engine::common::{DemandId, NodeId, TicketId};
 use crate::engine::holds::{Hold, HoldKind};
 use crate::engine::plan::loans::Terms;
 use crate::engine::plan::reservation::hold_for;
 use crate::engine::plan::rights::Ground;
-use crate::engine::plan::{fit, view::Scene};
+use crate::engine::plan::view::{Scene, View};
+use crate::engine::plan::{fit, models};
 
 pub(crate) enum Outcome {
     /// With the hold of the room that they free.
@@ -24,7 +26,47 @@ pub(crate) enum Outcome {
     },
 }
 
-pub(crate) fn plan(scene: &mut Scene, id: TicketId) -> Outcome {
+/// For the first of its demands that victims would help. Moves go before evictions.
+pub(crate) fn plan(scene: &mut Scene, id: TicketId) -> (DemandId, Outcome) {
+    let mut demands = models::by_promise(scene, id);
+    demands.truncate(if scene.view().firm_hold_of(id).is_some() { 1 } else { demands.len() });
+    let (mut first_obstacle, mut soonest) = (None, None);
+    for &demand in &demands {
+        let mut note = |at: Option<Time>| soonest = soonest.into_iter().chain(at).min();
+        let plan = |scene: &mut Scene| match moves::plan(scene, id) {
+            Ok(moves) => with_moves(scene.view(), id, moves),
+            Err(more_at) => {
+                note(more_at);
+                evict(scene, id)
+            }
+        };
+        match models::with(scene, (id, demand), plan) {
+            Outcome::Fail { obstacle, eligible_at } => {
+                first_obstacle.get_or_insert(obstacle);
+                note(eligible_at);
+            }
+            outcome => return (demand, outcome),
+        }
+    }
+    let obstacle = first_obstacle.unwrap_or(Obstacle::NoGround);
+    (demands[0], Outcome::Fail { obstacle, eligible_at: soonest })
+}
+
+fn with_moves(view: View, id: TicketId, Moves { found, units, places }: Moves) -> Outcome {
+    let application = &view.app_of(id).spec.id;
+    let moved = || units.iter().map(|unit| unit.asks[0]).zip(&places);
+    let reason =
+        |node: NodeId| format!("it moves to {}, to make room for {application}", view[node].name);
+    let evictions = Evictions {
+        victims: moved().map(|(ask, (node, _))| (ask, reason(*node))).collect(),
+        gangs: Vec::new(),
+        places: moved().map(|(ask, place)| moves::hold_for(view, ask, *place)).collect(),
+    };
+    let kind = HoldKind::Preemption { ticket: id, kept_until: Time::default() };
+    Outcome::Evict(evictions, Box::new(hold_for(view, id, kind, found.into())))
+}
+
+fn evict(scene: &mut Scene, id: TicketId) -> Outcome {
     let (view, fail) = (scene.view(), |obstacle| Outcome::Fail { obstacle, eligible_at: None });
     let need = view.need(id);
     let on_its_node = VictimScope::on_required_node(view, id, &need);

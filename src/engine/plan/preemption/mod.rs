@@ -2,15 +2,18 @@
 //!
 //! `scope` says whose work may be taken, and `victims` takes it on trial. `choice` picks the
 //! mildest victims for one node or quota, and `room` the nodes that let a ticket start.
+//! `moves` takes only victims that can run elsewhere.
 
 mod choice;
 mod for_ticket;
+mod moves;
 mod over_max;
 mod room;
 mod scope;
 mod victims;
 
 pub(crate) use for_ticket::{Outcome, plan};
+pub(crate) use moves::place_for;
 pub(crate) use over_max::plan_over_max;
 pub(crate) use scope::is_full;
 pub(crate) use victims::Evictions;

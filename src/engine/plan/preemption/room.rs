@@ -15,7 +15,7 @@ use crate::engine::nodes::{Capacity, Nodes, Search, Trial};
 use crate::engine::plan::packing::{self, Counts, Members, Packing};
 use crate::engine::plan::rights::committed;
 use crate::engine::plan::view::{Scene, View};
-use crate::engine::plan::{fit, gang};
+use crate::engine::plan::{fit, gang, sites};
 use crate::resource::Total;
 
 /// How many nodes with the mildest victims are compared, the newest work first.
@@ -85,9 +85,7 @@ pub(super) fn make_room(
     let freeing: Vec<NodeId> = held.iter().map(|(node, _)| *node).chain(vacating).collect();
     let runs = gang::largest_first(view, id);
     let goal = Goal { ticket: id, quota, runs: &runs, within, freeing: &freeing, closed: &closed };
-    let mut sites = gang::sites(view, id, Capacity::WhenEmpty);
-    let anywhere = sites.pop_if(|site| site.is_none());
-    let mut make_room_in = |site: &Option<Domain>| {
+    let mut make_room_in = |scene: &mut Scene, site: &Option<Domain>| {
         let goal = Goal { within: site.as_ref(), ..goal };
         let greedy = make_room_by(&mut scene.trial(), set, &goal, find_greedily);
         // Equal members have been tried in every way, unless one victim ruled another out.
@@ -97,9 +95,10 @@ pub(super) fn make_room(
             is_small.then(|| make_room_by(&mut scene.trial(), set, &goal, find_exactly))?
         })
     };
-    let roomiest_first = sites.iter().rev().filter_map(&mut make_room_in);
-    let cheapest = roomiest_first.min_by_key(|(_, units)| Cost::of(units));
-    let (found, units) = cheapest.or_else(|| make_room_in(&anywhere?))?;
+    let (found, units) = sites::closest(scene, id, Capacity::WhenEmpty, |scene, tier| {
+        let roomiest_first = tier.sites.iter().rev().filter_map(|site| make_room_in(scene, site));
+        roomiest_first.min_by_key(|(_, units)| Cost::of(units))
+    })?;
     set.add(scene, units);
     Some(found)
 }
@@ -190,9 +189,36 @@ fn assign(
     nodes.assign(shape, Search { within, pack: false })
 }
 
-/// Each member in turn goes where it costs least.
+/// Each part in turn takes the roomiest domain that can be cleared for it.
 fn find_greedily(scene: &mut Scene, set: &mut VictimSet, goal: &Goal) -> Option<Vec<Assignment>> {
     let mut found = Vec::new();
+    for runs in sites::by_part(&scene.nodes, goal.runs) {
+        let Some(domains) =
+            sites::of_part(&mut scene.nodes, runs, goal.within, Capacity::WhenEmpty)
+        else {
+            clear_for(scene, set, &Goal { runs, ..*goal }, &mut found)?;
+            continue;
+        };
+        let (members, units) = (found.len(), set.units.len());
+        domains.iter().rev().find_map(|domain| {
+            clear_for(scene, set, &Goal { runs, within: Some(domain), ..*goal }, &mut found)
+                .or_else(|| {
+                    found.drain(members..).rev().for_each(|on| scene.nodes.occupy(on, Sign::Minus));
+                    set.put_back(scene, units);
+                    None
+                })
+        })?;
+    }
+    Some(found)
+}
+
+/// Each member in turn goes where it costs least.
+fn clear_for(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    goal: &Goal,
+    found: &mut Vec<Assignment>,
+) -> Option<()> {
     for &(shape, count, _) in goal.runs {
         let (end, mut freeing, mut cheapest) =
             (found.len() + count as usize, goal.freeing, BinaryHeap::new());
@@ -218,14 +244,20 @@ fn find_greedily(scene: &mut Scene, set: &mut VictimSet, goal: &Goal) -> Option<
             cheapest.push(Reverse((cost, node)));
         }
     }
-    Some(found)
+    Some(())
 }
 
 /// The nodes that a shape may go to, those with the newest work first.
 fn nodes_for(scene: &mut Scene, goal: &Goal, shape: ShapeId) -> Vec<NodeId> {
     scene.nodes.prepare(shape);
-    let shortlist = scene.nodes.shortlist(&scene.nodes[shape], goal.within);
-    shortlist.map_or_else(|| scene.nodes.by_last_start().collect(), |few| few.to_vec())
+    match scene.nodes.shortlist(shape, goal.within) {
+        Some(mut nodes) => {
+            nodes.sort_unstable_by_key(|node| Reverse((scene.nodes[*node].last_start(), *node)));
+            nodes.dedup();
+            nodes
+        }
+        None => scene.nodes.by_last_start().collect(),
+    }
 }
 
 fn cheapest_nodes(

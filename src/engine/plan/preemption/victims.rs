@@ -9,6 +9,7 @@ use super::scope::{Severity, VictimScope};
 use crate::engine::api::Time;
 use crate::engine::collections::Sign;
 use crate::engine::common::{AppId, AskId, QuotaId, VictimClass};
+use crate::engine::holds::Hold;
 use crate::engine::nodes::Resident;
 use crate::engine::plan::place;
 use crate::engine::plan::rights::{Floor, is_within};
@@ -24,6 +25,8 @@ pub(crate) struct Evictions {
     pub victims: Vec<(AskId, String)>,
     /// Those that go whole.
     pub gangs: Vec<AppId>,
+    /// The new places of those that move.
+    pub places: Vec<Hold>,
 }
 
 #[derive(Default)]
@@ -165,7 +168,7 @@ impl VictimSet {
         let mut victims: Vec<_> = self.units.iter().flat_map(with_reason).collect();
         victims.sort_unstable_by_key(|(id, _)| view[*id].sequence);
         let gangs = self.units.iter().filter(|unit| unit.is_whole).map(|unit| unit.app).collect();
-        Evictions { victims, gangs }
+        Evictions { victims, gangs, places: Vec::new() }
     }
 
     /// Takes it if the rules allow.

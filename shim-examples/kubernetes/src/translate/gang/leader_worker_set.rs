@@ -45,6 +45,10 @@ fn read(from: Source) -> Result<Group, Obstacle> {
         is_staged: staged.is_some(),
         ..Roster::default()
     };
-    let topology = domain.map(|key| si::GangTopology { label_key: key.to_owned(), required: true });
+    let topology = domain.map(|key| si::GangTopology {
+        label_key: key.to_owned(),
+        required: true,
+        ..Default::default()
+    });
     Ok(Group { topology, ..roster.into() })
 }

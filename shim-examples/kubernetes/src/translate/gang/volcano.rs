@@ -46,7 +46,10 @@ fn read(from: Source) -> Result<Group, Obstacle> {
             format!("{TOPOLOGY_TIERS} has no node label for tier {tier} of PodGroup {name:?}")
         };
         match tier_label(from.settings, topology).map_err(unknown) {
-            Ok(label_key) => group.topology = Some(si::GangTopology { label_key, required }),
+            Ok(label_key) => {
+                group.topology =
+                    Some(si::GangTopology { label_key, required, ..Default::default() })
+            }
             Err(cause) if required => return Err(Obstacle::rejected(cause)),
             Err(cause) => group.ignored = Some(format!("networkTopology is ignored: {cause}")),
         }

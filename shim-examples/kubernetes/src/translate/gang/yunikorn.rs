@@ -46,7 +46,9 @@ pub fn declared(pod: &Pod, ignored: &mut Vec<String>) -> Result<Option<GangSpec>
 
 fn set(gang: &mut GangSpec, parameter: &str) -> Result<(), &'static str> {
     let (key, value) = parameter.split_once('=').ok_or("is not key=value")?;
-    let topology = |required| Some(si::GangTopology { label_key: value.to_owned(), required });
+    let topology = |required| {
+        Some(si::GangTopology { label_key: value.to_owned(), required, ..Default::default() })
+    };
     match key.to_ascii_lowercase().as_str() {
         "placeholdertimeoutinseconds" => {
             let seconds: i64 = value.parse().map_err(|_| "needs a whole number")?;

@@ -1,0 +1,65 @@
+//! The one check of whether a shape fits a node.
+
+use super::capacity::Capacity;
+use super::filters::{self, Pairing};
+use super::node::Node;
+use super::state::Nodes;
+use crate::engine::api::{Domain, Misfit};
+use crate::engine::common::Assignment;
+use crate::resource::Kind;
+
+impl Nodes {
+    /// The first thing that keeps a prepared shape off a node, with the kind that is lacking.
+    pub fn check(
+        &self,
+        on: Assignment,
+        within: Option<&Domain>,
+        capacity: Capacity,
+    ) -> Result<(), (Misfit, Option<Kind>)> {
+        self.check_with(on, within, |node, kind| node.room(capacity, kind))
+    }
+
+    /// The same, where the caller says how much of the node's room counts.
+    pub fn check_with(
+        &self,
+        on: Assignment,
+        within: Option<&Domain>,
+        room: impl Fn(&Node, Kind) -> i128,
+    ) -> Result<(), (Misfit, Option<Kind>)> {
+        let it @ Pairing { shape, node, .. } = self.pairing(on, within);
+        filters::of_node(it).map_err(|refusal| (refusal.misfit, None))?;
+        if shape.lacks(|kind| room(node, kind)).is_none() {
+            return filters::of_peers(it).map_err(|refusal| (refusal.misfit, None));
+        }
+        let too_small = shape.lacks(|kind| node.capacity.amount(kind));
+        Err(match (too_small, shape.lacks(|kind| node.room(Capacity::Free, kind))) {
+            (Some(kind), _) => (Misfit::TooSmall, Some(kind)),
+            (None, Some(kind)) => (Misfit::Short, Some(kind)),
+            (None, None) => (Misfit::Held, None),
+        })
+    }
+
+    /// The part of the check that does not depend on what runs there.
+    pub fn suits(&self, on: Assignment, within: Option<&Domain>) -> bool {
+        filters::of_node(self.pairing(on, within)).is_ok()
+    }
+
+    /// The part of the check that is about ports, affinity and spread.
+    pub fn peers_allow(&self, on: Assignment) -> bool {
+        filters::of_peers(self.pairing(on, None)).is_ok()
+    }
+
+    /// The part of the check that is about room: the first kind that is lacking.
+    pub fn lacks(&self, (node, shape): Assignment, capacity: Capacity) -> Option<Kind> {
+        self.shapes[shape].lacks(|kind| self.nodes[node].room(capacity, kind))
+    }
+
+    pub(super) fn pairing<'a>(
+        &'a self,
+        (node, shape): Assignment,
+        within: Option<&'a Domain>,
+    ) -> Pairing<'a> {
+        let (shape, node) = (&self.shapes[shape], &self.nodes[node]);
+        Pairing { shape, node, within, counters: &self.counters }
+    }
+}

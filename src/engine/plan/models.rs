@@ -1,0 +1,124 @@
+//! The choice among models of GPU, where quotas tell them apart.
+//!
+//! Such a ticket has a demand for each model. Every other planner sees only the one that the ticket
+//! stands for, so all the members of a gang take one model.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::covered;
+use super::fit;
+use super::loans::Terms;
+use super::parking;
+use super::rights::Rights;
+use super::stuck;
+use super::view::{Scene, View};
+use crate::engine::agenda::{Block, Parking};
+use crate::engine::common::{AppId, Assignments, DemandId, ShapeId, TicketId};
+use crate::engine::ledger::Quota;
+use crate::resource::Kind;
+
+/// The models that an application's quotas make these members choose from.
+pub(crate) fn choices(
+    view: View,
+    app: AppId,
+    mut shapes: impl Iterator<Item = ShapeId>,
+) -> Vec<Kind> {
+    let is_named = |model: Kind| {
+        let names_it = |quota| {
+            let quota: &Quota = &view.ledger[quota];
+            quota.max.get(model).or(view[quota.queue].guaranteed.get(model)).is_some()
+        };
+        view[app].quotas.iter().copied().any(names_it)
+    };
+    let models =
+        shapes.find_map(|it| Some(view.nodes.models_for(it)).filter(|it| it.clone().any(is_named)));
+    models.into_iter().flatten().collect()
+}
+
+/// What `judge` says while the ticket stands for one of its demands.
+pub(crate) fn with<T>(
+    scene: &mut Scene,
+    (id, demand): (TicketId, DemandId),
+    judge: impl FnOnce(&mut Scene) -> T,
+) -> T {
+    let before = scene.agenda.choose_demand(id, demand);
+    let verdict = judge(scene);
+    scene.agenda.choose_demand(id, before);
+    verdict
+}
+
+/// A ticket's demands, the one that it had best wait for first: the one that room is held for,
+/// then one that could run, that has quota, that a guarantee covers, and that is plentiful.
+pub(crate) fn by_promise(scene: &mut Scene, id: TicketId) -> SmallVec<[DemandId; 1]> {
+    let mut demands = scene.agenda[id].demands.clone();
+    demands.sort_by_cached_key(|&demand| {
+        with(scene, (id, demand), |scene| {
+            let (view, need) = (scene.view(), scene.view().need(id));
+            let lacks =
+                |quota: &_| fit::lacks_quota(view, id, *quota, &need, Terms::Nothing).is_some();
+            (
+                view.hold_of(id).is_none_or(|hold| hold.need != need),
+                view.agenda.fits_empty(demand) == Some(false) || stuck::is_above_a_max(view, id),
+                view.app_of(id).quotas.iter().any(lacks),
+                !Rights::of(view, id).may_reclaim(),
+                Reverse(model_of(view, id).map(|it| view.nodes.totals().capacity.get(it))),
+            )
+        })
+    });
+    demands
+}
+
+fn model_of(view: View, id: TicketId) -> Option<Kind> {
+    view.demand(id).runs.iter().find_map(|(shape, _)| view[*shape].model)
+}
+
+/// Like [`fit::attempt`], for the best of a ticket's demands, which it returns too. Of those that
+/// fit, that is one that a guarantee covers, then the preferred, then the one with the most free.
+pub(crate) fn attempt(
+    scene: &mut Scene,
+    id: TicketId,
+    terms: Terms,
+) -> (DemandId, Result<Assignments, Block>) {
+    if let [only] = scene.agenda[id].demands[..] {
+        return (only, fit::attempt(scene, id, terms));
+    }
+    let demands = by_promise(scene, id);
+    let mut try_one = |demand| {
+        with(scene, (id, demand), |scene| {
+            let (planned, view) = (fit::attempt(scene, id, terms), scene.view());
+            let rank = planned.as_ref().ok().map(|found| {
+                let free =
+                    model_of(view, id).map(|it| view.nodes.totals().schedulable.free.get(it));
+                let worst = found.iter().map(|on| view.nodes.score(*on)).max();
+                (!covered::is_covered_by_its_leaf(view, id), worst, Reverse(free))
+            });
+            ((rank.is_none(), rank), demand, planned)
+        })
+    };
+    let first = try_one(demands[0]);
+    let others = demands[1..].iter().map(|it| try_one(*it));
+    let (_, demand, planned) = others.fold(first, |best, it| if it.0 < best.0 { it } else { best });
+    (demand, planned)
+}
+
+/// How a ticket waits for any of its demands, given what blocks the one that it stands for.
+pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block, terms: Terms) -> Parking {
+    let (mut parking, ticket) = (parking::blocked(scene, id, block), &scene.agenda[id]);
+    if ticket.demands.len() == 1 || matches!(block, Block::Gate(_) | Block::Slots(_)) {
+        return parking;
+    }
+    for &other in ticket.demands.iter().filter(|it| **it != ticket.demand()) {
+        with(scene, (id, other), |scene| {
+            let block = fit::attempt(scene, id, terms).err();
+            parking.conditions.extend(
+                block.into_iter().flat_map(|it| parking::blocked(scene, id, it).conditions),
+            );
+        });
+    }
+    // Only those with the very same quotas are blocked alike in every model.
+    let (view, app) = (scene.view(), scene.view().app_of(id));
+    let is_alone = parking.top == ticket.rank || app.quotas.len() > view.leaf_of(id).depth + 1;
+    Parking { top: if is_alone { ticket.rank } else { view.agenda[app.queue].rank }, ..parking }
+}
