@@ -15,12 +15,16 @@ pub mod etcd;
 #[doc(hidden)]
 pub mod federation;
 #[doc(hidden)]
+pub mod forecast;
+#[doc(hidden)]
 pub mod grpc;
 mod http;
-mod past_usage;
+
 mod policy;
 #[doc(hidden)]
 pub mod proto;
+#[doc(hidden)]
+pub mod records;
 #[doc(hidden)]
 pub mod resource;
 #[doc(hidden)]

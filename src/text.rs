@@ -35,3 +35,9 @@ pub fn read(path: &Path, bytes_max: usize) -> Result<String, TextError> {
     }
     Ok(decode(&bytes)?.into_owned())
 }
+
+/// Keeps a spreadsheet from running a name as a formula.
+pub fn as_cell(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+    if is_formula { format!("'{text}") } else { text.to_owned() }
+}

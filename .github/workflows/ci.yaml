@@ -16,7 +16,8 @@ jobs:
   check:
     runs-on: ubuntu-24.04
     # Debian, as root: .ci/web installs Chromium and promtool with apt-get.
-    container: rust:1.95-bookworm
+    # .ci/image makes namespaces of its own.
+    container: {image: "rust:1.95-bookworm", options: --privileged}
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4

@@ -10,8 +10,13 @@ use crate::serving::limits::REQUEST_BYTES;
 
 pub type Client = AdminClient<Connection>;
 
+/// The forms that a command can print.
+pub trait Forms: clap::ValueEnum + Send + Sync + 'static {}
+
+impl Forms for Output {}
+
 #[derive(Debug, clap::Args)]
-pub struct ServerArgs {
+pub struct ServerArgs<F: Forms = Output> {
     /// Form of the output
     #[arg(
         long,
@@ -21,30 +26,30 @@ pub struct ServerArgs {
         default_value = "text",
         ignore_case = true
     )]
-    pub output: Output,
+    pub output: F,
     #[command(flatten)]
     pub connect: ConnectArgs,
 }
 
 #[derive(Debug, clap::Args)]
-pub struct ShimArgs {
+pub struct ShimArgs<F: Forms = Output> {
     /// The shim's rmID; needed only when several are registered
     #[arg(long, env = "ALLOT_SHIM", default_value = "", hide_default_value = true)]
     pub shim: String,
     #[command(flatten)]
-    pub server: ServerArgs,
+    pub server: ServerArgs<F>,
 }
 
 #[derive(Debug, clap::Args)]
-pub struct PartitionArgs {
+pub struct PartitionArgs<F: Forms = Output> {
     /// The partition
     #[arg(long, short, env = "ALLOT_PARTITION", default_value = "default")]
     pub partition: String,
     #[command(flatten)]
-    pub of: ShimArgs,
+    pub of: ShimArgs<F>,
 }
 
-impl ServerArgs {
+impl<F: Forms> ServerArgs<F> {
     /// Connects, and makes the calls.
     pub fn call<T>(
         &self,
@@ -88,4 +93,9 @@ pub async fn all_pages<T>(
 pub fn queue_path(text: &str) -> Result<String, std::convert::Infallible> {
     let path = text.trim().to_lowercase();
     Ok(if crate::config::is_within(&path, "root") { path } else { format!("root.{path}") })
+}
+
+/// Recorded as the cause, unless the server knows the caller by another name.
+pub fn user() -> String {
+    std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_default()
 }

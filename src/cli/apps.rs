@@ -18,7 +18,7 @@ pub struct AppsArgs {
     /// Show only this user's
     #[arg(long, short)]
     user: Option<String>,
-    /// Show only those that wait
+    /// Show only those that wait, and when they are expected to start
     #[arg(long)]
     waiting: bool,
     /// Show the latest that were completed, failed, rejected or removed
@@ -33,8 +33,14 @@ pub fn run(args: AppsArgs) -> anyhow::Result<()> {
     let mut applications = of.server.call(async |admin| {
         all_pages(async |page_token| {
             let (shim, partition, finished) = (of.shim.clone(), partition.clone(), args.finished);
-            let request =
-                pb::ListApplicationsRequest { shim, partition, page_size: 0, page_token, finished };
+            let request = pb::ListApplicationsRequest {
+                shim,
+                partition,
+                page_size: 0,
+                page_token,
+                finished,
+                forecast: args.waiting,
+            };
             let page = admin.list_applications(request).await?.into_inner();
             Ok((page.applications, page.next_page_token))
         })
@@ -52,15 +58,21 @@ pub fn run(args: AppsArgs) -> anyhow::Result<()> {
     });
     applications.sort_by(|a, b| (a.submitted_at, &a.id).cmp(&(b.submitted_at, &b.id)));
     let list = pb::ListApplicationsResponse { applications, next_page_token: String::new() };
-    of.server.output.print(&list, |list| table(&list.applications))
+    of.server.output.print(&list, |list| table(&list.applications, args.waiting))
 }
 
-fn table(applications: &[pb::Application]) -> String {
-    let mut table = Table::new([
-        "NAME", "QUEUE", "USER", "STATE", "RUNNING", "PENDING", "AGE", "USED", "MESSAGE",
-    ]);
+fn table(applications: &[pb::Application], has_forecast: bool) -> String {
+    let headings =
+        ["NAME", "QUEUE", "USER", "STATE", "RUNNING", "PENDING", "AGE", "USED"].into_iter();
+    let of_forecast = ["EXPECTED START", "WAITS FOR"].into_iter().filter(|_| has_forecast);
+    let mut table = Table::new(headings.chain(of_forecast).chain(["MESSAGE"]));
     for application in applications {
-        table.row([
+        let expected = application.expected_start.iter().flat_map(|it| {
+            // The reason for these is in `allot why`.
+            let start = it.summary.split(',').next().unwrap_or_default();
+            [start.to_owned(), or_dash(&it.waits_for.join(","))]
+        });
+        let cells = [
             application.id.clone(),
             or_dash(&application.queue),
             or_dash(&application.user),
@@ -69,8 +81,8 @@ fn table(applications: &[pb::Application]) -> String {
             application.pending_asks.to_string(),
             age(application.submitted_at),
             amounts(&application.allocated),
-            application.message.clone(),
-        ]);
+        ];
+        table.row(cells.into_iter().chain(expected).chain([application.message.clone()]));
     }
     table.or_note("No applications found.")
 }

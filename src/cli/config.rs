@@ -35,6 +35,9 @@ pub enum ConfigCommand {
         /// Go back to the owner's configuration
         #[arg(long, conflicts_with = "file")]
         reset: bool,
+        /// Say which jobs would start, be evicted or lose their queue, and change nothing
+        #[arg(long)]
+        dry_run: bool,
         /// Changes nothing, and lets `apply -f FILE` work as in kubectl
         #[arg(short, hide = true, requires = "file")]
         filename: bool,
@@ -48,7 +51,7 @@ pub fn run(command: ConfigCommand) -> anyhow::Result<()> {
         ConfigCommand::Check { file, output } => check(&file, output),
         ConfigCommand::Import { file } => super::import::run(source(&file)),
         ConfigCommand::Show(of) => show(&of),
-        ConfigCommand::Apply { file, of, .. } => apply(file.as_deref(), &of),
+        ConfigCommand::Apply { file, dry_run, of, .. } => apply(file.as_deref(), dry_run, &of),
     }
 }
 
@@ -94,9 +97,18 @@ fn show(of: &ShimArgs) -> anyhow::Result<()> {
     })
 }
 
-fn apply(file: Option<&Path>, of: &ShimArgs) -> anyhow::Result<()> {
+fn apply(file: Option<&Path>, dry_run: bool, of: &ShimArgs) -> anyhow::Result<()> {
     let config =
         file.map(load).transpose()?.map(|config| config.text.to_string()).unwrap_or_default();
+    if dry_run {
+        let request = pb::PreviewConfigRequest { shim: of.shim.clone(), config };
+        let preview =
+            of.server.call(async |admin| Ok(admin.preview_config(request).await?.into_inner()))?;
+        return of.server.output.print(&preview, |preview| {
+            warn(&preview.warnings);
+            super::preview::describe(preview)
+        });
+    }
     let request = pb::UpdateConfigRequest { shim: of.shim.clone(), config, epoch: 0 };
     let done =
         of.server.call(async |admin| Ok(admin.update_config(request).await?.into_inner()))?;

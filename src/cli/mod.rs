@@ -4,6 +4,7 @@ mod admin;
 mod apps;
 mod config;
 pub mod connect;
+mod control;
 mod demo;
 mod events;
 mod failover;
@@ -12,13 +13,17 @@ mod import;
 mod listen;
 mod nodes;
 mod output;
+mod preview;
 mod queues;
 mod rollout;
 mod route;
 mod serve;
 mod shims;
 mod simulate;
+mod snapshot;
 mod storage;
+mod try_job;
+mod usage;
 mod why;
 
 use std::io::{ErrorKind, Write};
@@ -49,6 +54,22 @@ enum Command {
     /// Say why an application waits
     #[command(alias = "explain")]
     Why(why::WhyArgs),
+    /// Say when and where a job would start, and submit nothing
+    Try(try_job::TryArgs),
+    /// Show the hours that each queue or user has used, lost and held idle
+    Usage(usage::UsageArgs),
+    /// Start nothing more of an application or a queue
+    Hold(control::TargetArgs),
+    /// End a hold
+    Release(control::TargetArgs),
+    /// Set the priority of all that an application runs and asks for
+    Priority(control::PriorityArgs),
+    /// Move an application to another queue
+    Move(control::MoveArgs),
+    /// End an application, and all that it runs
+    Kill(control::ApplicationArgs),
+    /// Write a shim's whole state to a file, for `allot simulate`
+    Snapshot(snapshot::SnapshotArgs),
     /// Print admissions, reservations, preemptions and other events
     Events(events::EventsArgs),
     /// List the shims, or remove one that has gone
@@ -98,6 +119,14 @@ pub fn main() -> ExitCode {
         Command::Nodes(args) => nodes::run(args),
         Command::Apps(args) => apps::run(args),
         Command::Why(args) => why::run(args),
+        Command::Try(args) => try_job::run(args),
+        Command::Usage(args) => usage::run(args),
+        Command::Hold(args) => control::hold(args),
+        Command::Release(args) => control::release(args),
+        Command::Priority(args) => control::set_priority(args),
+        Command::Move(args) => control::move_to(args),
+        Command::Kill(args) => control::kill(args),
+        Command::Snapshot(args) => snapshot::run(args),
         Command::Events(args) => events::run(args),
         Command::Shims(args) => shims::run(args),
         Command::Rollout(args) => rollout::run(args),

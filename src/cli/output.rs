@@ -13,6 +13,7 @@ use crate::resource::{
 
 /// A longer cell pushes its own row aside, and not the whole column.
 const WIDEST_COLUMN: usize = 72;
+const ITEMS_SHOWN: usize = 8;
 
 pub type Amounts = BTreeMap<String, i64>;
 
@@ -63,9 +64,13 @@ impl Table {
         self.0.push(cells.into_iter().map(|cell| inert(cell.as_ref()).into_owned()).collect());
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == 1
+    }
+
     /// With no row, it says `nothing` on standard error, as kubectl does.
     pub fn or_note(&self, nothing: &str) -> String {
-        if self.0.len() > 1 {
+        if !self.is_empty() {
             return self.to_string();
         }
         note(nothing);
@@ -146,6 +151,13 @@ pub fn percent(used: i64, of: i64) -> i128 {
 
 pub fn or_dash(text: &str) -> String {
     if text.is_empty() { "-" } else { text }.to_owned()
+}
+
+/// The first few, and how many more there are.
+pub fn some_of(mut items: impl ExactSizeIterator<Item = String>) -> String {
+    let mut shown: Vec<String> = items.by_ref().take(ITEMS_SHOWN).collect();
+    shown.extend((items.len() > 0).then(|| format!("and {} more", items.len())));
+    shown.join(", ")
 }
 
 pub fn counted(number: usize, noun: &str) -> String {

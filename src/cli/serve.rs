@@ -12,10 +12,11 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::listen::{EtcdArgs, LogArgs, SecurityArgs};
-use super::storage::StorageArgs;
+use super::storage::{Keepers, StorageArgs};
 use super::{demo, failover};
 use crate::config::Config;
 use crate::etcd::Election;
+use crate::records::Records;
 use crate::rollout::Rollouts;
 use crate::runtime::Registry;
 use crate::runtime::reload::{self, ConfigFile, Trigger};
@@ -98,9 +99,14 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
     let reloads = file.map(|file| file.follow(Arc::clone(&registry))).transpose()?;
 
     let shutdown = CancellationToken::new();
-    let rollouts = Rollouts::default();
+    let (rollouts, records) = (Rollouts::default(), Records::default());
+    let keepers = Keepers {
+        registry: Arc::clone(&registry),
+        rollouts: rollouts.clone(),
+        records: records.clone(),
+    };
     if etcd.is_none() {
-        args.storage.begin_embedded(&rollouts, &registry).await?;
+        args.storage.begin_embedded(&keepers).await?;
     }
     let mut election = JoinSet::new();
     let term = watch::Sender::new(None);
@@ -110,13 +116,17 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
         let host = std::env::var("HOSTNAME").map(|host| format!(" on {host}")).unwrap_or_default();
         let candidacy =
             Election { etcd, prefix, lease, candidate: format!("{grpc_address}{host}") };
-        let prepare = args.storage.each_term(&candidacy, &rollouts, &registry);
+        let prepare = args.storage.each_term(&candidacy, &keepers);
         election.spawn(failover::follow(candidacy, Arc::clone(&registry), term.clone(), prepare));
     }
     let router = http::router(metrics, rollouts.clone(), registry.leading(), shutdown.clone());
     let mut http = tokio::spawn(http_listener.serve_http(router, http::ROUTES));
-    let mut grpc =
-        tokio::spawn(grpc::serve(grpc_listener, Arc::clone(&registry), rollouts, shutdown.clone()));
+    let mut grpc = tokio::spawn(grpc::serve(
+        grpc_listener,
+        Arc::clone(&registry),
+        (rollouts, records.clone()),
+        shutdown.clone(),
+    ));
     tracing::info!(grpc = %grpc_address, http = %http_address, "listening");
     if args.demo {
         tokio::spawn(demo::run(grpc_address, http_address, shutdown.clone()));
@@ -139,6 +149,11 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
     shutdown.cancel();
     if tokio::time::timeout(FLUSH_TIME, grpc).await.is_err() {
         tracing::warn!("closed the connections that were still open after {FLUSH_TIME:?}");
+    }
+    if let Ok(keeper) = records.keeper()
+        && let Ok(Err(error)) = tokio::time::timeout(FLUSH_TIME, keeper.save_all()).await
+    {
+        tracing::warn!("the latest usage was not stored: {error}");
     }
     election.abort_all();
     if let Some(term) = term.send_replace(None) {

@@ -12,21 +12,34 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::connect::CredentialArgs;
 use super::output::{counted, note};
-use crate::config::Config;
+use crate::config::{Config, DEFAULT_PARTITION};
 use crate::federation::{Policy, Settings};
+use crate::forecast::is_snapshot;
+use crate::resource::Name;
 use crate::simulate::report::{self, Run};
 use crate::simulate::workload::Workload;
 use crate::simulate::{
     BASELINE_CONFIG, Fate, Record, Remote, run_federation, run_remote, run_virtual,
 };
+use crate::simulate::{Changes, Resumed};
 
 #[derive(Debug, clap::Args)]
 pub struct SimulateArgs {
-    /// A YAML file of nodes and jobs, or a log in the Standard Workload Format (.swf, .swf.gz)
+    /// A YAML file of nodes and jobs, a log in the Standard Workload Format (.swf, .swf.gz), or
+    /// a file from `allot snapshot`
     workload: PathBuf,
     /// A queue file to use instead of the workload's own; give several to compare them
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
+    /// With a snapshot: add the nodes and jobs of this workload file
+    #[arg(long, value_name = "FILE")]
+    add: Option<PathBuf>,
+    /// With a snapshot: lose these nodes, with commas between
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    lose: Vec<Name>,
+    /// With a snapshot: the partition to run
+    #[arg(long, default_value = DEFAULT_PARTITION)]
+    partition: String,
     /// Also run with no queues and no gate
     #[arg(long)]
     baseline: bool,
@@ -73,12 +86,68 @@ enum Kind {
 }
 
 pub fn run(args: SimulateArgs) -> Result<()> {
-    let workload = Workload::load(&args.workload, args.seed)?;
-    workload.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let candidates = candidates(&args, &workload)?;
-    let routers = routers(&args, &workload)?;
-    fs::create_dir_all(&args.out).with_context(|| format!("cannot make {}", args.out.display()))?;
+    let runs =
+        if is_snapshot(&args.workload) { run_snapshot(&args)? } else { run_workload(&args)? };
+    let folder = write_report(&args.out, &file_name(&args.workload), &runs)
+        .with_context(|| format!("cannot write the report in {}", args.out.display()))?;
+    Ok(writeln!(io::stdout(), "{}\nReport: {}", report::summary_text(&runs), folder.display())?)
+}
 
+/// The snapshot as it is, and then with the changes under each queue file.
+fn run_snapshot(args: &SimulateArgs) -> Result<Vec<Run>> {
+    ensure!(
+        args.server.is_none() && args.policy.is_empty() && !args.baseline,
+        "a snapshot takes no --server, --policy or --baseline"
+    );
+    let resumed = Resumed::load(&args.workload, &args.partition)?;
+    let unchanged = Workload { nodes: resumed.nodes.clone(), ..Workload::default() };
+    let added =
+        args.add.as_deref().map(|it| Workload::load_beside(it, args.seed, resumed.nodes.clone()));
+    let added = added.transpose()?;
+    let changed = added.as_ref().unwrap_or(&unchanged);
+    changed.warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+    let mut files = given_configs(args)?;
+    if files.is_empty() && (added.is_some() || !args.lose.is_empty()) {
+        let config = changed.config.as_deref().map(load).transpose()?;
+        files.push(("changed".to_owned(), config.unwrap_or_else(|| resumed.config().clone())));
+    }
+    make_out(args)?;
+    let as_it_is =
+        Changes { config: resumed.config().clone(), workload: &unchanged, lost_nodes: &[] };
+    let others = files.into_iter().map(|(label, config)| {
+        (label, Changes { config, workload: changed, lost_nodes: &args.lose })
+    });
+    let run = |(label, changes): (String, Changes)| {
+        let bar = progress_bar(&label, changes.workload.jobs.len())?;
+        let (record, endless) = resumed.run(&changes, |jobs| bar.set_position(jobs as u64))?;
+        if endless > 0 {
+            let pods = counted(endless, "pod");
+            note(&format!(
+                "warning: {label}: {pods} had no declared or known run time, and ran to the end"
+            ));
+        }
+        warn_of_unfinished(&label, &record);
+        let nodes = changes.workload.nodes.iter().filter(|it| !changes.lost_nodes.contains(&it.id));
+        let workload = Workload { nodes: nodes.cloned().collect(), ..Workload::default() };
+        Ok(Run::new(label, record, &workload, &[changes.config]))
+    };
+    [("snapshot".to_owned(), as_it_is)].into_iter().chain(others).map(run).collect()
+}
+
+fn make_out(args: &SimulateArgs) -> Result<()> {
+    fs::create_dir_all(&args.out).with_context(|| format!("cannot make {}", args.out.display()))
+}
+
+fn run_workload(args: &SimulateArgs) -> Result<Vec<Run>> {
+    let workload = Workload::load(&args.workload, args.seed)?;
+    ensure!(
+        args.add.is_none() && args.lose.is_empty(),
+        "--add and --lose need a file from `allot snapshot`"
+    );
+    workload.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let candidates = candidates(args, &workload)?;
+    let routers = routers(args, &workload)?;
+    make_out(args)?;
     let mut runs = Vec::new();
     for (candidate, router) in candidates.iter().flat_map(|c| routers.iter().map(move |r| (c, r))) {
         let Candidate { label, configs, kind } = candidate;
@@ -104,10 +173,7 @@ pub fn run(args: SimulateArgs) -> Result<()> {
         warn_of_unfinished(&label, &record);
         runs.push(Run::new(label, record, &workload, configs));
     }
-
-    let folder = write_report(&args.out, &file_name(&args.workload), &runs)
-        .with_context(|| format!("cannot write the report in {}", args.out.display()))?;
-    Ok(writeln!(io::stdout(), "{}\nReport: {}", report::summary_text(&runs), folder.display())?)
+    Ok(runs)
 }
 
 /// The routers to try; one `None` if the workload is a single cluster.
@@ -126,13 +192,9 @@ fn routers(args: &SimulateArgs, workload: &Workload) -> Result<Vec<Option<Settin
 /// Reads every queue file first, so that a mistake in the last does not waste the other runs.
 fn candidates(args: &SimulateArgs, workload: &Workload) -> Result<Vec<Candidate>> {
     let everywhere = |config| vec![config; workload.members.len().max(1)];
-    let mut candidates = Vec::new();
-    for path in &args.config {
-        let is_unique =
-            args.config.iter().filter(|p| p.file_name() == path.file_name()).count() == 1;
-        let label = if is_unique { file_name(path) } else { path.display().to_string() };
-        candidates.push(Candidate { label, configs: everywhere(load(path)?), kind: Kind::Given });
-    }
+    let given =
+        |(label, config)| Candidate { label, configs: everywhere(config), kind: Kind::Given };
+    let mut candidates: Vec<_> = given_configs(args)?.into_iter().map(given).collect();
     if candidates.is_empty() {
         let (label, shared, kind) = match &workload.config {
             Some(path) => (file_name(path), load(path)?, Kind::Given),
@@ -151,6 +213,16 @@ fn candidates(args: &SimulateArgs, workload: &Workload) -> Result<Vec<Candidate>
         candidates.push(Candidate { label: "baseline".to_owned(), configs, kind: Kind::Baseline });
     }
     Ok(candidates)
+}
+
+/// Those of `--config`, each with its label.
+fn given_configs(args: &SimulateArgs) -> Result<Vec<(String, Arc<Config>)>> {
+    let labelled = |path: &PathBuf| {
+        let is_unique =
+            args.config.iter().filter(|it| it.file_name() == path.file_name()).count() == 1;
+        Ok((if is_unique { file_name(path) } else { path.display().to_string() }, load(path)?))
+    };
+    args.config.iter().map(labelled).collect()
 }
 
 fn load(path: &Path) -> Result<Arc<Config>> {

@@ -1,4 +1,4 @@
-//! Where `allot serve` keeps rollouts and past use.
+//! Where `allot serve` keeps rollouts, usage and controls.
 
 use std::path::PathBuf;
 use std::pin::Pin;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use crate::etcd::{Election, Term};
-use crate::past_usage;
+use crate::records::Records;
 use crate::rollout::Rollouts;
 use crate::runtime::Registry;
 use crate::store::{Backend, Embedded, InEtcd, Retention, StoreError};
@@ -18,9 +18,9 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 type Prepared = Pin<Box<dyn Future<Output = anyhow::Result<()>> + Send>>;
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct StorageArgs {
-    /// Where rollouts and past use are kept without --etcd [default: allot-data, made on first use]
+    /// Where rollouts, usage and controls are kept without --etcd [default: allot-data, made on first use]
     #[arg(long, env = "ALLOT_DATA_DIR", value_name = "DIR", help_heading = "Rollouts")]
     data_dir: Option<PathBuf>,
     /// How many rollouts that have ended are kept of each application
@@ -43,6 +43,9 @@ pub struct StorageArgs {
     )]
     #[arg(value_parser = history_age)]
     rollout_history_age: Duration,
+    /// How long the totals of `allot usage` are kept
+    #[arg(long, env = "ALLOT_USAGE_HISTORY_AGE", value_name = "TIME", default_value = "400d", value_parser = history_age)]
+    usage_history_age: Duration,
 }
 
 /// Those who watch a rollout must have time to see its end.
@@ -52,55 +55,53 @@ fn history_age(text: &str) -> anyhow::Result<Duration> {
     Ok(age)
 }
 
-/// Takes up all that a store holds. Returns what stops that again.
-async fn begin(
-    rollouts: &Rollouts,
-    registry: Arc<Registry>,
-    backend: Backend,
-    retention: Retention,
-) -> Result<CancellationToken, StoreError> {
-    let stopped =
-        rollouts.begin(Arc::clone(&registry), backend.clone(), retention).await?.stopped.clone();
-    past_usage::begin(registry, backend, stopped.clone())
-        .await
-        .inspect_err(|_| stopped.cancel())?;
-    Ok(stopped)
+/// What uses the store.
+#[derive(Clone)]
+pub struct Keepers {
+    pub registry: Arc<Registry>,
+    pub rollouts: Rollouts,
+    pub records: Records,
 }
 
 impl StorageArgs {
-    fn retention(&self) -> Retention {
-        Retention { per_application: self.rollout_history as usize, age: self.rollout_history_age }
+    /// Takes up all that a store holds. Returns what stops that again.
+    async fn begin(
+        &self,
+        keepers: &Keepers,
+        backend: Backend,
+    ) -> Result<CancellationToken, StoreError> {
+        let Keepers { registry, rollouts, records } = keepers;
+        let retention = Retention {
+            per_application: self.rollout_history as usize,
+            age: self.rollout_history_age,
+        };
+        let stopped =
+            rollouts.begin(Arc::clone(registry), backend.clone(), retention).await?.stopped.clone();
+        let begun =
+            records.begin(Arc::clone(registry), backend, self.usage_history_age, stopped.clone());
+        begun.await.inspect_err(|_| stopped.cancel())?;
+        Ok(stopped)
     }
 
-    pub async fn begin_embedded(
-        &self,
-        rollouts: &Rollouts,
-        registry: &Arc<Registry>,
-    ) -> Result<(), StoreError> {
+    pub async fn begin_embedded(&self, keepers: &Keepers) -> Result<(), StoreError> {
         let file = Embedded::in_directory(self.data_dir.as_deref(), "rollouts")?;
-        begin(rollouts, Arc::clone(registry), file.into(), self.retention()).await.map(drop)
+        self.begin(keepers, file.into()).await.map(drop)
     }
 
     /// What takes up the store in etcd for one term. A store that is refused stops the server.
     pub fn each_term(
         &self,
         election: &Election,
-        rollouts: &Rollouts,
-        registry: &Arc<Registry>,
+        keepers: &Keepers,
     ) -> impl Fn(Arc<Term>) -> Prepared + use<> {
-        let shared = (
-            election.etcd.clone(),
-            election.prefix.clone(),
-            rollouts.clone(),
-            Arc::clone(registry),
-        );
-        let retention = self.retention();
+        let shared =
+            (election.etcd.clone(), election.prefix.clone(), keepers.clone(), self.clone());
         move |term| {
-            let (etcd, prefix, rollouts, registry) = shared.clone();
+            let (etcd, prefix, keepers, args) = shared.clone();
             Box::pin(async move {
                 let begun = async {
                     let store = InEtcd::open(etcd, &prefix, Some(Arc::clone(&term))).await?;
-                    begin(&rollouts, registry, store.into(), retention).await
+                    args.begin(&keepers, store.into()).await
                 };
                 match begun.await {
                     Ok(stopped) => drop(tokio::spawn(async move {

@@ -42,6 +42,7 @@ async fn ending(admin: &mut Client, about: &pb::ExplainRequest) -> Option<pb::Ex
             page_size: 0,
             page_token,
             finished: true,
+            forecast: false,
         };
         let page = admin.list_applications(request).await?.into_inner();
         Ok((page.applications, page.next_page_token))
@@ -59,6 +60,14 @@ async fn ending(admin: &mut Client, about: &pb::ExplainRequest) -> Option<pb::Ex
     })
 }
 
+pub fn expected_rows(
+    expected: Option<&pb::ExpectedStart>,
+) -> impl Iterator<Item = (&'static str, String)> {
+    expected.into_iter().flat_map(|it| {
+        [("Expected start", it.summary.clone()), ("Waits for", it.waits_for.join(", "))]
+    })
+}
+
 fn describe(why: &pb::ExplainResponse) -> String {
     let mut facts = Table::new(["  Reason", &why.reason]);
     let mut add = |term: &str, text: &str| {
@@ -66,6 +75,7 @@ fn describe(why: &pb::ExplainResponse) -> String {
             facts.row([&format!("  {term}"), text]);
         }
     };
+    expected_rows(why.expected_start.as_ref()).for_each(|(term, text)| add(term, &text));
     add("Ask", &why.ask);
     add("Queue", &why.queue);
     if let Some(pb::Position { place, of }) = why.position {

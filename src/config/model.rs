@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Acl, PlacementRules};
 pub use crate::policy::{NodePolicy, SortPolicy};
 use crate::resource::{Name, Quantities};
@@ -223,7 +225,7 @@ impl std::fmt::Display for Factor {
 }
 
 /// Who submits an application.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
     pub name: Name,
     pub groups: Vec<Name>,

@@ -14,5 +14,5 @@ mod partition;
 mod plan;
 
 pub use api::*;
-pub use inspect::{AuditCursor, PendingAsk};
-pub use partition::Engine;
+pub use inspect::{AuditCursor, PendingAsk, Standing};
+pub use partition::{Engine, Snapshot};

@@ -11,9 +11,11 @@ use tonic::{Code, Request, Response, Status};
 use super::scheduler::parse_config;
 use super::views;
 use super::wire::bare_partition;
+use super::{accounts, controls, foresight};
 use crate::config::DEFAULT_PARTITION;
-use crate::engine::{Engine, NotFound, Page, PageRequest};
+use crate::engine::{Engine, NotFound, Page, PageRequest, ReasonKind};
 use crate::proto::admin as pb;
+use crate::records::Records;
 use crate::resource::Name;
 use crate::runtime::reload::Trigger;
 use crate::runtime::{Closed, ConfigSource, Journal, Lane, Pages, QueryError, Registry, Shim};
@@ -25,12 +27,14 @@ const USUAL_PAGE: usize = 500;
 const LARGEST_PAGE: usize = 1000;
 /// So many fit a response even with the longest names and messages.
 const EVENTS_PER_RESPONSE: usize = 128;
+const SNAPSHOT_PART_BYTES: usize = 1 << 20;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Lister<V> = fn(&Engine, &str, PageRequest) -> Result<Page<V>, NotFound>;
 
 pub struct Service {
     pub registry: Arc<Registry>,
+    pub records: Records,
     pub shutdown: CancellationToken,
 }
 
@@ -66,7 +70,7 @@ impl Service {
             0 => USUAL_PAGE,
             size => size.min(LARGEST_PAGE),
         };
-        let pages = Pages::new(&shim, &partition(&shim, &listing.partition), list);
+        let pages = Pages::new(&shim, &partition(&shim.id, &listing.partition), list);
         loop {
             let page = pages.page(PageRequest { from, limit }).await?;
             let items: Vec<M> = page.items.into_iter().map(convert).collect();
@@ -88,8 +92,8 @@ impl From<QueryError> for Status {
     }
 }
 
-fn partition(shim: &Shim, name: &str) -> Name {
-    match bare_partition(&shim.id, name) {
+fn partition(shim: &str, name: &str) -> Name {
+    match bare_partition(shim, name) {
         "" => DEFAULT_PARTITION.into(),
         name => name.into(),
     }
@@ -151,6 +155,8 @@ async fn send_events(
 #[tonic::async_trait]
 impl pb::admin_server::Admin for Service {
     type WatchStream = ReceiverStream<Result<pb::WatchResponse, Status>>;
+    type TakeSnapshotStream =
+        tokio_stream::Iter<std::vec::IntoIter<Result<pb::TakeSnapshotResponse, Status>>>;
 
     async fn list_shims(
         &self,
@@ -191,29 +197,103 @@ impl pb::admin_server::Admin for Service {
         request: Request<pb::ListApplicationsRequest>,
     ) -> Answer<pb::ListApplicationsResponse> {
         let shim = self.shim(&request, |request| &request.shim)?;
-        let pb::ListApplicationsRequest { partition, page_size, page_token, finished, .. } =
-            request.into_inner();
-        let listing = Listing { shim, partition, page_size, page_token };
+        let pb::ListApplicationsRequest {
+            partition,
+            page_size,
+            page_token,
+            finished,
+            forecast,
+            ..
+        } = request.into_inner();
+        let name = self::partition(&shim.id, &partition);
+        let listing = Listing { shim: Arc::clone(&shim), partition, page_size, page_token };
         let list = if finished { Engine::finished_page } else { Engine::applications };
-        let (applications, next_page_token) = self.page(listing, list, views::application).await?;
+        let (mut applications, next_page_token) =
+            self.page(listing, list, views::application).await?;
+        if forecast && applications.iter().any(is_waiting) {
+            let now = self.registry.clock().now();
+            let forecast = shim.forecast(&name, now).await?;
+            for it in applications.iter_mut().filter(|it| is_waiting(it)) {
+                it.expected_start = Some(foresight::expected_start(forecast.of(&it.id, None), now));
+            }
+        }
         Ok(Response::new(pb::ListApplicationsResponse { applications, next_page_token }))
     }
 
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> Answer<pb::ExplainResponse> {
         let shim = self.shim(&request, |request| &request.shim)?;
         let request = request.into_inner();
-        let partition = partition(&shim, &request.partition);
-        let explanation = shim.query(move |engine, now| {
-            let ask = Some(request.ask.as_str()).filter(|ask| !ask.is_empty());
-            engine.explain(now, &partition, &request.application, ask)
+        let partition = partition(&shim.id, &request.partition);
+        let ask = Some(request.ask).filter(|ask| !ask.is_empty());
+        let about = (partition.clone(), request.application.clone(), ask.clone());
+        let explained = shim.query(move |engine, now| {
+            (engine.explain(now, &about.0, &about.1, about.2.as_deref()), now)
         });
-        Ok(Response::new(views::explanation(explanation.await??)))
+        let (explanation, now) = explained.await?;
+        let (explanation, mut expected_start) = (explanation?, None);
+        if !matches!(explanation.reason.kind, ReasonKind::NotWaiting | ReasonKind::NoPlace) {
+            let expected =
+                shim.forecast(&partition, now).await?.of(&request.application, ask.as_deref());
+            expected_start = Some(foresight::expected_start(expected, now));
+        }
+        Ok(Response::new(pb::ExplainResponse { expected_start, ..views::explanation(explanation) }))
+    }
+
+    async fn try_job(&self, request: Request<pb::TryJobRequest>) -> Answer<pb::TryJobResponse> {
+        let (shim, request) = (self.shim(&request, |request| &request.shim)?, request.get_ref());
+        foresight::try_job(&shim, &partition(&shim.id, &request.partition), request)
+            .await
+            .map(Response::new)
+    }
+
+    async fn preview_config(
+        &self,
+        request: Request<pb::PreviewConfigRequest>,
+    ) -> Answer<pb::PreviewConfigResponse> {
+        let shim = self.shim(&request, |request| &request.shim)?;
+        let config = parse_config(request.into_inner().config).await?;
+        foresight::preview(&shim, config.unwrap_or_else(|| shim.config().owned))
+            .await
+            .map(Response::new)
+    }
+
+    async fn take_snapshot(
+        &self,
+        request: Request<pb::TakeSnapshotRequest>,
+    ) -> Answer<Self::TakeSnapshotStream> {
+        let file = foresight::snapshot(&*self.shim(&request, |request| &request.shim)?).await?;
+        let parts = file
+            .chunks(SNAPSHOT_PART_BYTES)
+            .map(|it| Ok(pb::TakeSnapshotResponse { data: it.into() }));
+        Ok(Response::new(tokio_stream::iter(parts.collect::<Vec<_>>())))
+    }
+
+    async fn get_usage(
+        &self,
+        request: Request<pb::GetUsageRequest>,
+    ) -> Answer<pb::GetUsageResponse> {
+        let (caller, keeper, request) =
+            (Caller::of(&request)?, self.records.keeper()?, request.get_ref());
+        let shim =
+            accounts::shim_named(&self.registry, &keeper, caller.shim(&request.shim)?).await?;
+        let (partition, now) = (partition(&shim, &request.partition), self.registry.clock().now());
+        accounts::usage(&keeper, (&shim, &partition), request, now).await.map(Response::new)
+    }
+
+    async fn control(&self, request: Request<pb::ControlRequest>) -> Answer<pb::ControlResponse> {
+        let shim = self.shim(&request, |request| &request.shim)?;
+        let by = super::rollouts::user(&Caller::of(&request)?, &request.get_ref().user)?;
+        let (keeper, partition) =
+            (self.records.keeper()?, partition(&shim.id, &request.get_ref().partition));
+        controls::act(&keeper, (&shim, partition), request.get_ref(), by.into())
+            .await
+            .map(Response::new)
     }
 
     async fn get_load(&self, request: Request<pb::GetLoadRequest>) -> Answer<pb::GetLoadResponse> {
         let shim = self.shim(&request, |request| &request.shim)?;
         let request = request.into_inner();
-        let partition = partition(&shim, &request.partition);
+        let partition = partition(&shim.id, &request.partition);
         super::load::of_shim(&shim, partition, &request.known_checksum).await.map(Response::new)
     }
 
@@ -291,4 +371,8 @@ impl pb::admin_server::Admin for Service {
         tracing::info!(?shim, "removed");
         Ok(Response::new(pb::RemoveShimResponse {}))
     }
+}
+
+fn is_waiting(application: &pb::Application) -> bool {
+    application.gated || application.pending_asks > 0
 }

@@ -1,7 +1,10 @@
 //! gRPC services, and the conversion between wire and engine types.
 
+mod accounts;
 mod admin;
 mod allowance;
+mod controls;
+pub(crate) mod foresight;
 pub mod load;
 mod methods;
 mod observe;
@@ -9,7 +12,7 @@ mod port;
 mod rollouts;
 mod scheduler;
 mod stream;
-mod views;
+pub(crate) mod views;
 pub mod wire;
 
 use std::sync::Arc;
@@ -23,6 +26,7 @@ use proto::admin::admin_server::AdminServer;
 use proto::admin::rollouts_server::RolloutsServer;
 
 pub use crate::proto;
+use crate::records::Records;
 use crate::rollout::Rollouts;
 use crate::runtime::Registry;
 use crate::security::Listener;
@@ -32,7 +36,7 @@ use crate::serving::limits::CALL_BYTES;
 pub fn serve(
     listener: Listener,
     registry: Arc<Registry>,
-    rollouts: Rollouts,
+    (rollouts, records): (Rollouts, Records),
     shutdown: CancellationToken,
 ) -> impl Future<Output = anyhow::Result<()>> {
     let ready = registry.leading();
@@ -40,7 +44,7 @@ pub fn serve(
         scheduler::Service { registry: Arc::clone(&registry), shutdown: shutdown.clone() };
     let rollouts =
         rollouts::Service { registry: Arc::clone(&registry), rollouts, shutdown: shutdown.clone() };
-    let admin = admin::Service { registry, shutdown: shutdown.clone() };
+    let admin = admin::Service { registry, records, shutdown: shutdown.clone() };
     let services = Routes::from(scheduler.routes())
         .add_service(AdminServer::new(admin).max_decoding_message_size(CALL_BYTES))
         .add_service(RolloutsServer::new(rollouts).max_decoding_message_size(CALL_BYTES));

@@ -137,6 +137,7 @@ pub fn application(view: ApplicationView) -> admin::Application {
         allocations: view.allocations,
         priority: view.priority,
         message: view.message,
+        expected_start: None,
     }
 }
 
@@ -163,6 +164,7 @@ pub fn explanation(explanation: Explanation) -> admin::ExplainResponse {
         }),
         nodes: nodes.collect(),
         more_nodes_would_help: reason.more_nodes_would_help,
+        expected_start: None,
     }
 }
 
@@ -178,7 +180,7 @@ pub fn event((id, event): (u64, Event)) -> admin::Event {
     }
 }
 
-fn subject(subject: Subject) -> admin::Subject {
+pub fn subject(subject: Subject) -> admin::Subject {
     admin::Subject {
         queue: subject.queue.into(),
         application: subject.application.into(),

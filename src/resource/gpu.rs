@@ -49,6 +49,11 @@ pub fn split_gpus(gpu: &str, thousandths: i64) -> impl Iterator<Item = (Name, i6
     whole.into_iter().chain((part != 0).then(|| (thousandths_of(gpu), part)))
 }
 
+/// An amount as the engine counts it, in cores, bytes or devices.
+pub fn in_units(resource: &str, amount: f64) -> f64 {
+    if resource == VCORE || is_gpu(resource) { amount / 1000.0 } else { amount }
+}
+
 impl Quantities {
     /// All of a GPU resource, in thousandths.
     pub fn gpu_thousandths(&self, gpu: &str) -> i64 {
@@ -65,11 +70,20 @@ impl Quantities {
         })
     }
 
+    /// Of each resource, the larger amount.
+    pub fn at_least(&self, other: &Self) -> Self {
+        let mut larger = std::collections::BTreeMap::new();
+        for (name, amount) in self.exact().chain(other.exact()) {
+            larger.entry(name).and_modify(|it: &mut i64| *it = amount.max(*it)).or_insert(amount);
+        }
+        let (gpus, others): (Vec<_>, Vec<_>) =
+            larger.into_iter().partition(|(name, _)| is_gpu(name));
+        let gpus = gpus.into_iter().flat_map(|(gpu, thousandths)| split_gpus(gpu, thousandths));
+        others.into_iter().map(|(name, amount)| (Name::from(name), amount)).chain(gpus).collect()
+    }
+
     /// Each resource once, in cores, bytes or devices.
     pub fn in_units(&self) -> impl Iterator<Item = (&str, f64)> {
-        self.exact().map(|(name, amount)| match name == VCORE || is_gpu(name) {
-            true => (name, amount as f64 / 1000.0),
-            false => (name, amount as f64),
-        })
+        self.exact().map(|(name, amount)| (name, in_units(name, amount as f64)))
     }
 }

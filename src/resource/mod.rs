@@ -6,7 +6,8 @@ mod text;
 mod vector;
 
 pub use gpu::{
-    WHOLE_GPU, is_device, is_gpu, model_name, split_gpus, split_model, thousandths_of, whole_of,
+    WHOLE_GPU, in_units, is_device, is_gpu, model_name, split_gpus, split_model, thousandths_of,
+    whole_of,
 };
 pub use quantities::Quantities;
 pub(crate) use text::{QuantityError, counts_bytes};

@@ -70,3 +70,9 @@ impl serde::Serialize for Quantities {
         serializer.collect_map(self.iter())
     }
 }
+
+impl<'de> serde::Deserialize<'de> for Quantities {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        Ok(std::collections::BTreeMap::<Name, i64>::deserialize(input)?.into_iter().collect())
+    }
+}

@@ -2,19 +2,21 @@
 
 use smallvec::SmallVec;
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Name, Quantities, WHOLE_GPU, is_device, is_gpu, split_gpus, split_model, thousandths_of,
     whole_of,
 };
 
 /// An interned resource name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Kind(u32);
 
 impl Kind {
     pub const FIRST: Self = Self(0);
 
-    fn index(self) -> usize {
+    pub fn index(self) -> usize {
         self.0 as usize
     }
 
@@ -61,6 +63,11 @@ impl Kinds {
     /// The GPU resource that a kind is a model of, if it is one.
     pub fn device_of(&self, kind: Kind) -> Option<Kind> {
         self.find(split_model(self.name(kind))?.0)
+    }
+
+    /// Every name that has had an id, in the order of the ids.
+    pub fn names(&self) -> &[Name] {
+        &self.names
     }
 
     pub fn count(&self) -> usize {

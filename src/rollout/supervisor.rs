@@ -33,7 +33,7 @@ impl Rollouts {
     ) -> Result<Arc<Supervisor>, StoreError> {
         let store = Arc::new(RolloutStore::open(backend).await?);
         let (stored, clock) = (Arc::clone(&store), registry.clock());
-        registry.open_with("rollouts", move |shim| restore_places(&stored, shim, clock.now()));
+        registry.open_with("rollouts", move |shim| restore_places(&stored, &shim.id, clock.now()));
         let (stopped, changes, pruning, starting, links, active) = Default::default();
         let supervisor = Arc::new(Supervisor {
             store,

@@ -2,6 +2,7 @@
 
 mod clock;
 mod driver;
+mod foresight;
 mod journal;
 mod outbox;
 mod pages;
@@ -13,6 +14,7 @@ mod tenure;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use clock::Clock;
+
 pub(crate) use journal::{Journal, Stats, WAIT_BUCKETS};
 pub(crate) use outbox::{Attachment, Lane, Taken};
 pub use outbox::{Closed, Outgoing};

@@ -61,8 +61,8 @@ struct Shared {
     openings: BTreeMap<&'static str, Opening>,
 }
 
-/// The commands that a new engine is given before any of its shim's, by the shim's id.
-type Opening = Box<dyn Fn(&str) -> Vec<Command> + Send>;
+/// The commands that a new engine is given before any of its shim's.
+type Opening = Box<dyn Fn(&Shim) -> Vec<Command> + Send>;
 
 impl Registry {
     /// `file` is the server's `--config`.
@@ -100,7 +100,7 @@ impl Registry {
     pub(crate) fn open_with(
         &self,
         giver: &'static str,
-        opening: impl Fn(&str) -> Vec<Command> + Send + 'static,
+        opening: impl Fn(&Shim) -> Vec<Command> + Send + 'static,
     ) {
         lock(&self.shared).openings.insert(giver, Box::new(opening));
     }
@@ -126,7 +126,7 @@ impl Registry {
         let journal = earlier.as_ref().map(|shim| Arc::clone(&shim.journal)).unwrap_or_default();
         let (epoch, tenure) = (shared.epoch, shared.tenure.clone());
         let shim = Arc::new(Shim::start(registration, config, epoch, self.clock, journal, tenure)?);
-        let commands = shared.openings.values().flat_map(|opening| opening(&shim.id));
+        let commands = shared.openings.values().flat_map(|opening| opening(&shim));
         commands.for_each(|command| shim.command(command));
         shim.journal.update(|stats| stats.registrations += 1);
         self.shims.insert(shim.id.clone(), Arc::clone(&shim));

@@ -8,6 +8,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::driver::{Driver, Message};
+use super::foresight::Forecasts;
 use super::outbox::{Outbox, StreamId};
 use super::{Attachment, Clock, Closed, Journal, Lane, Registration, Tenure, lock};
 use crate::config::Config;
@@ -71,6 +72,7 @@ pub struct Shim {
     pub journal: Arc<Journal>,
     /// The tenure in which it registered, if the server was elected. It is closed when that ends.
     pub tenure: Option<Arc<dyn Tenure>>,
+    pub(super) forecasts: Forecasts,
     config: Mutex<ConfigState>,
     inbox: mpsc::Sender<Message>,
     inbox_room: Arc<Semaphore>,
@@ -95,6 +97,7 @@ impl Shim {
             version: registration.version,
             build_info: registration.build_info,
             journal: Arc::clone(&journal),
+            forecasts: Forecasts::default(),
             config: Mutex::new(config.clone()),
             outbox: Arc::new(Outbox::new(inbox.clone(), tenure.clone())),
             tenure,

@@ -1,5 +1,6 @@
 //! One simulated cluster: the real engine and the simulated shim, in virtual time.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,10 @@ use super::record::Record;
 use super::shim::{Reply, Request, Shim};
 use super::workload::{Job, LONGEST, MODEL_LABEL, Node, Workload};
 use crate::config::{Config, DEFAULT_PARTITION};
-use crate::engine::{Command, Decision, Engine, NodeCommand, NodeTraits, Time};
+use crate::engine::{
+    Allocation, Command, Decision, Engine, NodeCommand, NodeTraits, Release, Time,
+};
+use crate::forecast::{LIKELY, Stay, Tenants};
 
 /// Any fixed instant would do.
 const ORIGIN: Time = Time(1_000_000_000 * 1_000_000_000);
@@ -22,6 +26,9 @@ const STEPS_PER_SLICE: usize = 4096;
 pub struct Cluster {
     engine: Engine,
     shim: Shim,
+    /// The work of a snapshot that the run began with.
+    tenants: Option<Tenants>,
+    origin: Time,
     now: Duration,
     /// When a job last arrived or a pod last ran.
     last_active: Duration,
@@ -29,7 +36,31 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(config: Arc<Config>, nodes: &[Node]) -> Result<Self> {
-        let mut engine = Engine::new(config);
+        Self::with(Engine::new(config), ORIGIN, nodes, "job")
+    }
+
+    /// Goes on from an engine with one partition, at its time. `nodes` are added.
+    pub(super) fn resume(engine: Engine, origin: Time, nodes: &[Node]) -> Result<Self> {
+        let tenants = Tenants::new(Rc::new(engine.clone()), origin, Some(LIKELY)).keeping_stays();
+        Ok(Self { tenants: Some(tenants), ..Self::with(engine, origin, nodes, "added-job")? })
+    }
+
+    /// A command from neither shim.
+    pub(super) fn handle(&mut self, command: Command) {
+        self.engine.handle(self.time(), command);
+    }
+
+    /// As the engine has it.
+    pub fn time(&self) -> Time {
+        self.origin + self.now
+    }
+
+    fn with(
+        mut engine: Engine,
+        origin: Time,
+        nodes: &[Node],
+        prefix: &'static str,
+    ) -> Result<Self> {
         for Node { id, capacity, model } in nodes.iter().cloned() {
             let traits = model.map(|it| NodeTraits {
                 labels: [(MODEL_LABEL.into(), it)].into(),
@@ -37,7 +68,7 @@ impl Cluster {
             });
             let node =
                 NodeCommand { id, capacity: Some(capacity), traits, ..NodeCommand::default() };
-            engine.handle(ORIGIN, Command::Node(Box::new(node)));
+            engine.handle(origin, Command::Node(Box::new(node)));
         }
         for decision in engine.take_decisions() {
             if let Decision::NodeRejected { id, rejection } = decision {
@@ -45,7 +76,14 @@ impl Cluster {
             }
         }
         let now = Duration::ZERO;
-        Ok(Self { engine, shim: Shim::new(ORIGIN), now, last_active: now })
+        Ok(Self {
+            engine,
+            shim: Shim::new(origin, prefix),
+            tenants: None,
+            origin,
+            now,
+            last_active: now,
+        })
     }
 
     pub fn engine(&self) -> &Engine {
@@ -60,28 +98,41 @@ impl Cluster {
 
     /// `None` when nothing more will happen unless a job is submitted.
     pub fn next_event(&self) -> Option<Duration> {
-        let timer = self.engine.next_deadline().map(|at| at.since(ORIGIN).max(self.now));
-        match self.shim.next_deadline() {
+        let timer = self.engine.next_deadline().map(|at| at.since(self.origin).max(self.now));
+        let has_jobs = self.shim.open_jobs() > 0 || self.tenants.is_some();
+        match self.next_end() {
             Some(end) => Some(timer.map_or(end, |timer| timer.min(end))),
-            None => {
-                timer.filter(|&at| self.shim.open_jobs() > 0 && at < self.last_active + PATIENCE)
-            }
+            None => timer.filter(|&at| has_jobs && at < self.last_active + PATIENCE),
         }
+    }
+
+    fn next_end(&self) -> Option<Duration> {
+        let inherited = self.tenants.as_ref().and_then(Tenants::next_end);
+        self.shim
+            .next_deadline()
+            .into_iter()
+            .chain(inherited.map(|end| end.since(self.origin)))
+            .min()
     }
 
     /// Moves to `now`, which is at most [`Self::next_event`], and runs until all is at rest.
     pub fn advance(&mut self, now: Duration) {
         self.now = self.now.max(now);
-        let time = ORIGIN + self.now;
-        if self.shim.next_deadline().is_some() {
+        let time = self.time();
+        if self.next_end().is_some() {
             self.last_active = self.last_active.max(self.now);
         }
         self.shim.advance(self.now);
+        self.tenants.iter_mut().for_each(|it| _ = it.advance(&mut self.engine, time));
         // What arrives in one instant is all there before any of it is placed.
         self.exchange(time);
         loop {
             let has_more = self.engine.schedule(time, STEPS_PER_SLICE);
-            if !self.exchange(time) && !has_more {
+            if self.exchange(time) || has_more {
+                continue;
+            }
+            self.tenants.iter_mut().for_each(|it| it.use_placeholders(&self.engine));
+            if !self.exchange(time) {
                 break;
             }
         }
@@ -101,23 +152,53 @@ impl Cluster {
         self.shim.closed_jobs()
     }
 
-    pub fn finish(mut self) -> Record {
-        self.shim.finish(|application| {
-            let explanation =
-                self.engine.explain(ORIGIN + self.now, DEFAULT_PARTITION, application, None);
+    pub fn finish(self) -> Record {
+        self.into_parts().0
+    }
+
+    /// With the stays of a snapshot's work, and the engine as it has ended.
+    pub(super) fn into_parts(mut self) -> (Record, Vec<Stay>, Engine) {
+        let time = self.time();
+        let record = self.shim.finish(|application| {
+            let explanation = self.engine.explain(time, DEFAULT_PARTITION, application, None);
             explanation.map_or_else(|error| error.to_string(), |found| found.reason.summary)
-        })
+        });
+        (record, self.tenants.map(Tenants::into_stays).unwrap_or_default(), self.engine)
+    }
+
+    /// Submits jobs as they arrive, and runs until all is over. `progress` hears how many of them are.
+    pub fn run(&mut self, jobs: &[Job], mut progress: impl FnMut(usize)) -> Result<()> {
+        let mut arrivals = jobs.iter().peekable();
+        while let Some(now) =
+            arrivals.peek().map(|job| job.submit).into_iter().chain(self.next_event()).min()
+        {
+            check_time(now)?;
+            while let Some(job) = arrivals.next_if(|job| job.submit <= now) {
+                self.submit(job.clone());
+            }
+            self.advance(now);
+            progress(self.closed_jobs());
+        }
+        Ok(())
     }
 
     /// Passes messages both ways until there are none. Returns whether the engine got any.
     fn exchange(&mut self, time: Time) -> bool {
         let mut sent = false;
         loop {
-            for reply in self.engine.take_decisions().filter_map(reply) {
-                self.shim.handle(self.now, reply);
+            for decision in self.engine.take_decisions() {
+                match (&mut self.tenants, &decision) {
+                    (
+                        Some(tenants),
+                        Decision::Allocated(Allocation { application, .. })
+                        | Decision::Released(Release { application, .. }),
+                    ) if tenants.has(application) => tenants.react(time, &decision),
+                    _ => reply(decision).into_iter().for_each(|it| self.shim.handle(self.now, it)),
+                }
             }
             let requests = self.shim.take_requests();
-            if requests.is_empty() {
+            let has_told = self.tenants.as_mut().is_some_and(|it| it.tell(&mut self.engine, time));
+            if requests.is_empty() && !has_told {
                 return sent;
             }
             sent = true;
@@ -130,20 +211,10 @@ impl Cluster {
 pub fn run_virtual(
     workload: &Workload,
     config: Arc<Config>,
-    mut progress: impl FnMut(usize),
+    progress: impl FnMut(usize),
 ) -> Result<Record> {
     let mut cluster = Cluster::new(config, &workload.nodes)?;
-    let mut arrivals = workload.jobs.iter().peekable();
-    while let Some(now) =
-        arrivals.peek().map(|job| job.submit).into_iter().chain(cluster.next_event()).min()
-    {
-        check_time(now)?;
-        while let Some(job) = arrivals.next_if(|job| job.submit <= now) {
-            cluster.submit(job.clone());
-        }
-        cluster.advance(now);
-        progress(cluster.closed_jobs());
-    }
+    cluster.run(&workload.jobs, progress)?;
     Ok(cluster.finish())
 }
 

@@ -6,6 +6,7 @@ mod federation;
 mod record;
 mod remote;
 pub mod report;
+mod resume;
 mod shim;
 mod wire;
 pub mod workload;
@@ -14,6 +15,7 @@ pub use cluster::{Cluster, run_virtual};
 pub use federation::run_federation;
 pub use record::{Fate, JobRecord, PodRun, Record, RunEnd};
 pub use remote::{Remote, run_remote};
+pub use resume::{Changes, Resumed};
 
 /// One queue takes every job, and nothing is gated.
 pub const BASELINE_CONFIG: &str = "\

@@ -113,7 +113,7 @@ async fn play(
     let mut from_allocations = Replies::Opening(Box::pin(allocations));
 
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let (start, mut shim) = (Instant::now(), Shim::new(Time::default() + since_epoch));
+    let (start, mut shim) = (Instant::now(), Shim::new(Time::default() + since_epoch, "job"));
     let mut arrivals = workload.jobs.iter().peekable();
     let mut replies = Vec::new();
     loop {

@@ -50,6 +50,8 @@ struct Running {
 
 pub struct Shim {
     origin: Time,
+    /// Of the ids of its applications.
+    prefix: &'static str,
     record: Record,
     applications: HashMap<Name, Application>,
     /// The application and key of each running pod, by when it will finish.
@@ -60,9 +62,10 @@ pub struct Shim {
 
 impl Shim {
     /// `origin` is the scheduler's time at the start of the run.
-    pub fn new(origin: Time) -> Self {
+    pub fn new(origin: Time, prefix: &'static str) -> Self {
         Self {
             origin,
+            prefix,
             record: Record::default(),
             applications: HashMap::default(),
             ends: BTreeMap::new(),
@@ -74,7 +77,7 @@ impl Shim {
     pub fn submit(&mut self, job: Job) {
         let index = self.record.jobs.len();
         self.record.jobs.push(JobRecord::new(job));
-        self.add_application(format_smolstr!("job-{}", index + 1), index, None);
+        self.add_application(format_smolstr!("{}-{}", self.prefix, index + 1), index, None);
     }
 
     pub fn handle(&mut self, now: Duration, reply: Reply) {
@@ -271,7 +274,7 @@ impl Shim {
         if gang && !is_echo {
             self.abandon(now, &id, ended_by);
             self.serial += 1;
-            let id = format_smolstr!("job-{}-again-{}", job + 1, self.serial);
+            let id = format_smolstr!("{}-{}-again-{}", self.prefix, job + 1, self.serial);
             self.add_application(id, job, Some(self.origin + submit));
         } else if let Some(pod) = application.pods.remove(&key) {
             self.cut_short(now, job, pod, ended_by);

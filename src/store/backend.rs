@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::{Embedded, InEtcd, Result};
 
+const ENTRIES_PER_SCAN: usize = 8;
+
 /// Rises with each write of a key, also after the key was deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u64);
@@ -106,6 +108,21 @@ impl Backend {
                 file.off_thread(move |file| file.scan(&prefix, &from, limit)).await
             }
             Self::Etcd(etcd) => etcd.scan(&prefix, &from, limit).await,
+        }
+    }
+
+    /// Visits every entry under a prefix, from after the key `after`, and holds only a few at a time.
+    pub(super) async fn for_each(
+        &self,
+        prefix: &str,
+        mut after: Option<String>,
+        mut visit: impl FnMut(&Entry) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let entries = self.scan(prefix, after.as_deref(), ENTRIES_PER_SCAN).await?;
+            entries.iter().try_for_each(&mut visit)?;
+            let Some(last) = entries.last() else { return Ok(()) };
+            after = Some(last.key.clone());
         }
     }
 

@@ -1,13 +1,16 @@
 //! What no shim knows, kept durably: in a file, or in etcd.
 
+mod accounts;
 mod backend;
 mod embedded;
 mod etcd;
+mod json;
 mod log;
 mod record;
 mod rollouts;
-mod usage;
+mod shelf;
 
+pub use accounts::{AccountStore, start_of_day};
 pub(crate) use backend::Version;
 pub use backend::{Backend, Batch, Entry, Write};
 pub use embedded::Embedded;
@@ -15,7 +18,7 @@ pub use etcd::InEtcd;
 pub use log::Log;
 pub use record::{Change, Record};
 pub use rollouts::{Filter, Retention, RolloutStore};
-pub use usage::UsageStore;
+pub use shelf::Shelf;
 
 /// The version of the stored format. A store of a later one is refused.
 pub(crate) const FORMAT: u64 = 1;

@@ -1,6 +1,7 @@
 //! Checks the engine against `docs/scheduling.md`. `docs/testing.md` is the guide.
 
 mod devices;
+mod forecasts;
 mod gang_search;
 mod harness;
 mod model;

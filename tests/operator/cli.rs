@@ -12,7 +12,7 @@ fn command(server: &str, line: &str) -> Command {
 }
 
 /// Standard output, or on failure standard error.
-async fn allot(server: &Server, line: &str) -> Result<String, String> {
+pub async fn allot(server: &Server, line: &str) -> Result<String, String> {
     let output = tokio::process::Command::from(command(&server.grpc, line)).output().await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }

@@ -1,7 +1,10 @@
 //! What operators see: the command line, the REST routes, the dashboard and the alerts.
 
 mod cli;
+mod controls;
 mod dashboards;
+mod foresight;
+mod manual;
 mod rest;
 
 use allot_harness::*;

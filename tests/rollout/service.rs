@@ -221,11 +221,7 @@ async fn history_is_pruned_and_deleted_but_never_while_active() {
 }
 
 async fn serve_in(directory: &TempDir, mut command: std::process::Command) -> Server {
-    let process = Process::spawn(command.current_dir(directory).args(["--log-format", "json"]));
-    let line: serde_json::Value =
-        serde_json::from_str(&process.log.containing("\"listening\"").await).unwrap();
-    let [grpc, http] = ["grpc", "http"].map(|port| line[port].as_str().unwrap().to_owned());
-    Server { process, channel: connect(&grpc).await, grpc, http }
+    Server::spawn(command.current_dir(directory)).await
 }
 
 #[tokio::test]

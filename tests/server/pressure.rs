@@ -80,7 +80,12 @@ async fn a_fault_in_one_engine_ends_only_its_streams() {
     let listener = security.bind("--listen", "127.0.0.1:0").await.unwrap();
     let address = listener.address.to_string();
     let (rollouts, shutdown) = (Rollouts::default(), CancellationToken::new());
-    tokio::spawn(allot::grpc::serve(listener, Arc::clone(&registry), rollouts, shutdown));
+    tokio::spawn(allot::grpc::serve(
+        listener,
+        Arc::clone(&registry),
+        (rollouts, Default::default()),
+        shutdown,
+    ));
     let channel = connect(&address).await;
     let broken = Shim::register(&channel, "broken", "").await.unwrap();
     let sound = Shim::register(&channel, "sound", "").await.unwrap().with_cluster("vcore=1").await;

@@ -7,5 +7,6 @@ mod recipes;
 mod report;
 mod runs;
 mod server;
+mod snapshots;
 mod support;
 mod swf;

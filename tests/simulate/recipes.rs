@@ -46,6 +46,13 @@ fn production_goes_first_up_to_its_max() {
 }
 
 #[test]
+fn each_model_of_gpu_has_its_own_quota() {
+    let report = run("gpu-models");
+    assert_eq!(starts(&report, "train"), [[HOUR + 30.0], [8.0 * HOUR]]);
+    assert_eq!(report.figure("Preempted pods"), 2.0);
+}
+
+#[test]
 fn a_team_that_was_idle_catches_up() {
     let report = run("fair-week");
     let [recipe, shared] = starts(&report, "speech");

@@ -96,6 +96,7 @@ impl Drop for Process {
 
 pub struct Server {
     _process: Process,
+    _home: TempDir,
     pub grpc: String,
     pub http: String,
 }
@@ -103,13 +104,14 @@ pub struct Server {
 impl Server {
     pub fn start() -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_allot"));
-        command.env_clear().args(["serve", "--log-format", "json"]);
+        let _home = folder(&[]);
+        command.env_clear().current_dir(&_home).args(["serve", "--log-format", "json"]);
         command.args(["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
         let (_process, (grpc, http)) = Process::start(&mut command, |line| {
             let line: serde_json::Value = serde_json::from_str(&line).ok()?;
             Some((line["grpc"].as_str()?.to_owned(), line["http"].as_str()?.to_owned()))
         });
-        Self { _process, grpc, http }
+        Self { _process, _home, grpc, http }
     }
 }
 

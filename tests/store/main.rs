@@ -2,14 +2,14 @@
 
 mod etcd;
 mod file;
+mod records;
 mod suite;
-mod usage;
 
 use allot::store::{Backend, Embedded, InEtcd};
 
 mod checks {
+    pub use crate::records::*;
     pub use crate::suite::*;
-    pub use crate::usage::*;
 }
 
 macro_rules! on_both {
@@ -55,5 +55,6 @@ on_both!(
     damaged_records_are_refused_and_left,
     the_fixture_of_format_1_is_read,
     past_use_comes_back_and_each_save_replaces_the_last,
-    the_sample_of_past_use_is_read_and_damage_is_refused,
+    the_samples_of_records_are_read_and_damage_is_refused,
+    accounts_add_up_over_restarts_and_are_pruned_by_age,
 );

@@ -69,7 +69,8 @@ class Server:
             self.process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder)
 
         def listening() -> Any:
-            lines = map(json.loads, log.read_text().split("\n")[:-1])
+            whole = log.read_text().split("\n")[:-1]
+            lines = (json.loads(line) for line in whole if line.startswith("{"))
             return next((line for line in lines if "grpc" in line), None)
 
         line = wait_for(listening)

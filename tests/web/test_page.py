@@ -10,7 +10,7 @@ from playwright.sync_api import Locator, Page, expect
 from browsing import assert_usable, assert_whole, card, details, rows, show
 from cluster import OPEN_QUEUES, Serve, Server, Shim, size, wait_for
 
-VIEWS = ["overview", "queues", "nodes", "applications", "events"]
+VIEWS = ["overview", "queues", "nodes", "applications", "events", "forecast"]
 DETAILS = ["queues?id=root.ml.research", "nodes?id=gpu-1", "applications?id=ablation-sweep"]
 HOSTILE = [
     "<img src=x onerror=alert(1)></td></table><script>alert(2)</script>",

@@ -7,7 +7,7 @@ use anyhow::{anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tonic::Code;
 
-use super::admin::{ServerArgs, all_pages};
+use super::admin::{ServerArgs, all_pages, user};
 use super::output::{counted, inert};
 use crate::proto::admin::delete_rollouts_request::Which;
 use crate::proto::admin::rollouts_client::RolloutsClient;
@@ -115,11 +115,6 @@ fn state_parser() -> impl TypedValueParser<Value = State> {
     let names = states().map(|state| &*state.text().leak());
     let state = |text: String| states().find(|state| state.text().eq_ignore_ascii_case(&text));
     PossibleValuesParser::new(names).map(move |text| state(text).unwrap_or_default())
-}
-
-/// Recorded as the cause, unless the server knows the caller by another name.
-fn user() -> String {
-    std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_default()
 }
 
 impl Scope {

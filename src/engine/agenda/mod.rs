@@ -7,6 +7,6 @@ mod waits;
 mod waking;
 
 pub(crate) use state::Agenda;
-pub(crate) use ticket::{Demand, Demands, LaneKey, LineKind, Site, Ticket, Work};
+pub(crate) use ticket::{Demand, Demands, EmptyFit, LaneKey, LineKind, Site, Ticket, Work};
 pub(crate) use waits::{Block, Condition, Conditions, GateBlock, Obstacle, Parking};
 pub(crate) use waking::{Offer, Rooms};

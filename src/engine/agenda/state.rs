@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 
 use smallvec::SmallVec;
 
-use super::ticket::{Demand, Demands, LaneEntry, LaneKey, LineKind, Ticket, Work};
+use super::ticket::{Demand, Demands, EmptyFit, LaneEntry, LaneKey, LineKind, Ticket, Work};
 use super::timers::Timers;
 use super::waits::{Block, Obstacle, Parking, Wait, Waits};
 use crate::engine::api::Time;
@@ -22,7 +22,7 @@ pub(crate) struct Agenda {
     tickets_made: u64,
     demands: Interner<DemandId, Demand>,
     /// Whether the empty cluster would hold each demand, where that is known.
-    fits_empty: SideTable<DemandId, Option<bool>>,
+    fits_empty: SideTable<DemandId, Option<EmptyFit>>,
     /// Tickets that may have become stuck, or ceased to be.
     unchecked: Vec<TicketId>,
     pub(super) lines: Lines,
@@ -96,7 +96,11 @@ pub(super) struct News {
     /// The layout of node groups that the waits were filed under.
     pub layout: u64,
     pub victims: bool,
-    pub nodes: bool,
+    pub changed_nodes: MarkedIds<NodeId>,
+    /// The nodes count differently, as after a reload.
+    pub all_nodes: bool,
+    /// The last turn that the current retry of preemption must reach.
+    pub retry_through: i64,
     /// The earliest that failed searches for victims are repeated.
     pub next_preemption: Option<Time>,
 }
@@ -195,6 +199,11 @@ impl Agenda {
 
     pub fn set_backfill_key(&mut self, app: AppId, key: Key) {
         self.ranking.set_backfill_key(self.apps[app].rank, key);
+    }
+
+    /// Parked or not.
+    pub fn has_any(&self, line: LineKind) -> bool {
+        self.lines[line].len() > 0
     }
 
     pub fn has_ready(&self, line: LineKind) -> bool {
@@ -310,20 +319,24 @@ impl Agenda {
         is_new
     }
 
-    pub fn fits_empty(&self, id: DemandId) -> Option<bool> {
+    pub fn fits_empty(&self, id: DemandId) -> Option<EmptyFit> {
         self.fits_empty[id]
     }
 
-    pub fn set_fits_empty(&mut self, id: DemandId, fits: bool) {
+    pub fn set_fits_empty(&mut self, id: DemandId, fits: EmptyFit) {
         self.fits_empty[id] = Some(fits);
     }
 
-    /// The demands to check against the empty cluster again: all, if the nodes have changed.
+    /// The demands to check against the empty cluster again, since nodes have changed.
     pub fn take_doubtful_demands(&mut self) -> Vec<DemandId> {
-        match std::mem::take(&mut self.news.nodes) {
-            true => self.demands.iter().map(|(id, _)| id).collect(),
-            false => Vec::new(),
+        let changed = &mut self.news.changed_nodes;
+        if !std::mem::take(&mut self.news.all_nodes) && changed.as_slice().is_empty() {
+            return Vec::new();
         }
+        let is_sure = |id: &DemandId| matches!(self.fits_empty[*id], Some(EmptyFit::On(node)) if !changed.contains(node));
+        let doubtful = self.demands.iter().map(|(id, _)| id).filter(|id| !is_sure(id)).collect();
+        while changed.pop().is_some() {}
+        doubtful
     }
 
     /// The answers for these demands have changed.
@@ -419,6 +432,28 @@ impl Agenda {
             self.reviews.remove(&(old, ticket.number, id));
         }
         self.reviews.extend(at.map(|at| (at, ticket.number, id)));
+    }
+
+    pub fn timers(&self) -> impl Iterator<Item = (Time, Timer)> {
+        self.timers.all()
+    }
+
+    pub fn recall_timer(&mut self, timer: Timer, at: Time) {
+        self.timers.reset(timer, at);
+    }
+
+    /// Forgets who is parked or has escalated, so that each is looked at as if it had just come.
+    pub fn start_afresh(&mut self, tickets: Vec<TicketId>) {
+        let in_line: Vec<_> =
+            tickets.iter().copied().filter(|id| self.tickets[*id].line.is_some()).collect();
+        for id in tickets {
+            self.leave_lines(id);
+            self.tickets_made += 1;
+            (self.tickets[id].number, self.tickets[id].waited) = (self.tickets_made, false);
+        }
+        in_line.into_iter().for_each(|id| self.enter_line(id));
+        [Timer::Backfill, Timer::RetryPreemption].into_iter().for_each(|it| self.timers.cancel(it));
+        self.news.next_preemption = None;
     }
 
     pub fn first_review(&self) -> Option<(Time, TicketId)> {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::engine::api::{Domain, Ladder, Time};
 use crate::engine::collections::{Key, RankId, SortedDeque};
-use crate::engine::common::{AppId, AskId, DemandId, QueueId, ShapeId};
+use crate::engine::common::{AppId, AskId, DemandId, NodeId, QueueId, ShapeId};
 use crate::policy::priority_key;
 use crate::resource::Vector;
 
@@ -110,6 +110,15 @@ pub(crate) struct Demand {
     pub site: Site,
 }
 
+/// Whether the empty cluster would hold a demand.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum EmptyFit {
+    No,
+    Yes,
+    /// It is one ask, which this node would hold.
+    On(NodeId),
+}
+
 #[derive(Clone, PartialEq, Hash)]
 pub(crate) enum Site {
     Anywhere,
@@ -153,6 +162,10 @@ impl Demand {
 }
 
 impl Work {
+    pub fn is_lane(&self) -> bool {
+        matches!(self, Self::Each { .. })
+    }
+
     /// The ask that it is known by.
     pub fn head(&self) -> Option<AskId> {
         match self {

@@ -35,6 +35,17 @@ impl Timers {
         }
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (Time, Timer)> {
+        self.due.iter().copied()
+    }
+
+    /// Moves a timer, if it is set.
+    pub fn reset(&mut self, timer: Timer, time: Time) {
+        if self.times.contains_key(&timer) {
+            self.set(timer, time);
+        }
+    }
+
     pub fn cancel(&mut self, timer: Timer) {
         if let Some(time) = self.times.remove(&timer) {
             self.due.remove(&(time, timer));

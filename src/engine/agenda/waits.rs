@@ -11,6 +11,9 @@ use crate::engine::collections::{Arena, BlockClass, BranchId, RankId, WaitId};
 use crate::engine::common::{Passage, QueueId, QuotaId, ShapeId, WakeCause};
 use crate::resource::{Kind, Total};
 
+/// How many of those who wait for a rationed cause are woken by one signal, the longest parked first.
+const WOKEN_IN_A_TURN: usize = 128;
+
 /// The one thing that holds a ticket.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Block {
@@ -86,6 +89,8 @@ pub(super) struct Waits {
     signalled: Vec<WakeCause>,
     /// How many of the causes are labels.
     labels: usize,
+    /// How many waits have been added. It is the amount of a rationed condition.
+    pub added: i64,
 }
 
 #[derive(Clone, Default)]
@@ -107,6 +112,11 @@ impl Condition {
         Self { cause, kind: Kind::FIRST, amount: i64::MIN, shape: None, has_others: false }
     }
 
+    /// For a cause whose amounts are negated.
+    pub fn less_than(cause: WakeCause, kind: Kind, amount: i128) -> Self {
+        Self::amount(cause, kind, 1 - amount)
+    }
+
     pub fn amount(cause: WakeCause, kind: Kind, amount: i128) -> Self {
         Self { cause, kind, amount: Total::clamp(amount), shape: None, has_others: false }
     }
@@ -119,6 +129,11 @@ impl Waits {
 
     pub fn has(&self, cause: WakeCause) -> bool {
         self.index.contains_key(&cause)
+    }
+
+    /// The turn of the longest parked of those who wait for a rationed cause.
+    pub fn first_turn(&self, cause: WakeCause) -> Option<i64> {
+        self.index.get(&cause)?.entries.first().map(|entry| entry.1)
     }
 
     pub fn has_labels(&self) -> bool {
@@ -139,7 +154,10 @@ impl Waits {
         Some(cause)
     }
 
-    pub fn add(&mut self, wait: Wait) {
+    pub fn add(&mut self, mut wait: Wait) {
+        self.added += 1;
+        let rationed = wait.conditions.iter_mut().filter(|it| it.cause.is_rationed());
+        rationed.for_each(|it| it.amount = self.added);
         let id = self.waits.next_id();
         wait.conditions.iter().enumerate().for_each(|(index, it)| self.file(id, index, *it));
         self.waits.insert(wait);
@@ -182,7 +200,8 @@ impl Waits {
         while let Some(&(kind, ..)) = from(next).next() {
             let room = Total::clamp(room(kind));
             let within = from(kind).take_while(|entry| entry.0 == kind && entry.1 <= room);
-            found.extend(within.map(|&(_, _, id, index)| (id, index)));
+            let most = if cause.is_rationed() { WOKEN_IN_A_TURN } else { usize::MAX };
+            found.extend(within.take(most).map(|&(_, _, id, index)| (id, index)));
             next = kind.next();
         }
         found

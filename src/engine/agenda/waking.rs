@@ -55,6 +55,11 @@ impl Agenda {
             Change::ApplicationRemoved(id) => {
                 self.ranking.remove(std::mem::take(&mut self.apps[id]).rank);
             }
+            Change::ApplicationMoved { id, queue } => {
+                self.ranking.remove(self.apps[id].rank);
+                self.apps[id].rank =
+                    self.ranking.add(Some(self.queues[queue].rank), Key::default());
+            }
             Change::Gated(id, gated) => {
                 self.apps[id].gated = gated;
                 self.apps[id].gate.into_iter().for_each(|ticket| self.remove_ticket(ticket));
@@ -75,9 +80,15 @@ impl Agenda {
             }
             Change::NodeFreed(node) => self.news.freed_nodes.mark(node),
             Change::QuotaEased(quota) => self.news.eased_quotas.mark(quota),
+            Change::NodeChanged(node) => {
+                self.news.changed_nodes.mark(node);
+                [WakeCause::Nodes, WakeCause::Shrinkage]
+                    .into_iter()
+                    .for_each(|it| self.waits.signal(it));
+            }
             Change::Victims => self.news.victims = true,
             Change::Signal(cause) => {
-                self.news.nodes |= cause == WakeCause::Nodes;
+                self.news.all_nodes |= cause == WakeCause::Nodes;
                 self.waits.signal(cause);
             }
             Change::SetTimer(timer, at) => self.timers.set(timer, at),
@@ -172,9 +183,23 @@ impl Agenda {
                 self.timers.cancel(Timer::RetryPreemption);
             }
             self.news.victims = false;
-        } else if self.news.victims {
+        } else if self.news.victims || self.is_retry_unfinished() {
             self.timers.hasten(Timer::RetryPreemption, self.news.next_preemption.unwrap_or(now));
         }
+    }
+
+    /// Whether some have not had their turn since the last change.
+    fn is_retry_unfinished(&self) -> bool {
+        self.waits
+            .first_turn(WakeCause::Preemption)
+            .is_some_and(|turn| turn <= self.news.retry_through)
+    }
+
+    /// Wakes those who need more than a start leaves. `left` is `None` for a kind that it does not take.
+    pub fn note_scarcity(&mut self, quota: Option<QuotaId>, left: impl Fn(Kind) -> Option<i128>) {
+        let negated = |kind| left(kind).map_or(i128::MIN, |left| -left);
+        let set_back = self.waits.satisfied(WakeCause::Scarcity(quota), negated);
+        set_back.into_iter().for_each(|(id, _)| self.end(id));
     }
 
     /// Nothing is reserved any more, so time changes nothing about loans.
@@ -183,6 +208,10 @@ impl Agenda {
     }
 
     pub fn retry_preemption(&mut self) {
+        // Without a change, time has made more work a victim.
+        let is_resumed = !self.news.victims && self.is_retry_unfinished();
+        self.news.retry_through =
+            if is_resumed { self.news.retry_through } else { self.waits.added };
         (self.news.victims, self.news.next_preemption) = (false, None);
         self.waits.signal(WakeCause::Preemption);
     }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::constraints::{Constraints, GangTopology, Labels, NodeTraits};
+use super::control::Control;
 use super::time::Time;
 use crate::config::{Config, User};
 use crate::resource::{Name, Quantities};
@@ -42,6 +45,10 @@ pub enum Command {
     ResendReleases,
     /// Brings back what [`Engine::past_usage`](crate::engine::Engine::past_usage) gave.
     RestoreUsage(Vec<PastUsage>),
+    /// Brings back what [`Engine::controls`](crate::engine::Engine::controls) gave.
+    RestoreControls(Vec<Control>),
+    /// An earlier engine's accounts reach this time, so replayed work is counted from there.
+    CountFrom(Time),
     /// Cannot fail: what the configuration drops is drained.
     Reconfigure(Arc<Config>),
     /// Nothing is placed, gated, preempted or timed out until `FinishRecovery`.
@@ -70,7 +77,8 @@ pub enum NodeAction {
     Remove,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ApplicationSpec {
     pub id: Name,
     pub partition: Name,
@@ -94,12 +102,17 @@ impl ApplicationSpec {
         self.placeholder_ask.iter().any(|(_, amount)| amount != 0)
     }
 
-    pub(crate) fn minimum(&self) -> &Quantities {
-        if self.is_gang() { &self.placeholder_ask } else { &self.min_resources }
+    /// What the gate counts: of each resource, the more of `placeholder_ask` and `min_resources`.
+    pub(crate) fn minimum(&self) -> Quantities {
+        match (&self.placeholder_ask, &self.min_resources) {
+            (only, none) | (none, only) if none.is_empty() => only.clone(),
+            (gang, declared) => gang.at_least(declared),
+        }
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct AskSpec {
     pub key: Name,
     pub application: Name,
@@ -121,7 +134,8 @@ pub struct AskSpec {
     pub details: Option<Arc<AskDetails>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct AskFlags {
     pub placeholder: bool,
     pub originator: bool,
@@ -131,7 +145,8 @@ pub struct AskFlags {
     pub allow_preempt_other: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct AskDetails {
     pub task_group: Name,
     /// How many members its task group needs, where a replay has no placeholders to count.
@@ -161,7 +176,7 @@ pub struct Release {
     pub message: Name,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Termination {
     #[default]
     Stopped,
@@ -189,7 +204,7 @@ pub struct PlaceSpec {
 }
 
 /// What a queue, or a user in a leaf, has used, as it stood at one time.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PastUsage {
     pub partition: Name,
     pub queue: Name,

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::resource::{Name, Quantities};
 
 pub type Labels = BTreeMap<Name, Name>;
 /// A key, and its value if the label is there.
 pub(crate) type KnownLabel<'a> = (&'a Name, Option<&'a Name>);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Constraints {
     /// `None` allows every node.
     pub node_selector: Option<Selector>,
@@ -23,7 +26,8 @@ pub struct Constraints {
     pub part: Option<GangPart>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct NodeTraits {
     pub labels: Labels,
     pub taints: Vec<Taint>,
@@ -32,7 +36,8 @@ pub struct NodeTraits {
 }
 
 /// A GPU that a node lists.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Device {
     pub name: Name,
     pub resource: Name,
@@ -44,24 +49,24 @@ pub struct Device {
 }
 
 /// Matches when any term does.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Selector {
     pub any_of: Vec<Term>,
 }
 
 /// Matches when every requirement holds.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Term {
     pub all_of: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Requirement {
     pub key: Name,
     pub test: LabelTest,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum LabelTest {
     In(Vec<Name>),
     NotIn(Vec<Name>),
@@ -71,27 +76,27 @@ pub enum LabelTest {
     LessThan(i64),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Preference {
     pub weight: i32,
     pub term: Term,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TaintEffect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Taint {
     pub key: Name,
     pub value: Name,
     pub effect: TaintEffect,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Toleration {
     /// Empty matches every key.
     pub key: Name,
@@ -101,7 +106,7 @@ pub struct Toleration {
     pub effect: Option<TaintEffect>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HostPort {
     pub port: u32,
     pub protocol: Name,
@@ -109,27 +114,27 @@ pub struct HostPort {
     pub address: Name,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AffinityTerm {
     pub selector: Selector,
     pub topology_key: Name,
 }
 
 /// Each match in a node's domain adds the weight to the node's preferences.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PeerPreference {
     pub weight: i32,
     pub term: AffinityTerm,
 }
 
 /// The asks of an application that name one part run in one domain of its label.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GangPart {
     pub name: Name,
     pub label_key: Name,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Spread {
     pub selector: Selector,
     pub topology_key: Name,
@@ -141,7 +146,7 @@ pub struct Spread {
     pub counted_nodes: Option<Selector>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GangTopology {
     pub label_key: Name,
     pub required: bool,
@@ -161,7 +166,7 @@ pub(crate) struct Ladder {
 }
 
 /// The nodes that have one value of a label.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Domain {
     pub key: Name,
     pub value: Name,

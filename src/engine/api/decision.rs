@@ -112,6 +112,12 @@ named_enum! {
         QueueRemoved => "queue_removed",
         /// The time of a place that was kept for a rollout has run out.
         PlaceExpired => "place_expired",
+/// These five are an operator's doing.
+Held => "held",
+HoldReleased => "hold_released",
+PrioritySet => "priority_set",
+Moved => "moved",
+Killed => "killed",
     }
 }
 

@@ -52,6 +52,7 @@ pub struct PartitionView {
     pub allocations: u64,
     pub reservations: usize,
     pub node_policy: NodePolicy,
+    pub topology_levels: Vec<Name>,
 }
 
 /// Amounts and counts cover the queue's whole subtree.
@@ -126,6 +127,8 @@ pub struct NodeView {
     pub allocations: usize,
     /// Each with the thousandths of it that are allocated. One that has gone but is in use has failed.
     pub devices: Vec<(Device, i64)>,
+    /// The thousandths of its free GPUs that none of the common sizes of ask could use.
+    pub stranded: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -262,6 +265,8 @@ named_enum! {
         BackingOff => "backing_off",
         /// A rollout has found no room for the replacement of an instance.
         NoPlace => "no_place",
+/// An operator holds its application or a queue above.
+Held => "held",
     }
 }
 

@@ -1,5 +1,7 @@
 //! Disruption budgets: how many more victims each allows.
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
 
 use crate::resource::Name;
@@ -30,6 +32,12 @@ impl Budgets {
     pub fn left(&self, name: &Name) -> Option<u64> {
         let Budget { reported, victims } = self.0.get(name)?;
         Some(u64::from(*reported).saturating_sub(victims.len() as u64))
+    }
+
+    /// What each allows now.
+    pub fn all(&self) -> BTreeMap<Name, u32> {
+        let left = |name| self.left(name).and_then(|left| left.try_into().ok()).unwrap_or(0);
+        self.0.keys().map(|name| (name.clone(), left(name))).collect()
     }
 
     pub fn spend(&mut self, names: &[Name], victim: &Victim) {

@@ -16,6 +16,11 @@ pub(crate) enum Change {
         has_minimum: bool,
     },
     ApplicationRemoved(AppId),
+    /// It has no ticket.
+    ApplicationMoved {
+        id: AppId,
+        queue: QueueId,
+    },
     /// The application has moved to, or away from, waiting at the gate.
     Gated(AppId, bool),
     /// The application's claim at the gate has begun or ended.
@@ -23,6 +28,8 @@ pub(crate) enum Change {
     /// The application now counts against `maxapplications`.
     SlotTaken(AppId),
     NodeFreed(NodeId),
+    /// It has come, gone or changed.
+    NodeChanged(NodeId),
     QuotaEased(QuotaId),
     /// A search for victims that failed may now succeed.
     Victims,
@@ -61,6 +68,12 @@ pub(crate) enum WakeCause {
     Reservable,
     /// What the nodes would offer if only foreign allocations ran has changed.
     Capacity,
+    /// The nodes would offer less than this. The amount is negated.
+    Shrinkage,
+    /// A start leaves less than this on its node, or under a `max`. The amount is negated.
+    Scarcity(Option<QuotaId>),
+    /// A hold with ports or anti-affinity has ended.
+    WardEnded,
     /// Reserved room may be lent to more work than before.
     Backfill,
     Preemption,
@@ -89,4 +102,14 @@ pub(crate) enum Timer {
     Backfill,
     Place(PlaceId),
     Move(HoldId),
+    /// The application was killed before a restart.
+    Kill(AppId),
+    ForgetControls,
+}
+
+impl WakeCause {
+    /// Nearly any change signals these, and few of those who wait are helped. So they take turns.
+    pub fn is_rationed(self) -> bool {
+        matches!(self, Self::Reservable | Self::Backfill | Self::Preemption)
+    }
 }

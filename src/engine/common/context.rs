@@ -18,6 +18,8 @@ pub(crate) struct Context {
     pub pending_asks: u64,
     /// Numbers everything in the order in which it happens, to break ties.
     pub sequence: u64,
+    /// How far the accounts of an earlier engine reach.
+    pub counted_until: Option<Time>,
 }
 
 impl Context {

@@ -17,6 +17,7 @@ id!(HoldId);
 id!(PlaceId);
 id!(TicketId);
 id!(DemandId);
+id!(AccountId);
 
 impl QueueId {
     pub const ROOT: Self = Self(0);

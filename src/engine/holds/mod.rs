@@ -5,4 +5,5 @@ mod places;
 mod state;
 
 pub(crate) use hold::{Hold, HoldKind, Outlook};
+pub(crate) use places::Place;
 pub(crate) use state::Holds;

@@ -48,6 +48,10 @@ impl Places {
         self.all.len()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Place> {
+        self.ids.values().map(|id| &self.all[*id])
+    }
+
     /// The place of one instance, or with `None` those of all.
     pub fn of(&self, application: &Name, instance: Option<u32>) -> Vec<PlaceId> {
         if self.ids.is_empty() {

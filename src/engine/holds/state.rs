@@ -103,12 +103,8 @@ impl Holds {
         let hold = self.holds.remove(id);
         for (node, _) in &hold.assignments {
             self.on_node[*node].retain(|other| *other != id);
-            cx.report(Change::NodeFreed(*node));
         }
-        for &quota in &hold.quotas {
-            cx.report(Change::QuotaEased(quota));
-            cx.signal(WakeCause::Slots(quota));
-        }
+        report_loosened(cx, &hold);
         if let HoldKind::Reservation { counted_by, .. } = hold.kind {
             self.reservations -= 1;
             cx.signal(WakeCause::Reservation(counted_by));
@@ -134,7 +130,8 @@ impl Holds {
     /// Makes a hold the newest.
     pub fn renumber(&mut self, cx: &mut Context, id: HoldId) {
         self.holds[id].sequence = cx.next_sequence();
-        cx.signal(WakeCause::Capacity);
+        // It no longer binds the owners of the others.
+        report_loosened(cx, &self.holds[id]);
     }
 
     pub fn keep_until(&mut self, id: HoldId, until: Time) {
@@ -166,5 +163,13 @@ impl Holds {
         if let HoldKind::Reservation { counted_by, .. } = hold.kind {
             self.in_quota[counted_by].reservation = (sign == Sign::Plus).then_some(id);
         }
+    }
+}
+
+fn report_loosened(cx: &mut Context, hold: &Hold) {
+    hold.assignments.iter().for_each(|(node, _)| cx.report(Change::NodeFreed(*node)));
+    for &quota in &hold.quotas {
+        cx.report(Change::QuotaEased(quota));
+        cx.signal(WakeCause::Slots(quota));
     }
 }

@@ -50,6 +50,7 @@ pub(super) fn explain(
         );
     }
     add_preemption(view, app, ticket, &mut reason);
+    add_controls(view, app, &mut reason);
     Ok(Explanation {
         application: view[app].spec.id.clone(),
         ask: ask.map(|ask| view[ask].key.clone()),
@@ -57,6 +58,19 @@ pub(super) fn explain(
         position: position(view, app),
         reason,
     })
+}
+
+fn add_controls(view: View, app: AppId, reason: &mut Reason) {
+    let Some(control) = view.ledger.control_of(&view[app].spec.id) else { return };
+    let priority =
+        control.priority.iter().map(|(to, it)| (it, format!("set its priority to {to}")));
+    let moved = control.moved.iter().map(|(to, it)| (it, format!("moved it to {to}")));
+    let held = control.held.iter().filter(|_| reason.kind != ReasonKind::Held);
+    let held = held.map(|it| (it, "put it on hold".to_owned()));
+    let killed = control.killed.iter().map(|it| (it, "killed it".to_owned()));
+    for (signed, deed) in priority.chain(moved).chain(held).chain(killed) {
+        reason.summary += &format!("; {} has {deed}", signed.by);
+    }
 }
 
 /// Whether the bounded search missed a gang that it would find now. Other work that starts can
@@ -120,6 +134,13 @@ fn ticket_for(view: View, id: AppId, ask: Option<AskId>) -> Result<TicketId, Box
         }
         None if !app.is_gated() => {
             return because(ReasonKind::NotWaiting, "it has no pending ask");
+        }
+        _ if let Some(Control { target, held: Some(signed), .. }) = view.ledger.holder_of(id) => {
+            let what = match target {
+                Target::Queue(path) => path,
+                Target::Application(_) => "it",
+            };
+            return because(ReasonKind::Held, &format!("{} has put {what} on hold", signed.by));
         }
         _ if view.cx.is_recovering => {
             return because(

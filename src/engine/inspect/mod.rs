@@ -2,6 +2,7 @@
 
 mod audit;
 mod explain;
+mod for_forecasts;
 mod for_the_page;
 mod no_victims;
 mod queries;
@@ -10,4 +11,5 @@ mod reasons;
 mod views;
 
 pub use audit::AuditCursor;
+pub use for_forecasts::Standing;
 pub use queries::PendingAsk;

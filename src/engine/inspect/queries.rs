@@ -257,6 +257,11 @@ impl Engine {
             .collect()
     }
 
+    /// What operators have put in force, to be stored.
+    pub fn controls(&self) -> Vec<Control> {
+        self.views().flat_map(|view| view.ledger.controls()).cloned().collect()
+    }
+
     /// What queues and users have used, to be stored. It is empty without a `share.halflife`.
     pub fn past_usage(&self, now: Time) -> Vec<PastUsage> {
         self.views().flat_map(|view| view.ledger.past_usage(now)).collect()

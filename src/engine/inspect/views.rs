@@ -33,6 +33,7 @@ pub(super) fn partition_view(view: View) -> PartitionView {
         pending_asks: root.pending_asks,
         allocations: root.allocations,
         reservations: view.holds.reservations(),
+        topology_levels: view.ledger.settings().properties.topology_levels.clone(),
         node_policy: view.nodes.policy(),
     }
 }
@@ -98,6 +99,7 @@ pub(super) fn node_view(view: View, id: NodeId) -> NodeView {
         held_for: view.holds.on(id).iter().filter_map(owner).collect(),
         allocations: node.residents.len(),
         devices: view.nodes.describe_devices(id),
+        stranded: view.nodes.stranded(id),
     }
 }
 
@@ -112,7 +114,7 @@ pub(super) fn application_view(view: View, id: AppId) -> ApplicationView {
         history: app.history.to_vec(),
         submitted: app.submitted,
         gated: app.is_gated(),
-        minimum: app.spec.minimum().clone(),
+        minimum: app.spec.minimum(),
         allocated: named(view, &app.allocated),
         pending: named(view, &app.pending),
         pending_asks: app.pending_asks,
@@ -136,7 +138,7 @@ pub(super) fn finished_view(finished: &Finished) -> ApplicationView {
         history: finished.history.to_vec(),
         submitted: finished.submitted,
         gated: false,
-        minimum: finished.spec.minimum().clone(),
+        minimum: finished.spec.minimum(),
         allocated: Quantities::default(),
         pending: Quantities::default(),
         pending_asks: 0,

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
+use serde::{Deserialize, Serialize};
+
 use super::gang::Gang;
 use crate::config::User;
 use crate::engine::api::{ApplicationSpec, ApplicationState, Domain, Time};
 use crate::engine::collections::Multiset;
-use crate::engine::common::{AskId, QueueId, Quotas};
+use crate::engine::common::{AccountId, AskId, QueueId, Quotas};
 use crate::resource::{Name, Total, Vector};
 
 pub(crate) type History = SmallVec<[(Time, ApplicationState); 3]>;
@@ -23,6 +25,9 @@ pub(crate) struct Application {
     pub group: Option<Name>,
     pub queue: QueueId,
     pub sequence: u64,
+    pub(super) account: AccountId,
+    /// It has had an allocation.
+    pub(super) has_started: bool,
     /// Those of its queues from the leaf up, then those of its user's and group's limits.
     pub quotas: Quotas,
     pub state: ApplicationState,
@@ -82,7 +87,7 @@ pub(crate) struct Admission {
     pub was_admitted: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Stage {
     Gated,
     Admitted,

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::engine::api::{AskDetails, AskFlags, Termination, Time};
 use crate::engine::common::{AppId, AskId, Assignment, NodeId, ShapeId, TicketId};
 use crate::resource::Name;
@@ -22,7 +24,8 @@ pub(crate) struct Ask {
     pub state: AskState,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct AskMarks {
     /// It stands for a lost member of a gang, and goes ahead of other work.
     pub urgent: bool,

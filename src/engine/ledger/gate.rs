@@ -20,7 +20,7 @@ impl Ledger {
         self.set_stage(cx, id, Stage::Gated);
     }
 
-    fn set_stage(&mut self, cx: &mut Context, id: AppId, stage: Stage) {
+    pub fn set_stage(&mut self, cx: &mut Context, id: AppId, stage: Stage) {
         let Some(admission) = &mut self.apps[id].admission else { return };
         let was_gated = std::mem::replace(&mut admission.stage, stage) == Stage::Gated;
         self.up_the_path(self.apps[id].queue, |queue| {
@@ -71,7 +71,7 @@ impl Ledger {
     pub(super) fn watch_idleness(&mut self, cx: &mut Context, id: AppId) -> Option<(Stage, bool)> {
         let app = &self.apps[id];
         let mut stage = app.admission.as_ref()?.stage;
-        let is_idle = app.pending_asks == 0 || app.is_gathering();
+        let is_idle = app.pending_asks == 0 || app.is_gathering() || self.holder_of(id).is_some();
         if stage == Stage::Lapsed && !is_idle {
             stage = Stage::Gated;
             self.set_stage(cx, id, stage);
@@ -95,7 +95,7 @@ impl Ledger {
         }
     }
 
-    fn set_promise(&mut self, cx: &mut Context, id: AppId, new: (Vector, bool)) {
+    pub(super) fn set_promise(&mut self, cx: &mut Context, id: AppId, new: (Vector, bool)) {
         let admission = self.apps[id].admission.as_mut();
         let Some(admission) = admission.filter(|it| it.promise != new) else { return };
         let old = std::mem::replace(&mut admission.promise, new.clone());

@@ -10,7 +10,7 @@ use super::gang::Gang;
 use super::state::Ledger;
 use crate::config::{ApplicationTags, Submission, User};
 use crate::engine::api::ApplicationState::{self, *};
-use crate::engine::api::{ApplicationSpec, Cause, Decision, EventKind, Rejection, Time};
+use crate::engine::api::{ApplicationSpec, Cause, Decision, EventKind, Rejection, Target, Time};
 use crate::engine::collections::Sign;
 use crate::engine::collections::fingerprint;
 use crate::engine::common::{AppId, Change, Context, QueueId, Timer};
@@ -45,6 +45,10 @@ impl Ledger {
             }
             _ => self.known_groups.resolve(&spec.user, now),
         };
+        let moved = self.control_of(&spec.id).and_then(|control| control.moved.as_ref());
+        if let Some((path, _)) = moved.filter(|(path, _)| self.can_be_leaf(path)) {
+            return Ok((user, path.clone()));
+        }
         let submission = Submission { queue: &spec.queue, user: &user, tags: &spec.tags };
         match self.settings.placement.place(&submission, self) {
             Ok(path) => Ok((user, path)),
@@ -59,9 +63,11 @@ impl Ledger {
         spec: Arc<ApplicationSpec>,
         (queue, user, tags): (QueueId, User, ApplicationTags),
     ) {
-        let (now, minimum) = (cx.now, kinds.size(spec.minimum()));
+        let (now, minimum) = (cx.now, kinds.size(&spec.minimum()));
         let age = tags.created.map(|created| now.since(Time::from_unix_seconds(created)));
-        let gang = spec.is_gang().then(|| Gang::new(minimum.clone(), age.unwrap_or_default()));
+        let gang = spec
+            .is_gang()
+            .then(|| Gang::new(kinds.size(&spec.placeholder_ask), age.unwrap_or_default()));
         let id = self.apps.insert(Application {
             spec: spec.clone(),
             history_print: fingerprint((&user.name, &spec.kind)),
@@ -82,6 +88,10 @@ impl Ledger {
         self.count_state(id, Sign::Plus);
         self.attach_limits(kinds, id, &Total::default());
         self.arrive_at_gate(cx, id, minimum);
+        self.count_account(id, Sign::Plus);
+        if self.holder_of(id).is_some() {
+            self.unsettle(id);
+        }
     }
 
     pub fn note_rejected(&mut self, now: Time, spec: Arc<ApplicationSpec>, why: &Rejection) {
@@ -125,7 +135,9 @@ impl Ledger {
         self.detach_limits(id, &Total::default());
         self.count_state(id, Sign::Minus);
         self.stop_run_time(id);
-        for timer in [Timer::Complete, Timer::Gang, Timer::RunTime] {
+        self.count_account(id, Sign::Minus);
+        self.controls.remove(&Target::Application(self.apps[id].spec.id.clone()));
+        for timer in [Timer::Complete, Timer::Gang, Timer::RunTime, Timer::Kill] {
             cx.report(Change::CancelTimer(timer(id)));
         }
         cx.report(Change::ApplicationRemoved(id));
@@ -149,7 +161,7 @@ impl Ledger {
         self.finished.push_back(finished);
     }
 
-    fn count_state(&mut self, id: AppId, sign: Sign) {
+    pub(super) fn count_state(&mut self, id: AppId, sign: Sign) {
         let Application { state, queue, .. } = self.apps[id];
         self.up_the_path(queue, |queue| sign.step(queue.states.entry(state).or_default()));
     }
@@ -238,7 +250,8 @@ impl Ledger {
         let (state, message) = match app.state {
             // A gang that is placed but not yet started is not finishing.
             Accepted | Running if !has_work && (!was_placeholder || app.placeholders == 0) => {
-                (Completing, COMPLETE)
+                self.start_completing(cx, id);
+                return None;
             }
             Completing if app.asks.is_empty() && !app.lingers => (Completed, COMPLETE),
             Failing if app.asks.is_empty() => (Failed, app.cause.clone()),
@@ -247,11 +260,15 @@ impl Ledger {
         };
         self.enter_state(cx, id, state, message.clone());
         match state {
-            Completing => self.linger(cx, id),
             Accepted => self.unsettle(id),
             _ => return Some(message),
         }
         None
+    }
+
+    pub(super) fn start_completing(&mut self, cx: &mut Context, id: AppId) {
+        self.enter_state(cx, id, Completing, COMPLETE);
+        self.linger(cx, id);
     }
 
     fn linger(&mut self, cx: &mut Context, id: AppId) {
@@ -297,7 +314,7 @@ impl Ledger {
         Some(message.into())
     }
 
-    fn stop_run_time(&mut self, id: AppId) {
+    pub(super) fn stop_run_time(&mut self, id: AppId) {
         if let Some(deadline) = self.apps[id].deadline.take() {
             self.deadlines.remove(&(deadline, id));
         }

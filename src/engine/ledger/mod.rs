@@ -3,11 +3,14 @@
 mod application;
 mod ask;
 mod charges;
+mod controls;
 mod estimates;
 mod gang;
 mod gangs;
 mod gate;
 mod life_cycle;
+mod memory;
+mod meter;
 mod queue;
 mod queue_tree;
 mod run_times;
@@ -16,8 +19,9 @@ mod totals;
 mod usage;
 mod users;
 
-pub(crate) use application::{Application, Finished};
-pub(crate) use ask::{Ask, AskState, Placement};
+pub(crate) use application::{Application, Finished, Stage};
+pub(crate) use ask::{Ask, AskMarks, AskState, Placement};
 pub(crate) use gang::Gang;
+pub(crate) use memory::{ApplicationMemory, LedgerMemory};
 pub(crate) use queue::{Queue, Quota, QuotaOwner};
 pub(crate) use state::Ledger;

@@ -8,8 +8,9 @@ use foldhash::HashSet;
 
 use super::queue::{Queue, Quota};
 use super::state::{Ledger, PartitionSettings};
+use crate::config::bounds::MAX_QUEUE_DEPTH;
 use crate::config::*;
-use crate::engine::api::{EventKind, Rejection};
+use crate::engine::api::{Cause, EventKind, Rejection};
 use crate::engine::common::{AppId, Change, Context, QueueId, QuotaId, Timer};
 use crate::resource::{Kinds, Name, Total};
 
@@ -97,6 +98,15 @@ impl Ledger {
         id
     }
 
+    /// Whether a path is that of a leaf which takes work, or one could be made there.
+    pub(super) fn can_be_leaf(&self, path: &str) -> bool {
+        let above = path.rmatch_indices('.').map(|(dot, _)| &path[..dot]);
+        let nearest = [path].into_iter().chain(above).find_map(|it| self.queue_named(it));
+        nearest
+            .map(|id| &self.queues[id])
+            .is_some_and(|it| !it.draining && it.is_parent != (it.path == path))
+    }
+
     /// The leaf at a path that placement chose, made with its ancestors if it is missing.
     pub fn leaf_at(
         &mut self,
@@ -133,6 +143,26 @@ impl Ledger {
         }
         self.drop_queue_when_idle(cx, at);
         Ok(at)
+    }
+
+    /// The leaf that a snapshot names, even if the configuration no longer has it.
+    pub fn restore_leaf(
+        &mut self,
+        cx: &mut Context,
+        kinds: &mut Kinds,
+        path: &Name,
+    ) -> Result<QueueId, Rejection> {
+        let names = path.strip_prefix("root.").map(|below| below.split('.'));
+        if path != "root"
+            && names
+                .is_none_or(|mut it| it.clone().count() > MAX_QUEUE_DEPTH || it.any(str::is_empty))
+        {
+            return Err(Rejection::new(
+                Cause::Invalid,
+                format!("{path:?} is not the path of a queue"),
+            ));
+        }
+        self.leaf_at(cx, kinds, path)
     }
 
     /// Sets a dynamic leaf's quota from an application's tags. Returns whether that changed it.

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::application::{Application, Finished};
 use super::ask::Ask;
+use super::meter::Meter;
 use super::queue::{Queue, Quota, QuotaOwner};
 use super::run_times::RunTimes;
 use super::usage::Usage;
@@ -41,6 +42,8 @@ pub(crate) struct Ledger {
     pub(super) claims: u64,
     pub(super) run_times: RunTimes,
     pub(super) usage: Usage,
+    pub(super) meter: Meter,
+    pub(super) controls: BTreeMap<Target, Control>,
 
     pub(super) asks: Arena<AskId, Ask>,
     pub(super) key_hasher: foldhash::fast::RandomState,
@@ -271,9 +274,12 @@ impl Ledger {
     }
 
     pub fn kinds_in_use(&self, kinds: &Kinds) -> BTreeSet<Kind> {
-        let minimums = self.apps.iter().flat_map(|(_, app)| app.spec.minimum().iter());
+        let minimums = self.apps.iter().flat_map(|(_, app)| {
+            app.spec.placeholder_ask.iter().chain(app.spec.min_resources.iter())
+        });
         let mut used: BTreeSet<_> = minimums.filter_map(|(name, _)| kinds.find(name)).collect();
         used.extend(self.quotas.iter().flat_map(|(_, quota)| quota.max.kinds()));
+        used.extend(self.metered_kinds().filter(|kind| kinds.device_of(*kind).is_none()));
         used.extend(self.queues.iter().flat_map(|(_, queue)| queue.guaranteed.kinds()));
         used
     }

@@ -22,11 +22,17 @@ impl Ledger {
         shape: ShapeId,
     ) -> AskId {
         let created = spec.created.unwrap_or(cx.now);
+        let control = self.control_of(&self.apps[app].spec.id);
+        if control.is_some_and(|it| it.killed.is_some()) {
+            cx.report(Change::SetTimer(Timer::Kill(app), cx.now));
+        }
+        let priority =
+            control.and_then(|it| it.priority.as_ref()).map_or(spec.priority, |(set, _)| *set);
         let id = self.asks.insert(Ask {
             key: spec.key.clone(),
             app,
             shape,
-            priority: spec.priority,
+            priority,
             created,
             arrived: cx.now,
             sequence: cx.next_sequence(),
@@ -73,6 +79,11 @@ impl Ledger {
     /// The ask must be counted out.
     pub fn set_shape(&mut self, id: AskId, shape: ShapeId) {
         self.asks[id].shape = shape;
+    }
+
+    /// The ask must be counted out.
+    pub fn set_priority(&mut self, id: AskId, priority: i32) {
+        self.asks[id].priority = priority;
     }
 
     pub fn set_details(&mut self, id: AskId, details: Option<std::sync::Arc<AskDetails>>) {

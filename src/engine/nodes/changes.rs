@@ -125,7 +125,8 @@ impl Nodes {
 
     fn report_changed(&mut self, cx: &mut Context, id: NodeId) {
         self.note_gain(id, None);
-        cx.signal(WakeCause::Nodes);
+        self.held_changed.mark(id);
+        cx.report(Change::NodeChanged(id));
         report_more_capacity(cx, id);
     }
 
@@ -137,6 +138,10 @@ impl Nodes {
             (gained, _) => *gained = None,
         }
         self.gainers.mark(id);
+    }
+
+    pub fn next_held_changed(&mut self) -> Option<NodeId> {
+        self.held_changed.pop()
     }
 
     /// Waiting work has been woken for all that has come free.
@@ -173,6 +178,9 @@ impl Nodes {
     /// Counts an allocation in or out. One that `is_leaving` frees its room once the shim confirms.
     pub fn count(&mut self, cx: &mut Context, on: Assignment, is_leaving: bool, sign: Sign) {
         self.apply(Effect::Runs, on, sign);
+        if !self.nodes[on.0].held.is_zero() {
+            self.held_changed.mark(on.0);
+        }
         if sign == Sign::Minus {
             self.note_gain(on.0, Some(on.1));
         }
@@ -188,6 +196,7 @@ impl Nodes {
     pub fn hold(&mut self, held: &[Assignment], sign: Sign) {
         for &on in held {
             self.apply(Effect::Holds, on, sign);
+            self.held_changed.mark(on.0);
             self.note_gain(on.0, None);
         }
     }
@@ -222,6 +231,11 @@ impl Nodes {
     pub fn reshape_resident(&mut self, cx: &mut Context, (node, shape): Assignment, index: u32) {
         self.nodes[node].residents[index as usize].shape = shape;
         report_freed(cx, node);
+    }
+
+    pub fn rerank_resident(&mut self, node: NodeId, index: u32, (queue, priority): (QueueId, i32)) {
+        let resident = &mut self.nodes[node].residents[index as usize];
+        (resident.queue, resident.priority) = (queue, priority);
     }
 
     /// Takes over the caller's use of its shape.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::shape::Shape;
 use crate::engine::api::{Constraints, Selector};
 use crate::engine::collections::fingerprint;
-use crate::resource::{Kind, Name};
+use crate::resource::{Kind, Kinds, Name};
 
 /// How many sizes placement looks after. Each costs time for every node that is compared.
 const POPULAR: usize = 32;
@@ -19,8 +21,8 @@ const HALF_LIFE: f64 = 4096.0;
 /// Amounts within an eighth of a doubling are one size, so that near misses add up.
 const STEPS_PER_DOUBLING: u32 = 8;
 
-#[derive(Clone, Default)]
-pub(super) struct Mix {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Mix {
     sizes: HashMap<u64, Size>,
     arrivals: u64,
     /// The arrivals at the last review.
@@ -30,8 +32,8 @@ pub(super) struct Mix {
     pub totals: Vec<(Kind, f64)>,
 }
 
-#[derive(Clone)]
-pub(super) struct Size {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Size {
     /// How many asks it stands for, the older ones counting less.
     pub weight: f64,
     /// When it first came, to break ties.
@@ -43,20 +45,22 @@ pub(super) struct Size {
 }
 
 /// Equal for shapes that count as one size.
-pub(super) fn size_key(shape: &Shape) -> u64 {
+pub(super) fn size_key(kinds: &Kinds, shape: &Shape) -> u64 {
     let step = |amount: i128| {
         let doublings = amount.max(1).ilog2();
         (doublings, (amount * i128::from(STEPS_PER_DOUBLING)) >> doublings)
     };
-    let steps: Vec<_> = shape.size.iter().map(|(kind, amount)| (kind, step(amount))).collect();
+    let steps: BTreeMap<_, _> =
+        shape.size.iter().map(|(kind, it)| (kinds.name(kind), step(it))).collect();
+    let gpus: Vec<_> = shape.gpus.iter().map(|(_, amount)| amount).collect();
     let Constraints { node_selector, tolerations, .. } = &shape.constraints;
-    fingerprint((steps, &shape.gpus[..], node_selector, tolerations))
+    fingerprint((steps, gpus, node_selector, tolerations))
 }
 
 impl Mix {
     /// Returns whether the mix was reviewed.
     pub fn learn(&mut self, shape: &Shape) -> bool {
-        self.arrivals += 1;
+        self.arrivals = self.arrivals.max(self.reviewed).saturating_add(1);
         let size = self.sizes.entry(shape.size_key).or_insert_with(|| Size {
             weight: 0.0,
             first: self.arrivals,
@@ -88,6 +92,13 @@ impl Mix {
             }
         }
         weights
+    }
+
+    pub fn renumber(&mut self, new: impl Fn(Kind) -> Option<Kind>) {
+        let sizes = self.sizes.values_mut().chain(&mut self.popular).map(|size| &mut size.amounts);
+        for amounts in sizes.chain([&mut self.totals]) {
+            amounts.retain_mut(|(kind, _)| new(*kind).map(|new| *kind = new).is_some());
+        }
     }
 
     fn review(&mut self) {

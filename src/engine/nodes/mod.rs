@@ -27,6 +27,7 @@ mod trial;
 
 pub(crate) use capacity::Capacity;
 pub(crate) use devices::Holder;
+pub(crate) use mix::Mix;
 pub(crate) use models::Models;
 pub(crate) use node::{Foreign, Node, Resident};
 pub(crate) use search::Search;

@@ -40,7 +40,7 @@ impl Models {
     }
 
     /// That of a node's GPUs of one resource, whether or not a quota names it.
-    pub fn of<'a>(&self, traits: &'a NodeTraits, gpu: &str) -> Option<&'a Name> {
+    fn of<'a>(&self, traits: &'a NodeTraits, gpu: &str) -> Option<&'a Name> {
         traits.labels.get(&self.label.clone().unwrap_or_else(|| format_smolstr!("{gpu}.product")))
     }
 
@@ -83,6 +83,13 @@ impl Nodes {
         let of = move |gpu| all.clone().filter(move |it| self.kinds.device_of(*it) == Some(gpu));
         let mut gpus = self.shapes[shape].gpus.iter().map(move |(gpu, _)| of(*gpu));
         gpus.find(|models| models.clone().next().is_some()).into_iter().flatten()
+    }
+
+    /// The name and the amount of the GPUs that a shape has on a node, if their model is known.
+    pub fn model_of(&self, (node, shape): Assignment) -> Option<(Name, i128)> {
+        let (kind, amount) = self.shapes[shape].gpus.first()?;
+        let gpu = self.kinds.name(*kind);
+        Some((model_name(gpu, self.models.of(&self.nodes[node].traits, gpu)?), (*amount).into()))
     }
 
     /// The shape that this one has on a node, which the caller must release.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::capacity::Capacity;
 use super::filters::{self, Refusal};
 use super::fit_tree::FitTree;
-use super::node::Node;
+use super::node::{Group, Node};
 use super::shape::{PreferenceScore, Reach, Shape};
 use super::sources::{FEW_NODES, Source, Sources};
 use super::state::Nodes;
@@ -230,6 +230,16 @@ impl Nodes {
     pub fn may_ever_fit(&self, shape: &Shape) -> bool {
         let may_hold = shape.is_pinned() || shape.reach.iter().any(|reach| self.may_hold(reach));
         may_hold && self.count_in(&self.suitable(shape, None)) > 0
+    }
+
+    /// The most copies of a shape that any one node could hold.
+    pub fn most_copies(&self, shape: &Shape) -> i128 {
+        let copies = |group: &Group| {
+            let largest =
+                |kind| group.kinds.iter().position(|it| *it == kind).map(|at| group.largest[at]);
+            shape.copies_in(|kind| largest(kind).unwrap_or(0).into())
+        };
+        self.groups.iter().map(|(_, group)| copies(group)).max().unwrap_or(0)
     }
 
     fn may_hold(&self, reach: &Reach) -> bool {

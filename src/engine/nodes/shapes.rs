@@ -99,7 +99,7 @@ impl Nodes {
         };
         if !shape.gpus.is_empty() {
             shape.gpus.sort_by_key(|(kind, _)| self.kinds.name(*kind));
-            shape.size_key = mix::size_key(&shape);
+            shape.size_key = mix::size_key(&self.kinds, &shape);
         }
         let id = self.shapes.insert(hash, shape);
         self.matcher.count_shape(id, &self.shapes[id].labels, Sign::Plus);

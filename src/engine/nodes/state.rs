@@ -19,6 +19,9 @@ use crate::engine::common::{AskId, Assignment, CounterId, GroupId, NodeId, Shape
 use crate::policy::{NodePolicy, ratio};
 use crate::resource::{Kind, Kinds, Name, Total, WHOLE_GPU};
 
+/// Shares are measured afresh when the capacity has changed by one part in so many.
+const WHOLE_STEPS: i128 = 256;
+
 #[derive(Clone, Default)]
 pub(crate) struct Nodes {
     pub(super) kinds: Kinds,
@@ -43,6 +46,8 @@ pub(crate) struct Nodes {
     pub(super) models: Models,
     /// Those whose `gained` is not nothing.
     pub(super) gainers: MarkedIds<NodeId>,
+    /// Those on which more or less of the held room may now be free.
+    pub(super) held_changed: MarkedIds<NodeId>,
     /// Rises whenever a shape's list of groups may be out of date.
     pub(super) layout: u64,
     pub(super) moved: Vec<NodeId>,
@@ -85,6 +90,8 @@ pub(super) enum Effect {
 pub(crate) struct Totals {
     /// Of all nodes.
     pub capacity: Total,
+    /// What shares are measured against. It follows `capacity` in steps.
+    pub whole: Total,
     pub foreign: Total,
     pub drained: u64,
     pub schedulable: Schedulable,
@@ -151,8 +158,22 @@ impl Nodes {
 
     /// The largest ratio of any of these amounts to the capacity of all nodes, as a sort key.
     pub fn share_of(&self, amounts: impl Iterator<Item = (Kind, i128)>) -> u64 {
-        let shares = amounts.map(|(kind, amount)| ratio(amount, self.totals.capacity.get(kind)));
+        let shares = amounts.map(|(kind, amount)| ratio(amount, self.totals.whole.get(kind)));
         shares.map(f64::to_bits).max().unwrap_or(0)
+    }
+
+    /// Returns whether shares have changed. Every key must then be made again, so a large cluster
+    /// does not do that for each node.
+    pub fn review_whole(&mut self) -> bool {
+        let Totals { capacity, whole, .. } = &mut self.totals;
+        let has_drifted = |(kind, _)| {
+            (capacity.get(kind) - whole.get(kind)).abs() > whole.get(kind) / WHOLE_STEPS
+        };
+        let is_stale = capacity.iter().chain(whole.iter()).any(has_drifted);
+        if is_stale {
+            whole.clone_from(capacity);
+        }
+        is_stale
     }
 
     pub fn size_of(&self, shapes: impl Iterator<Item = ShapeId>) -> Total {

@@ -5,11 +5,12 @@ use std::ops::ControlFlow;
 use super::capacity::Capacity;
 use super::fit_tree::FitTree;
 use super::gauge::{Floats, Gauge};
+use super::mix::Mix;
 use super::node::{Group, Node};
 use super::shape::{Reach, Shape};
 use super::state::Nodes;
 use crate::engine::common::{GroupId, NodeId, ShapeId};
-use crate::resource::{Kind, Total, WHOLE_GPU};
+use crate::resource::{Kind, Name, Total, WHOLE_GPU};
 
 /// How many nodes of a group are compared among those without a whole GPU free,
 const COMPARED_WITH_GAPS: usize = 8;
@@ -30,9 +31,21 @@ impl Nodes {
         }
     }
 
+    /// What has been learnt, and the label that tells packed nodes apart.
+    pub fn memory(&self) -> (Mix, Option<Name>) {
+        (self.mix.clone(), self.grouped_key.clone())
+    }
+
+    /// `kinds` gives today's id for each that the mix has.
+    pub fn recall(&mut self, memory: (Mix, Option<Name>), kinds: &[Option<Kind>]) {
+        (self.mix, self.grouped_key) = memory;
+        self.mix.renumber(|old| *kinds.get(old.index())?);
+        self.regroup_all();
+    }
+
     /// Tells packed nodes apart by the label that asks select most, which is usually the model.
     /// Regrouping is dear, so another label must weigh twice as much to take its place.
-    pub(super) fn review_grouped_key(&mut self) {
+    fn review_grouped_key(&mut self) {
         let mut weights = self.mix.selected_keys();
         weights.retain(|key, _| self.pools.has_few_values(key));
         let kept = self.grouped_key.as_ref().filter(|key| self.pools.has_few_values(key));
@@ -49,6 +62,30 @@ impl Nodes {
     /// The kind of GPU by which a node is packed, if it is.
     pub(super) fn packed_kind(&self, node: &Node) -> Option<Kind> {
         node.capacity.kinds().find(|kind| self.packs_gpus && self.kinds.is_device(*kind))
+    }
+
+    /// The thousandths of a node's free GPUs that none of the popular sizes could use.
+    pub fn stranded(&self, id: NodeId) -> i64 {
+        let (node, popular) = (&self[id], &self.mix.popular);
+        let group = node.group().map(|it| &self.groups[it]).filter(|_| !popular.is_empty());
+        let Some((group, gpu)) = group.and_then(|it| Some((it, it.gpu?))) else { return 0 };
+        let has = |(kind, amount): &(Kind, f64)| {
+            node.unused(Capacity::Free, *kind) as f64 >= amount.round()
+        };
+        let fitting = popular.iter().filter(|size| {
+            size.amounts.iter().all(has)
+                && self.may_suit(group, size.amounts.iter().map(|it| it.0), &size.filter)
+        });
+        let wanted = fitting.flat_map(|size| &size.amounts).filter(|it| it.0 == gpu);
+        let layout = node.layout(Capacity::Free, gpu);
+        match wanted
+            .map(|it| it.1.round() as i64)
+            .filter(|it| i128::from(*it) <= layout.largest())
+            .min()
+        {
+            Some(least) => layout.gaps.iter().map(|(gap, _)| *gap).filter(|gap| *gap < least).sum(),
+            None => Total::clamp(node.unused(Capacity::Free, gpu).max(0)),
+        }
     }
 
     /// The fewest whole GPUs go first, and then the widest gap and the most of everything else.

@@ -7,7 +7,7 @@ use super::state::Partition;
 use crate::config::{ApplicationTags, RECOVERY_QUEUE};
 use crate::engine::agenda::Work;
 use crate::engine::api::*;
-use crate::engine::common::{AppId, AskId, Context};
+use crate::engine::common::{AppId, AskId, Context, QueueId};
 use crate::engine::ledger::Ledger;
 use crate::engine::plan::demand;
 use crate::resource::Name;
@@ -31,35 +31,10 @@ impl Partition {
                 self.ledger.apps().len(),
                 cx.limits.applications,
             )?;
-            for (what, amounts) in
-                [("placeholderAsk", &spec.placeholder_ask), ("minResources", &spec.min_resources)]
-            {
-                checks::quantities((&mut self.nodes, &self.ledger), cx, what, amounts)?;
-                checks::without_models(what, amounts)?;
-            }
+            self.check_minimums(cx, &spec)?;
             let (user, path) = self.ledger.place_application(cx.now, &spec, &tags)?;
             let leaf = self.ledger.leaf_at(cx, self.nodes.kinds_mut(), &path)?;
-            if self.ledger[leaf].dynamic && path != RECOVERY_QUEUE {
-                for amounts in tags.max.iter().chain(&tags.guaranteed) {
-                    checks::quantities(
-                        (&mut self.nodes, &self.ledger),
-                        cx,
-                        "a quota tag",
-                        amounts,
-                    )?;
-                }
-                if self.ledger.apply_quota_tags(cx, self.nodes.kinds_mut(), leaf, &tags) {
-                    let named = tags.max.iter().chain(&tags.guaranteed).flat_map(|it| it.iter());
-                    if named.into_iter().any(|(name, _)| self.nodes.models().lacks(name)) {
-                        self.review_scheme(cx, self.nodes.models().clone().names());
-                    }
-                    self.ledger[leaf]
-                        .apps
-                        .clone()
-                        .into_iter()
-                        .for_each(|app| self.reconsider(cx, app));
-                }
-            }
+            self.apply_quota_tags(cx, leaf, &tags)?;
             if spec.is_gang() && !tags.forced {
                 self.ledger.check_gang(self.nodes.kinds(), leaf, &spec.placeholder_ask)?;
             }
@@ -69,6 +44,41 @@ impl Partition {
             place().inspect_err(|why| self.ledger.note_rejected(cx.now, spec.clone(), why))?;
         self.holds.places_mut().mark_application(&spec.id);
         self.ledger.accept(cx, self.nodes.kinds_mut(), spec, (leaf, user, tags));
+        Ok(())
+    }
+
+    pub(super) fn check_minimums(
+        &mut self,
+        cx: &Context,
+        spec: &ApplicationSpec,
+    ) -> Result<(), Rejection> {
+        let minimums =
+            [("placeholderAsk", &spec.placeholder_ask), ("minResources", &spec.min_resources)];
+        minimums.into_iter().try_for_each(|(what, amounts)| {
+            checks::quantities((&mut self.nodes, &self.ledger), cx, what, amounts)?;
+            checks::without_models(what, amounts)
+        })
+    }
+
+    pub(super) fn apply_quota_tags(
+        &mut self,
+        cx: &mut Context,
+        leaf: QueueId,
+        tags: &ApplicationTags,
+    ) -> Result<(), Rejection> {
+        if !self.ledger[leaf].dynamic || self.ledger[leaf].path == RECOVERY_QUEUE {
+            return Ok(());
+        }
+        let quotas = || tags.max.iter().chain(&tags.guaranteed);
+        for amounts in quotas() {
+            checks::quantities((&mut self.nodes, &self.ledger), cx, "a quota tag", amounts)?;
+        }
+        if self.ledger.apply_quota_tags(cx, self.nodes.kinds_mut(), leaf, tags) {
+            if quotas().flat_map(|it| it.iter()).any(|(name, _)| self.nodes.models().lacks(name)) {
+                self.review_scheme(cx, self.nodes.models().clone().names());
+            }
+            self.ledger[leaf].apps.clone().into_iter().for_each(|app| self.reconsider(cx, app));
+        }
         Ok(())
     }
 
@@ -165,6 +175,14 @@ impl Partition {
         self.ledger.note_if_returned(id);
         self.ledger.watch_gang(cx, id);
         self.ledger.settle_admission(cx, id);
+        if self.ledger.holder_of(id).is_some() {
+            self.drop_tickets_of_whole(cx, id);
+            self.agenda(cx)
+                .set_open(id, false)
+                .into_iter()
+                .for_each(|it| self.drop_hold_of(cx, it));
+            return self.ledger.note_settled(id);
+        }
         if self.ledger[id].is_gated() {
             let (demand, since) = (demand::at_gate(self.view(cx), id), cx.now);
             match self.agenda(cx)[id].gate {
@@ -198,11 +216,25 @@ impl Partition {
         self.ledger.note_settled(id);
     }
 
+    /// Drops all but its lanes.
+    pub(super) fn drop_tickets_of_whole(&mut self, cx: &mut Context, id: AppId) {
+        self.ledger.drop_claims(cx, id);
+        self.drop_all_at_once(cx, id);
+        self.agenda(cx)[id].gate.into_iter().for_each(|ticket| self.drop_ticket(cx, ticket));
+    }
+
     pub(super) fn drop_all_at_once(&mut self, cx: &mut Context, id: AppId) {
         if let Some(ticket) = self.agenda[id].all_at_once {
             self.drop_ticket(cx, ticket);
             self.ledger.unsettle(id);
         }
+    }
+
+    pub(super) fn start_replacing(&mut self, cx: &mut Context, real: AskId, placeholder: AskId) {
+        self.dequeue(cx, real);
+        self.ledger.pair(real, placeholder);
+        let message = format!("replaced by {}", self.ledger[real].key);
+        self.start_release(cx, placeholder, Termination::PlaceholderReplaced, message.into());
     }
 
     /// Pairs the waiting asks of a task group with its free placeholders.
@@ -215,15 +247,7 @@ impl Partition {
                 let Some(placeholder) = demand::placeholder_for(self.view(cx), real) else {
                     continue;
                 };
-                self.dequeue(cx, real);
-                self.ledger.pair(real, placeholder);
-                let message = format!("replaced by {}", self.ledger[real].key);
-                self.start_release(
-                    cx,
-                    placeholder,
-                    Termination::PlaceholderReplaced,
-                    message.into(),
-                );
+                self.start_replacing(cx, real, placeholder);
             }
             // The placeholders that are left are too small for any ask that is left.
             let real = waiting(&self.ledger).first().copied();

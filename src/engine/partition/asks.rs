@@ -251,6 +251,7 @@ impl Partition {
                 if let Some(real) = self.ledger.successor_of(id) {
                     self.enqueue(cx, real);
                 }
+                self.ledger.meter_end(cx.now, id, &self.nodes[self.ledger[id].shape].size);
                 self.count_placed(cx, id, Sign::Minus);
                 self.ledger.note_unplaced(cx, id);
                 self.nodes.unseat(node, &Holder::Ask(id));
@@ -308,6 +309,7 @@ impl Partition {
         let placement = Placement { node, resident, since, releasing: None };
         self.ledger.set_state(id, AskState::Placed(placement));
         self.count_placed(cx, id, Sign::Plus);
+        self.ledger.meter_start(cx, id, &self.nodes[shape].size, runs_already);
         self.ledger.note_placed(cx, id, since);
 
         let waited = (!runs_already).then(|| cx.now.since(arrived));
@@ -346,7 +348,7 @@ impl Partition {
         }
     }
 
-    fn count_placed(&mut self, cx: &mut Context, id: AskId, sign: Sign) {
+    pub(super) fn count_placed(&mut self, cx: &mut Context, id: AskId, sign: Sign) {
         self.touch_place(cx, id);
         let Some(on @ (_, shape)) = self.ledger[id].assignment() else { return };
         self.nodes.count(cx, on, self.ledger[id].is_leaving(), sign);
@@ -354,6 +356,8 @@ impl Partition {
             self.nodes.set_leaving(on.0, id, self.ledger[id].is_leaving());
         }
         self.ledger.count_placed(id, &self.nodes[shape].size, self.nodes[shape].is_pinned(), sign);
+        let model = (sign == Sign::Plus).then(|| self.nodes.model_of(on)).flatten();
+        self.ledger.meter_placed(cx.now, id, &self.nodes[shape].size, model, sign);
         cx.report(Change::Victims);
     }
 
@@ -464,7 +468,7 @@ impl Partition {
         }
     }
 
-    fn back_off(&mut self, cx: &mut Context, id: AskId, cause: &str) {
+    pub(super) fn back_off(&mut self, cx: &mut Context, id: AskId, cause: &str) {
         let subject = self.view(cx).ask_subject(id);
         self.make_loose(cx, id);
         self.ledger.count_pending(cx, id, &self.nodes[self.ledger[id].shape].size, Sign::Plus);

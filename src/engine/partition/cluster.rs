@@ -49,7 +49,7 @@ impl Partition {
                         attributes,
                         traits,
                     );
-                    self.ledger.touch_shares();
+                    self.review_shares();
                 }
                 cx.decide(Decision::NodeAccepted { id: name });
                 return Ok(());
@@ -74,9 +74,15 @@ impl Partition {
                 .into_iter()
                 .for_each(|it| self.shape_again(cx, it));
             self.revoke_unmeetable(cx, id);
-            self.ledger.touch_shares();
+            self.review_shares();
         }
         Ok(())
+    }
+
+    fn review_shares(&mut self) {
+        if self.nodes.review_whole() {
+            self.ledger.touch_shares();
+        }
     }
 
     fn revoke_unmeetable(&mut self, cx: &mut Context, node: NodeId) {
@@ -122,7 +128,7 @@ impl Partition {
             self.note_departure(cx, app, only_placeholders);
         }
         self.nodes.remove(cx, id);
-        self.ledger.touch_shares();
+        self.review_shares();
     }
 
     pub(super) fn submit_foreign(
@@ -143,8 +149,10 @@ impl Partition {
         self.nodes.seat((node, shape), &Holder::Foreign(spec.key.clone()), &spec.devices);
         if self.holds.all().len() > 0 {
             // A reservation may now be met later, or never.
-            cx.signal(WakeCause::Capacity);
-            cx.signal(WakeCause::Backfill);
+            cx.changes.extend(
+                [WakeCause::Capacity, WakeCause::Shrinkage, WakeCause::Backfill]
+                    .map(Change::Signal),
+            );
             cx.next_sequence();
         }
         self.revoke_unmeetable(cx, node);
@@ -192,7 +200,7 @@ impl Partition {
             }
             self.reconsider(cx, app);
         }
-        self.ledger.touch_shares();
+        self.review_shares();
     }
 
     /// Applies a configuration, or with `None` drains the partition. No running work is lost.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::state::Partition;
+use super::{actions, preempting};
 use crate::config::{Config, DEFAULT_PARTITION};
 use crate::engine::api::*;
 use crate::engine::common::{Change, Context};
@@ -16,8 +17,8 @@ const NODE_PARTITION: &str = "si/node-partition";
 #[derive(Clone)]
 pub struct Engine {
     config: Arc<Config>,
-    partitions: Vec<Partition>,
-    cx: Context,
+    pub(super) partitions: Vec<Partition>,
+    pub(super) cx: Context,
 }
 
 impl Engine {
@@ -69,7 +70,7 @@ impl Engine {
             }
             Command::RefuseRelease(release) => {
                 _ = self.within(self.find(&release.partition), |it, cx| {
-                    it.refuse_release(cx, &release)
+                    preempting::refuse_release(it, cx, &release)
                 });
             }
             Command::KeepPlace(spec) => {
@@ -84,13 +85,21 @@ impl Engine {
                 self.cx.budgets.report(name, allowed);
                 self.within_all(|_, cx| cx.report(Change::Victims));
             }
-            Command::ResendReleases => self.within_all(|it, cx| it.resend_releases(cx)),
+            Command::ResendReleases => self.within_all(|it, cx| it.ledger.resend_releases(cx)),
             Command::RestoreUsage(accounts) => {
                 for usage in accounts {
                     _ = self
                         .within(self.find(&usage.partition), |it, cx| it.restore_usage(cx, usage));
                 }
             }
+            Command::RestoreControls(controls) => {
+                for control in controls {
+                    _ = self.within(self.find(&control.partition), |it, cx| {
+                        it.ledger.restore_control(cx, control)
+                    });
+                }
+            }
+            Command::CountFrom(time) => self.cx.counted_until = Some(time),
             Command::Reconfigure(config) => self.reconfigure(config),
             Command::BeginRecovery => self.cx.is_recovering = true,
             Command::FinishRecovery => self.cx.is_recovering = false,
@@ -116,6 +125,33 @@ impl Engine {
         });
         self.partitions.retain(|partition| !partition.view(&self.cx).ledger.is_drained());
         has_more
+    }
+
+    /// Does what an operator asks, and records who it was. Call [`Self::schedule`] afterwards.
+    pub fn act(
+        &mut self,
+        now: Time,
+        partition: &str,
+        what: (&Target, &Action),
+        by: &Name,
+    ) -> Result<(), Rejection> {
+        self.cx.now = now;
+        self.within(self.find(partition), |it, cx| actions::act(it, cx, what, by)).flatten()
+    }
+
+    /// What each user has had in each queue since the last call.
+    pub fn take_accounts(&mut self, now: Time) -> Vec<Account> {
+        let partitions = self.partitions.iter_mut();
+        let taken = partitions.flat_map(|it| it.ledger.take_accounts(now, it.nodes.kinds()));
+        taken.collect()
+    }
+
+    /// Forgets every other partition, as a copy that looks ahead may.
+    pub fn keep_only(&mut self, partition: &str) -> Result<(), Rejection> {
+        let index = self.find(partition)?;
+        let kept = self.partitions.swap_remove(index);
+        self.partitions = vec![kept];
+        Ok(())
     }
 
     /// When to call [`Self::schedule`] if no command comes first.
@@ -164,7 +200,7 @@ impl Engine {
         exact.or_else(|| names().position(|known| known.eq_ignore_ascii_case(name)))
     }
 
-    fn find(&self, name: &str) -> Result<usize, Rejection> {
+    pub(super) fn find(&self, name: &str) -> Result<usize, Rejection> {
         let shown = if name.is_empty() { DEFAULT_PARTITION } else { name };
         let unknown = || Rejection::new(Cause::UnknownPartition, format!("no partition {shown:?}"));
         self.position(name).ok_or_else(unknown)
@@ -183,7 +219,7 @@ impl Engine {
     }
 
     /// The context serves every partition, so each absorbs its own changes before the next has it.
-    fn within<T>(
+    pub(super) fn within<T>(
         &mut self,
         index: Result<usize, Rejection>,
         work: impl FnOnce(&mut Partition, &mut Context) -> T,
@@ -191,10 +227,11 @@ impl Engine {
         let partition = &mut self.partitions[index?];
         let result = work(partition, &mut self.cx);
         partition.agenda(&mut self.cx);
+        partition.meter_held_room(self.cx.now);
         Ok(result)
     }
 
-    fn within_all(&mut self, mut work: impl FnMut(&mut Partition, &mut Context)) {
+    pub(super) fn within_all(&mut self, mut work: impl FnMut(&mut Partition, &mut Context)) {
         (0..self.partitions.len()).for_each(|index| _ = self.within(Ok(index), &mut work));
     }
 

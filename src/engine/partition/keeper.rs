@@ -31,6 +31,9 @@ impl Keeper<'_> {
     pub fn drop_hold(&mut self, id: HoldId) -> Hold {
         let hold = self.holds.remove(self.cx, id);
         self.nodes.hold(&hold.assignments, Sign::Minus);
+        if hold.assignments.iter().any(|(_, shape)| self.nodes[*shape].has_peer_rules()) {
+            self.cx.signal(WakeCause::WardEnded);
+        }
         hold.assignments.iter().for_each(|(_, shape)| self.nodes.release_shape(*shape));
         hold
     }

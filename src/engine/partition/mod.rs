@@ -1,12 +1,19 @@
 //! The writer: the only code that changes the owners. It applies a command, or commits a plan.
 
+mod actions;
 mod applications;
 mod asks;
 mod checks;
 mod cluster;
 mod engine;
 mod keeper;
+mod preempting;
+mod reserving;
+mod restore;
 mod schedule;
+mod snapshot;
 mod state;
+mod timers;
 
 pub use engine::Engine;
+pub use snapshot::Snapshot;

@@ -1,32 +1,22 @@
 //! The scheduling loop: take the next from the agenda, plan, and commit or park.
 
-use std::time::Duration;
-
-use super::keeper;
 use super::state::Partition;
-use crate::engine::agenda::{Block, LineKind, Work};
+use super::{preempting, reserving, timers};
+use crate::engine::agenda::{Block, EmptyFit, LineKind, Work};
 use crate::engine::api::*;
 use crate::engine::collections::RankId;
 use crate::engine::common::*;
-use crate::engine::holds::HoldKind;
 use crate::engine::plan::covered::{self, Verdict};
 use crate::engine::plan::loans::{self, Loan, Terms};
 use crate::engine::plan::place::Instance;
-use crate::engine::plan::preemption::{self, Evictions, Outcome};
-use crate::engine::plan::reservation::{self, Reservation, ReserveReason};
 use crate::engine::plan::{
-    CurrentRooms, Scene, escalation, gang, gate, keys, models, overdue, parking, precedence, stuck,
+    CurrentRooms, Scene, escalation, gang, gate, keys, models, parking, reservation, stuck,
 };
-use crate::resource::Name;
 
 /// A search for victims takes about as long as this many placements.
 const STEPS_PER_PREEMPTION: usize = 64;
-const REVIEWS_PER_PLACEMENT: usize = 8;
 /// How often the search for an entitled ticket looks past covered work that has no right to the room.
 const LOOKS_FOR_ENTITLED: usize = 16;
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// How long a victim is left alone after the shim refused to release it.
-const EXEMPT_FOR: Duration = Duration::from_secs(60);
 
 impl Partition {
     /// Does the most urgent thing, and returns its cost. `None` is rest.
@@ -35,7 +25,7 @@ impl Partition {
         if let Some(app) = self.ledger.next_unsettled() {
             self.settle(cx, app);
         } else if let Some(timer) = self.agenda.pop_due(cx.now) {
-            self.fire(cx, timer);
+            timers::fire(self, cx, timer);
         } else if let Some(place) = self.holds.places_mut().next_marked() {
             self.keeper(cx).recount(place);
             self.pursue_place(cx, place, false);
@@ -69,13 +59,13 @@ impl Partition {
         {
             return Some(self.serve(cx, line, ticket));
         } else if let Some(ticket) = self.agenda.first(LineKind::Claims) {
-            self.claim(cx, ticket);
+            reserving::claim(self, cx, ticket);
         } else if let Some(ticket) = self.agenda.first(LineKind::LetThrough) {
             return Some(self.serve(cx, LineKind::LetThrough, ticket));
         } else if may_lend && let Some(ticket) = self.agenda.first(LineKind::Backfill) {
             return Some(self.serve(cx, LineKind::Backfill, ticket));
         } else if let Some(ticket) = self.agenda.first(LineKind::Preemption) {
-            self.preempt_for(cx, ticket);
+            preempting::preempt_for(self, cx, ticket);
             return Some(STEPS_PER_PREEMPTION);
         } else {
             if !may_lend {
@@ -115,9 +105,11 @@ impl Partition {
 
     fn find_stuck_work(&mut self, cx: &Context) {
         let mut changed = self.agenda.take_doubtful_demands();
-        changed.retain(|id| {
-            let known = self.agenda.fits_empty(*id);
-            known.is_some_and(|fits| fits != stuck::fits_empty_cluster(&mut self.scene(cx), *id))
+        changed.retain(|&id| {
+            let Some(known) = self.agenda.fits_empty(id) else { return false };
+            let fits = stuck::fits_empty_cluster(&mut self.scene(cx), id);
+            self.agenda.set_fits_empty(id, fits);
+            (known == EmptyFit::No) != (fits == EmptyFit::No)
         });
         if !changed.is_empty() {
             self.agenda.forget_fits_empty(&changed);
@@ -129,71 +121,12 @@ impl Partition {
                 let fits =
                     known.unwrap_or_else(|| stuck::fits_empty_cluster(&mut self.scene(cx), demand));
                 self.agenda.set_fits_empty(demand, fits);
-                let judge = |scene: &mut Scene| stuck::is_stuck(scene.view(), id, fits);
+                let judge =
+                    |scene: &mut Scene| stuck::is_stuck(scene.view(), id, fits != EmptyFit::No);
                 is_stuck &= models::with(&mut self.scene(cx), (id, demand), judge);
             }
             if self.agenda.set_stuck(id, is_stuck) {
                 self.ledger.touch_key(app);
-            }
-        }
-    }
-
-    fn fire(&mut self, cx: &mut Context, timer: Timer) {
-        match timer {
-            Timer::RunTime(app) => {
-                if let Some(message) = self.ledger.end_run_time(cx, app) {
-                    if let Some(ask) = self.ledger.sample_allocation(app) {
-                        self.ledger.note_run(
-                            cx,
-                            ask,
-                            &self.nodes[self.ledger[ask].shape].quantities,
-                        );
-                    }
-                    self.time_out(cx, app, message, false);
-                }
-            }
-            Timer::Gang(app) => {
-                if let Some(timeout) = self.ledger.time_gang_out(cx, self.nodes.kinds(), app) {
-                    self.time_out(cx, app, timeout.message, timeout.only_placeholders);
-                }
-            }
-            Timer::Complete(app) => {
-                self.ledger.stop_lingering(app);
-                self.time_out(cx, app, Name::new_static("the application has completed"), false);
-            }
-            Timer::Lapse(app) => self.ledger.lapse(cx, app),
-            Timer::BackOff(ask) => {
-                self.enqueue(cx, ask);
-                self.ledger.touch(self.ledger[ask].app);
-            }
-            Timer::Escalate(ticket) => {
-                // A claim that was refused may not be any more.
-                self.agenda.withdraw(LineKind::Claims, ticket);
-                self.escalate(cx, ticket);
-            }
-            Timer::Backfill => cx.signal(WakeCause::Backfill),
-            Timer::Move(hold) => self.revoke(cx, hold),
-            Timer::IdleQueue(queue) => self.ledger.drop_idle_queue(cx, queue),
-            Timer::OverMax(queue) => self.preempt_over_max(cx, queue),
-            Timer::RetryPreemption => {
-                self.agenda.retry_preemption();
-                for queue in self.ledger.take_over_max() {
-                    // It may have been dealt with together with an earlier one.
-                    if !self.ledger.over_max().contains(&queue) {
-                        self.preempt_over_max(cx, queue);
-                    }
-                }
-            }
-            Timer::Place(id) => {
-                let place = self.holds.places()[id].clone();
-                let known =
-                    self.ledger.app_named(&place.application).map(|it| self.ledger.app_subject(it));
-                let (application, node) =
-                    (place.application.clone(), place.node().cloned().unwrap_or_default());
-                let subject = Subject { application, node, ..known.unwrap_or_default() };
-                let message = format!("the place of instance {} is no longer kept", place.instance);
-                self.ledger.record(cx, EventKind::PlaceExpired, subject, message);
-                self.drop_places(cx, &place.application, Some(place.instance));
             }
         }
     }
@@ -247,7 +180,7 @@ impl Partition {
         if let Some(entitled) = self.first_entitled_against(cx, id) {
             return self.serve(cx, LineKind::Covered, entitled);
         }
-        if self.reserve_before(cx, id) {
+        if reserving::reserve_before(self, cx, id, found) {
             return 1;
         }
         if line == LineKind::Backfill {
@@ -352,7 +285,7 @@ impl Partition {
         self.escalate(cx, id);
         let revised = reservation::revise(&mut self.scene(cx), id, block);
         match revised {
-            Some(Ok(reservation)) => self.reserve(cx, id, reservation),
+            Some(Ok(reservation)) => reserving::reserve(self, cx, id, reservation),
             Some(Err(())) => self.holds.of(id).into_iter().for_each(|hold| self.revoke(cx, hold)),
             None => {}
         }
@@ -370,212 +303,12 @@ impl Partition {
     }
 
     /// Whether the first of a line belongs there still. If not, it leaves until it does.
-    fn is_due(&mut self, cx: &mut Context, line: LineKind, id: TicketId) -> bool {
+    pub(super) fn is_due(&mut self, cx: &mut Context, line: LineKind, id: TicketId) -> bool {
         let is_due = escalation::due_in(self.view(cx), line, id).is_some_and(|due| due <= cx.now);
         if !is_due {
             self.agenda(cx).withdraw(line, id);
             self.escalate(cx, id);
         }
         is_due
-    }
-
-    /// Has a gated application that has waited keep its minimum from those behind it.
-    fn claim(&mut self, cx: &mut Context, id: TicketId) {
-        if !self.is_due(cx, LineKind::Claims, id) {
-            return;
-        }
-        let (view, app) = (self.view(cx), self.agenda[id].app);
-        let Some(block) = gate::block(view, app, Passage::Admission) else {
-            self.agenda.enter_line(id);
-            return self.agenda.withdraw(LineKind::Claims, id);
-        };
-        let (parking, overdue) =
-            (parking::unclaimed(view, id, block), overdue::overdue_at(view, id));
-        if block.never {
-            self.ledger.drop_claims(cx, app);
-        } else {
-            for gate in overdue::gates_to_claim(view, id, block.queue) {
-                self.ledger.claim(cx, app, gate);
-            }
-            if let Some(at) = overdue.filter(|at| *at > cx.now) {
-                cx.report(Change::HastenTimer(Timer::Escalate(id), at));
-            }
-        }
-        match self.ledger[block.queue].gate.claimant == Some(app) {
-            true => self.agenda(cx).withdraw(LineKind::Claims, id),
-            false => self.agenda(cx).park(LineKind::Claims, id, parking),
-        }
-    }
-
-    /// Lets starving work reserve before `next` overtakes it. If any does, `next` must be tried again.
-    fn reserve_before(&mut self, cx: &mut Context, next: TicketId) -> bool {
-        let first = self.holds.of(next).is_none().then(|| self.agenda.first(LineKind::Starving));
-        if let Some(id) = first.flatten().filter(|starving| *starving != next) {
-            if !self.is_due(cx, LineKind::Starving, id) {
-                return true;
-            }
-            let may_pass = reservation::may_pass(self.view(cx), next, id);
-            let mut scene = self.scene(cx);
-            let block = (!may_pass).then(|| reservation::starving_block(&mut scene, id)).flatten();
-            let planned =
-                block.map(|it| reservation::plan(&mut scene, id, it, ReserveReason::InTurn));
-            drop(scene);
-            if let Some(planned) = planned {
-                match planned.map_err(|refusal| parking::unreserved(self.view(cx), id, refusal)) {
-                    Ok(reservation) => self.reserve(cx, id, reservation),
-                    Err(parking) => self.agenda(cx).park(LineKind::Starving, id, parking),
-                }
-                return true;
-            }
-        }
-        if self.agenda.first_review().is_some() {
-            let view = self.view(cx);
-            self.agenda
-                .note_served(view.app_of(next).queue, view.waiting_since(next).unwrap_or_default());
-        }
-        for _ in 0..REVIEWS_PER_PLACEMENT {
-            let Some((_, id)) = self.agenda.first_review().filter(|(due, _)| *due <= cx.now) else {
-                break;
-            };
-            let (planned, again) = overdue::review(&mut self.scene(cx), id, next);
-            self.agenda.plan_review(id, Some(again));
-            if let Some(reservation) = planned {
-                self.reserve(cx, id, reservation);
-                return true;
-            }
-        }
-        false
-    }
-
-    fn reserve(
-        &mut self,
-        cx: &mut Context,
-        id: TicketId,
-        Reservation { hold, displaced }: Reservation,
-    ) {
-        displaced.into_iter().for_each(|other| self.revoke(cx, other));
-        let message = match &hold.assignments[..] {
-            [] => "it reserves quota".to_owned(),
-            [(node, _)] => format!("it reserves room on {}", self.nodes[*node].name),
-            members => format!("it reserves room for {} members", members.len()),
-        };
-        self.hold_for(cx, id, hold);
-        for outranked in reservation::outranked_by(self.view(cx), id) {
-            self.holds.renumber(cx, outranked);
-        }
-        let subject = self.view(cx).ticket_subject(id);
-        self.ledger.record(cx, EventKind::Reserved, subject, message);
-    }
-
-    fn preempt_for(&mut self, cx: &mut Context, mut id: TicketId) {
-        if !self.is_due(cx, LineKind::Preemption, id) {
-            return;
-        }
-        let (demand, outcome) = preemption::plan(&mut self.scene(cx), id);
-        let (obstacle, mut eligible_at) = match outcome {
-            Outcome::Evict(victims, mut hold) => {
-                self.evict(cx, victims, Some(self.view(cx).ticket_subject(id)));
-                if let work @ Work::Each { key, .. } = &self.agenda[id].work
-                    && let (None, Some(head)) = (key.alone, work.head())
-                {
-                    // The freed room is for this ask alone, so it leaves its lane.
-                    self.holds
-                        .of(id)
-                        .into_iter()
-                        .for_each(|reservation| self.revoke(cx, reservation));
-                    id = self.join_lane(cx, head, true);
-                    hold.kind = HoldKind::Preemption { ticket: id, kept_until: Time::default() };
-                }
-                self.agenda.choose_demand(id, demand);
-                self.hold_for(cx, id, *hold);
-                return self.ledger.admit(cx, self.agenda[id].app);
-            }
-            Outcome::Wait => (None, None),
-            Outcome::Fail { obstacle, eligible_at } => (Some(obstacle), eligible_at),
-        };
-        if let (Outcome::Fail { .. }, Some(hold)) = (outcome, self.holds.of(id))
-            && let HoldKind::Preemption { kept_until, .. } = self.holds[hold].kind
-        {
-            match kept_until > cx.now {
-                true => eligible_at = Some(eligible_at.map_or(kept_until, |at| at.min(kept_until))),
-                false => self.revoke(cx, hold),
-            }
-        }
-        let (view, now) = (self.view(cx), cx.now);
-        let pause = RETRY_PAUSE.min(view.leaf_of(id).settings.preemption_delay);
-        let parking = parking::without_victims(view, id, obstacle);
-        self.agenda(cx).park(LineKind::Preemption, id, parking);
-        self.agenda.pause_preemption(now, pause, eligible_at);
-    }
-
-    fn preempt_over_max(&mut self, cx: &mut Context, queue: QueueId) {
-        let Some(excess) = preemption::plan_over_max(&mut self.scene(cx), queue) else { return };
-        excess.queues.into_iter().for_each(|queue| self.ledger.note_over_max(cx, queue));
-        self.evict(cx, excess.victims, None);
-        let now = cx.now;
-        self.agenda(cx).pause_preemption(now, RETRY_PAUSE, excess.eligible_at);
-    }
-
-    fn evict(
-        &mut self,
-        cx: &mut Context,
-        Evictions { victims, gangs, places }: Evictions,
-        beneficiary: Option<Subject>,
-    ) {
-        for place in places {
-            let timeout = place.app.map(|app| self.ledger.leaf_of(app).settings.admission_timeout);
-            let hold = keeper::add_hold(&mut self.nodes, &mut self.holds, place);
-            cx.report(Change::SetTimer(Timer::Move(hold), cx.now + timeout.unwrap_or_default()));
-            self.ledger.note_move(cx.now);
-        }
-        for &gang in &gangs {
-            self.ledger.note_evicted_whole(gang);
-            self.reconsider(cx, gang);
-        }
-        for (victim, message) in victims {
-            self.ledger.note_preempted(cx, victim);
-            self.start_release(cx, victim, Termination::Preempted, message.as_str().into());
-            let event = self.ledger.event(
-                cx,
-                EventKind::Preempted,
-                self.view(cx).ask_subject(victim),
-                message,
-            );
-            cx.decide(Decision::Event(Box::new(Event {
-                beneficiary: beneficiary.clone(),
-                ..event
-            })));
-        }
-    }
-
-    /// The shim cannot carry out a preemption, so the victim runs on.
-    pub fn refuse_release(&mut self, cx: &mut Context, release: &Release) {
-        let app = self.ledger.app_named(&release.application);
-        let known = app.and_then(|app| self.ledger.ask_named(app, &release.key));
-        let victim =
-            known.filter(|id| self.ledger[*id].releasing() == Some(Termination::Preempted));
-        let (Some(app), Some(victim)) = (app, victim) else { return };
-        let until = cx.now + EXEMPT_FOR;
-        self.set_releasing(cx, victim, None);
-        self.ledger.exempt(cx, victim, until);
-        let (view, node) = (self.view(cx), self.ledger[victim].node());
-        let holds: Vec<_> =
-            node.into_iter().flat_map(|it| precedence::holds_beside(view, app, it)).collect();
-        let (subject, message) =
-            (view.ask_subject(victim), format!("it is exempt for a minute: {}", release.message));
-        holds.into_iter().for_each(|hold| self.holds.keep_until(hold, until));
-        self.ledger.record(cx, EventKind::PreemptionRefused, subject, message);
-        if self.ledger[victim].marks.has_timed_out {
-            self.start_release(
-                cx,
-                victim,
-                Termination::Timeout,
-                Name::new_static("its time is up"),
-            );
-        }
-    }
-
-    pub fn resend_releases(&self, cx: &mut Context) {
-        self.ledger.resend_releases(cx);
     }
 }

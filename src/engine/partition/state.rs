@@ -4,11 +4,13 @@ use smallvec::SmallVec;
 
 use super::keeper::{self, Keeper};
 use crate::engine::agenda::{Agenda, Demand, Demands, Work};
+use crate::engine::api::Time;
 use crate::engine::common::*;
 use crate::engine::holds::{Hold, HoldKind, Holds};
 use crate::engine::ledger::Ledger;
-use crate::engine::nodes::{Nodes, Trial};
+use crate::engine::nodes::{Capacity, Nodes, Trial};
 use crate::engine::plan::{Scene, View, demand, models};
+use crate::resource::Total;
 
 #[derive(Clone, Default)]
 pub(crate) struct Partition {
@@ -124,6 +126,29 @@ impl Partition {
     pub(super) fn drop_hold_of(&mut self, cx: &mut Context, ticket: TicketId) {
         if let Some(hold) = self.holds.of(ticket) {
             self.keeper(cx).drop_hold(hold);
+        }
+    }
+
+    /// Tells the accounts how much of what is held stands idle.
+    pub(super) fn meter_held_room(&mut self, now: Time) {
+        while let Some(id) = self.nodes.next_held_changed() {
+            let (mut left, mut kept) = (Total::default(), Vec::new());
+            if let Some(node) = self.nodes.all().get(id) {
+                left.add(
+                    node.held
+                        .iter()
+                        .map(|(kind, _)| (kind, node.unused(Capacity::Free, kind).max(0))),
+                );
+            }
+            for hold in self.holds.on(id).iter().map(|hold| &self.holds[*hold]) {
+                let here = hold.assignments.iter().filter(|(node, _)| *node == id);
+                let size = self.nodes.size_of(here.map(|(_, shape)| *shape));
+                let idle: Total =
+                    size.iter().map(|(kind, it)| (kind, it.min(left.get(kind)))).collect();
+                left.subtract(idle.iter());
+                kept.extend(hold.app.map(|app| (app, idle)));
+            }
+            self.ledger.meter_kept(now, id, kept);
         }
     }
 

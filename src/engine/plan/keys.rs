@@ -7,7 +7,7 @@ use crate::policy::{ApplicationFacts, QueueFacts, ratio, with_past_use};
 use crate::resource::{Kind, Total};
 
 fn share(nodes: &Nodes, queue: &Queue, (kind, amount): (Kind, i128)) -> u64 {
-    let of_cluster = || nodes.totals().capacity.get(kind);
+    let of_cluster = || nodes.totals().whole.get(kind);
     ratio(amount, queue.divisors.get(kind).map_or_else(of_cluster, i128::from)).to_bits()
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod escalation;
 pub(crate) mod fit;
 pub(crate) mod gang;
 pub(crate) mod gate;
+pub(crate) mod harm;
 pub(crate) mod keys;
 pub(crate) mod loans;
 pub(crate) mod models;

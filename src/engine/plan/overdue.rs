@@ -47,6 +47,7 @@ pub(crate) fn review(
         _ if is_overdue && is_passed_over(view, id, next) => {
             // It reserves even if it fits, or `next` would take that room.
             let block = reservation::starving_block(scene, id).unwrap_or(Block::Nodes);
+
             match reservation::plan(scene, id, block, reason) {
                 Err(Refusal::TooLarge | Refusal::NoNodes) => (None, seldom),
                 planned => (planned.ok(), again),

@@ -1,6 +1,7 @@
 //! How a blocked ticket waits: for which changes, and with which other tickets.
 
 use super::fit::lacks_slot;
+use super::harm::Need;
 use super::loans::{Terms, has_budget};
 use super::reservation::Refusal;
 use super::view::{Scene, View};
@@ -19,6 +20,7 @@ enum Alike {
     Loan,
     LoanWithBudget,
     Cover,
+    Unharmed,
     /// The numbers after this one are its too.
     Reservation,
 }
@@ -77,7 +79,18 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     };
     let (has_hold, has_claim) = (view.holds.of(id).is_some(), view.app_of(id).has_claim());
 
-    conditions.extend(has_hold.then_some(Condition::on(WakeCause::Capacity)));
+    match view.hold_of(id) {
+        Some(hold) if hold.is_firm() || view.has_peer_rules(id) || view.app_of(id).is_gated() => {
+            conditions.push(Condition::on(WakeCause::Capacity));
+        }
+        // One with nodes is revoked when they cease to do.
+        Some(hold) if hold.assignments.is_empty() => {
+            let too_little =
+                |(kind, amount)| Condition::less_than(WakeCause::Shrinkage, kind, amount);
+            conditions.extend(hold.need.iter().map(too_little));
+        }
+        _ => {}
+    }
     // A smaller cluster may never admit it, and then its claim must end.
     conditions.extend(has_claim.then_some(Condition::on(WakeCause::Nodes)));
 
@@ -115,7 +128,7 @@ fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
     }
     if scene.view().has_peer_rules(id) {
         // A hold's ports and anti-affinity may be what keeps it out, and labels decide its domains.
-        conditions.extend([WakeCause::Reservable, WakeCause::Roster].map(Condition::on));
+        conditions.extend([WakeCause::WardEnded, WakeCause::Roster].map(Condition::on));
     }
     conditions
 }
@@ -157,11 +170,27 @@ pub(crate) fn unclaimed(view: View, id: TicketId, block: GateBlock) -> Parking {
     Parking::new(class, rank_of_leaf(view, id), until(cause))
 }
 
+/// For a starving ticket that no start has set back yet.
+fn unharmed(view: View, id: TicketId, block: Block, needs: Vec<Need>) -> Parking {
+    let short = |(quota, kind, amount): Need| {
+        Condition::less_than(WakeCause::Scarcity(quota), kind, amount)
+    };
+    let mut conditions: Conditions = needs.into_iter().map(short).collect();
+    if let Block::Quota(quota, kind) = block {
+        // From then on, nodes matter too.
+        conditions.push(Condition::amount(WakeCause::Quota(quota), kind, view.need(id).get(kind)));
+    }
+    let has_limit = view.app_of(id).quotas.len() > view.leaf_of(id).depth + 1;
+    let top = if has_limit { view[id].rank } else { rank_of_leaf(view, id) };
+    Parking::new(class(Alike::Unharmed, Some(view[id].demand()), None), top, conditions)
+}
+
 /// For a ticket that cannot reserve.
 pub(crate) fn unreserved(view: View, id: TicketId, refusal: Refusal) -> Parking {
     let (demand, leaf) = (view.demand(id), rank_of_leaf(view, id));
     let alike = class(Alike::Demand, Some(view[id].demand()), None);
     let (class, top, conditions) = match refusal {
+        Refusal::Unharmed(block, needs) => return unharmed(view, id, block, needs),
         Refusal::Taken(quota) => {
             // Whether a ticket displaces the reservation depends on these alone.
             let BlockClass(by_quota, first) = class(Alike::Reservation, None, Some(quota));

@@ -5,6 +5,7 @@
 
 use foldhash::HashSet;
 
+use super::harm::{Need, Start};
 use super::loans::Terms;
 use super::precedence::{goes_before, is_older, is_pressing};
 use super::view::{Scene, View};
@@ -31,6 +32,8 @@ pub(crate) struct Reservation {
 
 /// Why a ticket cannot reserve.
 pub(crate) enum Refusal {
+    /// It need not, as long as so much is left.
+    Unharmed(Block, Vec<Need>),
     /// This leaf, user or group has its one reservation.
     Taken(QuotaId),
     /// It would not fit even the empty cluster or quota.
@@ -42,10 +45,23 @@ pub(crate) enum Refusal {
 }
 
 /// Whether `next` may start before a starving ticket without that one reserving first.
-pub(crate) fn may_pass(view: View, next: TicketId, starving: TicketId) -> bool {
+fn may_pass(view: View, next: TicketId, starving: TicketId) -> bool {
     let has_waited = view[next].waited || !is_older(view, starving, next);
     let is_its_turn = has_waited && view.agenda.precedes(next, starving);
     (is_its_turn && !is_pressing(view, starving)) || goes_before(view, next, starving)
+}
+
+/// What the first starving ticket does before `next` starts. `None` is that it lets it.
+pub(crate) fn in_turn(
+    scene: &mut Scene,
+    id: TicketId,
+    (next, start): (TicketId, &Start),
+) -> Option<Result<Reservation, Refusal>> {
+    let block = (!may_pass(scene.view(), next, id)).then(|| starving_block(scene, id))??;
+    Some(match start.spares(scene.view(), id, block) {
+        Some(needs) => Err(Refusal::Unharmed(block, needs)),
+        None => plan(scene, id, block, ReserveReason::InTurn),
+    })
 }
 
 /// What a reservation would be for. A gated application is tried last, so it is overtaken even when it fits.
@@ -193,11 +209,15 @@ fn choose_nodes(
             return Err(Refusal::TooLarge);
         }
     }
-    let (view, holds) = (scene.view(), scene.holds);
-    let is_anothers =
-        |hold: &HoldId| view[*hold].ticket() != Some(id) && !displaces(view, id, *hold, reason);
-    let kept: HashSet<HoldId> = holds.reserved().filter(is_anothers).collect();
-    let is_taken = |node| holds.on(node).iter().any(|hold| kept.contains(hold));
+    let Scene { ledger, holds, agenda, cx, .. } = *scene;
+    let is_taken = |nodes: &Nodes, node: NodeId| {
+        let view = View { nodes, ledger, holds, agenda, cx };
+        let is_anothers = |hold: &HoldId| {
+            view[*hold].reserver().is_some_and(|owner| owner != id)
+                && !displaces(view, id, *hold, reason)
+        };
+        holds.on(node).iter().any(is_anothers)
+    };
     soonest::choose(scene, id, &is_taken).ok_or(Refusal::NoNodes)
 }
 

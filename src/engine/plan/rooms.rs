@@ -27,6 +27,9 @@ impl Rooms for CurrentRooms<'_> {
         match cause {
             WakeCause::Node(node) => Some(nodes[node].room(Capacity::Free, kind)),
             WakeCause::Quota(quota) => ledger[quota].room(kind),
+            WakeCause::Shrinkage => Some(
+                nodes.totals().foreign.get(kind) - nodes.totals().schedulable.capacity.get(kind),
+            ),
             WakeCause::Room => Some(nodes.totals().schedulable.free.get(kind)),
             WakeCause::Gate(queue, passage) => {
                 let gate = gate::Gate::new(nodes, ledger, queue, kind);

@@ -21,12 +21,14 @@ use crate::resource::Total;
 /// How many nodes of each sort are compared, beyond one for each member.
 const SPARE_CANDIDATES: usize = 32;
 const DOMAINS_COMPARED: usize = 8;
+/// How many nodes that others have reserved are looked past. With more, enough stands idle.
+const RESERVED_PASSED: usize = 128;
 
 /// `is_taken` tells the nodes that another reservation keeps.
 pub(super) fn choose(
     scene: &mut Scene,
     id: TicketId,
-    is_taken: &dyn Fn(NodeId) -> bool,
+    is_taken: &dyn Fn(&Nodes, NodeId) -> bool,
 ) -> Option<(Time, Assignments)> {
     let runs = gang::largest_first(scene.view(), id);
     sites::closest(scene, id, Capacity::WhenEmpty, |scene, tier| {
@@ -86,17 +88,20 @@ fn candidates(
     wanted: usize,
     could_hold: impl Fn(&Nodes, NodeId) -> bool,
 ) -> Vec<NodeId> {
-    let mut found = Vec::new();
+    let (mut found, mut reserved) = (Vec::new(), 0);
     scene.nodes.visit_suitable((shape, within), false, |nodes, node| {
         let is_wanted = could_hold(nodes, node);
         found.extend(is_wanted.then_some(node));
-        if is_wanted && found.len() % wanted == 0 {
+        reserved += usize::from(!is_wanted && !nodes[node].held.is_zero());
+        if is_wanted && found.len() % wanted == 0
+            || !is_wanted && reserved > RESERVED_PASSED + wanted
+        {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
         }
     });
-    if found.len() >= wanted {
+    if found.len() >= wanted || reserved > RESERVED_PASSED {
         let ledger = scene.ledger;
         let ending = ledger.deadlines().iter().take(wanted);
         found.extend(ending.filter_map(|(_, app)| ledger[ledger.sample_allocation(*app)?].node()));
@@ -124,7 +129,7 @@ fn choose_within(
     id: TicketId,
     runs: &[Members],
     within: Option<&Domain>,
-    is_taken: &dyn Fn(NodeId) -> bool,
+    is_taken: &dyn Fn(&Nodes, NodeId) -> bool,
 ) -> Option<Assignments> {
     let mut choice = Choice::default();
     for part in sites::by_part(&scene.nodes, runs) {
@@ -151,14 +156,14 @@ fn choose_for(
     id: TicketId,
     Choice { chosen, gone, loads, with_gpus }: &mut Choice,
     (runs, within): (&[Members], Option<&Domain>),
-    is_taken: &dyn Fn(NodeId) -> bool,
+    is_taken: &dyn Fn(&Nodes, NodeId) -> bool,
 ) -> Option<()> {
     for &(shape, count, _) in runs {
         let could_hold = |nodes: &Nodes, loads: &HashMap<NodeId, Total>, node: NodeId| {
             let load = |kind| loads.get(&node).map_or(0, |load| load.get(kind));
             let room = |node: &Node, kind| node.unused(Capacity::WhenEmpty, kind) - load(kind);
             let fits = nodes.check_with((node, shape), within, room);
-            !is_taken(node)
+            !is_taken(nodes, node)
                 && matches!(fits, Ok(()) | Err((Misfit::HostPort | Misfit::AntiAffinity, _)))
         };
         // Lower is sooner. Among equals, it is the node that must free the smaller part of itself.

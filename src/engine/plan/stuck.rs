@@ -6,27 +6,39 @@ use foldhash::HashMap;
 
 use super::gate::{self, Gate};
 use super::view::{Scene, View};
-use crate::engine::agenda::{Site, Work};
+use crate::engine::agenda::{EmptyFit, Site, Work};
 use crate::engine::common::{AppId, DemandId, Passage, QueueId, QuotaId, TicketId};
 use crate::engine::nodes::Capacity;
 use crate::resource::Total;
 
 /// Whether the nodes are large and many enough for each shape, and together for all.
 /// Before the first node has come, nothing is known to be stuck.
-pub(crate) fn fits_empty_cluster(scene: &mut Scene, id: DemandId) -> bool {
+pub(crate) fn fits_empty_cluster(scene: &mut Scene, id: DemandId) -> EmptyFit {
     if scene.nodes.all().len() == 0 {
-        return true;
+        return EmptyFit::Yes;
     }
     let (demand, mut size) = (&scene.agenda[id], Total::default());
     for &(shape, count) in &demand.runs {
         size.add_times(scene.nodes[shape].size.iter(), count as i32);
-        let mut homeless = i128::from(count);
+        let (mut homeless, mut home) = (i128::from(count), None);
         scene.nodes.visit_suitable((shape, demand.within()), false, |nodes, node| {
             homeless -= nodes[shape].copies_in(|kind| nodes[node].room(Capacity::Whole, kind));
-            if homeless > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if homeless > 0 {
+                return ControlFlow::Continue(());
+            }
+            home.get_or_insert(node);
+            ControlFlow::Break(())
         });
-        if homeless > 0 {
-            return false;
+        match home {
+            None => return EmptyFit::No,
+            Some(node)
+                if demand.single().is_some()
+                    && demand.minimum.is_empty()
+                    && !matches!(demand.site, Site::OneDomain(_)) =>
+            {
+                return EmptyFit::On(node);
+            }
+            Some(_) => {}
         }
     }
     let view = scene.view();
@@ -40,8 +52,8 @@ pub(crate) fn fits_empty_cluster(scene: &mut Scene, id: DemandId) -> bool {
         _ => None,
     };
     let whole = Some(Capacity::Whole);
-    fits_all
-        && required.is_none_or(|key| !scene.nodes.domains((key, None), &size, whole).is_empty())
+    let has_domain = |key| !scene.nodes.domains((key, None), &size, whole).is_empty();
+    if fits_all && required.is_none_or(has_domain) { EmptyFit::Yes } else { EmptyFit::No }
 }
 
 pub(crate) fn is_above_a_max(view: View, id: TicketId) -> bool {
@@ -68,6 +80,9 @@ pub(crate) fn is_stuck(view: View, id: TicketId, fits_empty_cluster: bool) -> bo
 
 /// That of its highest pending ask that is not stuck.
 pub(crate) fn priority_to_lend(view: View, app: AppId) -> Option<i32> {
+    if view.ledger.holder_of(app).is_some() {
+        return None;
+    }
     if view.agenda[app].stuck == 0 {
         return view[app].priorities.max();
     }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use crate::engine::agenda::{Agenda, Demand, Ticket};
-use crate::engine::api::{Allocation, Decision, Subject, Time};
+use crate::engine::api::{Allocation, AskSpec, Decision, Subject, Time};
 use crate::engine::collections::indexed;
 use crate::engine::common::*;
 use crate::engine::holds::{Hold, Holds};
-use crate::engine::ledger::{Application, Ask, Ledger, Queue, Quota};
+use crate::engine::ledger::{Application, Ask, Ledger, Placement, Queue, Quota};
 use crate::engine::nodes::{Holder, Node, Nodes, Shape, Trial};
 use crate::resource::{Name, Total, Vector};
 
@@ -138,6 +138,31 @@ impl<'a> View<'a> {
             flags: ask.flags,
             waited,
         }))
+    }
+
+    /// What a shim would send to replay it.
+    pub fn ask_spec(self, id: AskId) -> AskSpec {
+        let ask = &self[id];
+        AskSpec {
+            key: ask.key.clone(),
+            application: self[ask.app].spec.id.clone(),
+            partition: self.ledger.settings().name.clone(),
+            resources: self[ask.shape].quantities.clone(),
+            priority: ask.priority,
+            node: ask.node().map(|node| self[node].name.clone()),
+            created: Some(ask.created),
+            started: ask.placement().map(|placement| placement.since),
+            devices: self.devices_of(id).into(),
+            foreign: false,
+            flags: ask.flags,
+            details: ask.details.clone(),
+        }
+    }
+
+    /// What runs goes first, in the order in which it started, and then what waits.
+    pub fn order_of_replay(self, id: AskId) -> (bool, u64) {
+        let resident = |it: Placement| self[it.node].residents[it.resident as usize].sequence;
+        self[id].placement().map_or((true, self[id].sequence), |it| (false, resident(it)))
     }
 
     pub fn devices_of(self, id: AskId) -> Vec<Name> {

@@ -70,7 +70,7 @@ fn open<T>(request: Request<T>) -> Result<(Caller, T), Status> {
     Ok((Caller::of(&request)?, request.into_inner()))
 }
 
-fn user(caller: &Caller, claimed: &str) -> Result<String, Status> {
+pub(super) fn user(caller: &Caller, claimed: &str) -> Result<String, Status> {
     let is_named = caller.is_anyone() && !claimed.is_empty();
     Ok(if is_named { limits::name("user", claimed)?.into() } else { caller.name.to_string() })
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::asks::{ask, selector};
 use super::events::{Happening, each_event};
+use super::forecast::expected_start;
 use super::list::{Key, Params, Row};
 use super::{millis, stamp};
 use crate::config::is_within;
@@ -188,11 +189,14 @@ pub async fn details(scope: Scope, Parameters(params): Parameters<Params>) -> An
 
 /// `None` unless it waits.
 async fn explain(scope: &Scope, id: Name) -> Result<Option<Value>, Refusal> {
-    let partition = scope.partition.clone();
+    let (partition, about) = (scope.partition.clone(), id.clone());
     let read = scope.shim.query(move |engine, now| {
-        (engine.explain(now, &partition, &id, None), engine.waiting_ask(&partition, &id))
+        (engine.explain(now, &partition, &about, None), engine.waiting_ask(&partition, &about), now)
     });
-    let (Ok(Explanation { position, reason, .. }), ask) = read.await? else { return Ok(None) };
+    let (explanation, ask, now) = read.await?;
+    let waiting = explanation.ok().filter(|it| it.reason.kind != ReasonKind::NotWaiting);
+    let Some(Explanation { position, reason, .. }) = waiting else { return Ok(None) };
+    let expected = scope.shim.forecast(&scope.partition, now).await?.of(&id, None);
     let nodes = reason.nodes.iter().map(|nodes| {
         json!({"misfit": nodes.misfit.as_str(), "resource": nodes.resource, "count": nodes.count})
     });
@@ -202,9 +206,10 @@ async fn explain(scope: &Scope, id: Name) -> Result<Option<Value>, Refusal> {
         "selector": ask.as_ref().and_then(selector),
         "position": position.map(|at| [at.place, at.of]),
         "nodes": nodes.collect::<Value>(),
+        "expected": expected_start(&expected, now),
         "moreNodesWouldHelp": reason.more_nodes_would_help,
     });
-    Ok((reason.kind != ReasonKind::NotWaiting).then_some(why))
+    Ok(Some(why))
 }
 
 /// Its changes of state. Among events of the same time, its arrival is first and the rest last.

@@ -58,6 +58,7 @@ pub fn ask(view: &AskView) -> Value {
         "state": state(view),
         "resources": view.resources,
         "node": node(view),
+        "devices": view.devices,
         "since": millis(since(view)),
         "selector": selector(view),
     })

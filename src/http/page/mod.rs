@@ -2,7 +2,9 @@
 
 mod applications;
 mod asks;
+mod domains;
 mod events;
+mod forecast;
 mod list;
 mod nodes;
 mod queues;
@@ -57,6 +59,7 @@ pub const SCHEDULER_VIEWS: &[View] = &[
     View { name: "applications", script: include_str!("assets/views/applications.js") },
     View { name: "events", script: include_str!("assets/views/events.js") },
     View { name: "rollouts", script: include_str!("assets/views/rollouts.js") },
+    View { name: "forecast", script: include_str!("assets/views/forecast.js") },
 ];
 
 /// The page's own files, which hold no data.
@@ -90,6 +93,7 @@ pub fn data_routes(rollouts: Rollouts) -> Router<Arc<Registry>> {
         .route("/ui/node", get(nodes::details))
         .route("/ui/applications", get(applications::list))
         .route("/ui/application", get(applications::details))
+        .route("/ui/forecast", get(forecast::list))
         .route("/ui/events", get(events::list))
 }
 

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::asks::ask;
+use super::domains::{Domain, Domains, gpus};
 use super::list::{Key, Params, Row, counting_order};
-use crate::engine::{Engine, NodeView, Taint};
+use crate::engine::{Device, Engine, NodeView, Taint};
 use crate::http::request::{Answer, Parameters, Scope, reply};
 use crate::http::rest::{node_with_asks, percent};
 use crate::resource::Name;
@@ -59,6 +60,7 @@ impl Node {
             "foreign": view.foreign,
             "held": view.held,
             "allocations": view.allocations,
+            "stranded": gpus(view.stranded),
         })
     }
 }
@@ -83,33 +85,79 @@ impl Row for Node {
             "name" => Key::text(&self.view.id),
             "state" => Key::text(self.state()),
             "allocations" => Key::number(self.view.allocations as u64),
+            "stranded" => Key::number(self.view.stranded),
             "used" => Key::number(fullness),
             _ => Key::number(-fullness),
         }
     }
 }
 
+/// With the thousandths of it that are allocated.
+impl Row for (Device, i64) {
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    fn text(&self) -> String {
+        format!("{} {} {}", self.0.name, self.0.resource, attributes(&self.0).join(" "))
+    }
+
+    fn key(&self, column: &str) -> Key {
+        match column {
+            "used" => Key::number(self.1),
+            _ => Key::text(&self.0.name),
+        }
+    }
+}
+
+fn attributes(device: &Device) -> Vec<String> {
+    device.attributes.iter().map(|(key, value)| format!("{key}={value}")).collect()
+}
+
+fn device((device, used): &(Device, i64)) -> Value {
+    json!({
+        "name": device.name,
+        "resource": device.resource,
+        "used": gpus(*used),
+        "failed": device.is_failed,
+        "attributes": attributes(device),
+    })
+}
+
 /// The fullest come first. `cells` has all that match, as `[id, percent or null, drained, held]`.
 pub async fn list(scope: Scope, Parameters(params): Parameters<Params>) -> Answer {
     let (mut list, mut cells) = (params.list("")?, Vec::new());
+    let partitions = scope.shim.query(|engine, _| engine.partitions()).await?.into_iter();
+    let own = partitions.filter(|it| it.name.eq_ignore_ascii_case(&scope.partition));
+    let mut domains = Domains::new(own.flat_map(|it| it.topology_levels).collect());
+    let (domain_list, within, mut stranded) = (params.list("domains.")?, params.text("domain"), 0);
     let add = |view: NodeView| {
+        if !domains.add(&view, within) && !within.is_empty() {
+            return;
+        }
         let node = Node::new(view, params.text("resource"));
         let view = &node.view;
         let cell = (view.id.clone(), node.percent(), !view.schedulable, !view.held_for.is_empty());
-        cells.extend(list.offer(node).then_some(cell));
+        let own = view.stranded;
+        if list.offer(node) {
+            cells.push(cell);
+            stranded += own;
+        }
     };
     scope.pages(Engine::nodes).for_each(add).await?;
     reply(move || {
         cells.sort_by_cached_key(|(id, ..)| counting_order(id));
         let mut body = list.json(Node::json);
         body["cells"] = json!(cells);
+        body["stranded"] = gpus(stranded).into();
+        body["domains"] = domain_list.with(domains.into_rows()).json(Domain::json);
         body
     })
     .await
 }
 
 pub async fn details(scope: Scope, Parameters(params): Parameters<Params>) -> Answer {
-    let list = params.list("asks.")?;
+    let (list, devices) = (params.list("asks.")?, params.list("devices.")?);
     let (view, asks) = node_with_asks(&scope, params.text("id").into()).await?;
     reply(move || {
         let node = Node::new(view, "");
@@ -117,6 +165,7 @@ pub async fn details(scope: Scope, Parameters(params): Parameters<Params>) -> An
         body["labels"] = json!(node.view.traits.labels);
         body["taints"] = node.view.traits.taints.iter().map(taint).collect();
         body["heldFor"] = json!(node.view.held_for);
+        body["devices"] = devices.with(node.view.devices).json(device);
         body["asks"] = list.with(asks).json(ask);
         body
     })

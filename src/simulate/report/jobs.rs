@@ -4,8 +4,8 @@ use std::io::Write;
 use std::time::Duration;
 
 use super::Run;
-use super::summary::inert;
 use crate::simulate::{Fate, JobRecord};
+use crate::text::as_cell;
 
 const HEADINGS: [&str; 10] =
     ["name", "submit", "start", "end", "outcome", "class", "queue", "user", "member", "config"];
@@ -24,16 +24,16 @@ pub fn jobs_csv(runs: &[Run], out: impl Write) -> anyhow::Result<()> {
                 Fate::Waiting(_) => "waiting",
             };
             writer.write_record([
-                inert(&job.name),
+                as_cell(&job.name),
                 seconds(job.submit),
                 span.map(|(start, _)| seconds(start)).unwrap_or_default(),
                 span.map(|(_, end)| seconds(end)).unwrap_or_default(),
                 outcome.to_owned(),
-                inert(&job.class),
-                inert(&job.queue),
-                inert(&job.user),
-                member.map(|member| inert(&run.members[member].name)).unwrap_or_default(),
-                inert(&run.label),
+                as_cell(&job.class),
+                as_cell(&job.queue),
+                as_cell(&job.user),
+                member.map(|member| as_cell(&run.members[member].name)).unwrap_or_default(),
+                as_cell(&run.label),
             ])?;
         }
     }

@@ -2,6 +2,7 @@
 
 use super::Run;
 use super::measures::Measures;
+use crate::text::as_cell;
 
 type Figure = fn(&Measures) -> Option<f64>;
 
@@ -41,7 +42,7 @@ pub(super) fn figures(runs: &[Run]) -> impl Iterator<Item = (&'static str, Vec<S
 
 /// One row for each run.
 pub fn summary_csv(runs: &[Run]) -> anyhow::Result<Vec<u8>> {
-    let labels = ("Config", runs.iter().map(|run| inert(&run.label)).collect());
+    let labels = ("Config", runs.iter().map(|run| as_cell(&run.label)).collect());
     let columns: Vec<_> = std::iter::once(labels).chain(figures(runs)).collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(columns.iter().map(|(heading, _)| heading))?;
@@ -64,10 +65,4 @@ pub fn summary_text(runs: &[Run]) -> String {
         text.push('\n');
     }
     text
-}
-
-/// Keeps a spreadsheet from running a name as a formula.
-pub(super) fn inert(text: &str) -> String {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
-    if is_formula { format!("'{text}") } else { text.to_owned() }
 }

@@ -7,7 +7,7 @@ mod number;
 mod swf;
 mod table;
 mod trace;
-mod value;
+pub(crate) mod value;
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -142,21 +142,28 @@ impl Workload {
     /// Reads a YAML file or, going by its name, an SWF log.
     /// `seed` overrides the file's. The paths in the file count from its folder.
     pub fn load(path: &Path, seed: Option<u64>) -> Result<Self> {
+        Self::load_beside(path, seed, Vec::new())
+    }
+
+    /// With nodes that are there already, a YAML file needs no nodes or no jobs of its own.
+    pub fn load_beside(path: &Path, seed: Option<u64>, nodes: Vec<Node>) -> Result<Self> {
         let name = path.to_string_lossy().to_lowercase();
         let is_log = name.trim_end_matches(".gz").ends_with(".swf");
-        let read = if is_log { Self::read_log(path) } else { Self::read_yaml(path, seed) };
+        let read =
+            if is_log { Self::read_log(path, nodes) } else { Self::read_yaml(path, seed, nodes) };
         let mut workload = read.with_context(|| path.display().to_string())?;
         workload.jobs.sort_by_key(|job| job.submit);
         Ok(workload)
     }
 
-    fn read_log(path: &Path) -> Result<Self> {
+    fn read_log(path: &Path, mut nodes: Vec<Node>) -> Result<Self> {
         let mut warnings = Vec::new();
         let (node, jobs) = swf::parse(&read_text(path, TRACE_MIB_MAX)?, &mut warnings)?;
-        Ok(Self { nodes: vec![node], jobs, warnings, ..Self::default() })
+        nodes.extend(nodes.is_empty().then_some(node));
+        Ok(Self { nodes, jobs, warnings, ..Self::default() })
     }
 
-    fn read_yaml(path: &Path, seed: Option<u64>) -> Result<Self> {
+    fn read_yaml(path: &Path, seed: Option<u64>, mut nodes: Vec<Node>) -> Result<Self> {
         let folder = path.parent().unwrap_or(Path::new(""));
         let mut warnings = Vec::new();
         let file = file::WorkloadFile::parse(&read_text(path, WORKLOAD_MIB_MAX)?)?;
@@ -165,7 +172,9 @@ impl Workload {
                 .and_then(|text| node_list::parse(&text, &mut warnings));
             nodes.with_context(|| list.display().to_string())
         });
-        let (nodes, members) = file.clusters(folder, list.transpose()?.unwrap_or_default())?;
+        let needs_jobs = nodes.is_empty();
+        nodes.extend(list.transpose()?.unwrap_or_default());
+        let (nodes, members) = file.clusters(folder, nodes)?;
         let seed = seed.unwrap_or(file.seed());
         let mut jobs = file.jobs(seed)?;
         if let Some(trace) = file.trace.as_ref().map(|trace| folder.join(trace)) {
@@ -179,7 +188,7 @@ impl Workload {
                 .and_then(|text| trace::parse(&text, &offered, file.run_time(), &mut warnings));
             jobs.extend(traced.with_context(|| trace.display().to_string())?);
         }
-        ensure!(!jobs.is_empty(), "there are no jobs: give `jobs` or a `trace`");
+        ensure!(!(needs_jobs && jobs.is_empty()), "there are no jobs: give `jobs` or a `trace`");
         check_pod_count(jobs.iter().map(|job| u64::from(job.pods)).sum())?;
         let [config, federation] = [file.config, file.federation].map(|p| Some(folder.join(p?)));
         Ok(Self { config, nodes, members, federation, seed, jobs, warnings })

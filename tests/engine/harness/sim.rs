@@ -125,6 +125,20 @@ impl Sim {
         self.settle()
     }
 
+    /// An operator, `ops`, acts on an application, or on a queue if the name starts with `root`.
+    pub fn try_to(&mut self, action: Action, name: &str) -> Result<(), String> {
+        let target = if name.starts_with("root") { Target::Queue } else { Target::Application };
+        let outcome = self.engine.act(self.now, "", (&target(name.into()), &action), &"ops".into());
+        self.collect();
+        self.settle();
+        outcome.map_err(|rejection| rejection.message.to_string())
+    }
+
+    pub fn act(&mut self, action: Action, name: &str) -> &mut Self {
+        self.try_to(action, name).unwrap();
+        self
+    }
+
     pub fn refuse(&mut self, key: &str) -> &mut Self {
         self.unconfirmed.retain(|release| release.key != key);
         self.send(Command::RefuseRelease(release(key, Termination::Preempted)))

@@ -280,9 +280,8 @@ impl World {
         }
         let path: Vec<_> = self.path_from(self.find_queue(&spec.queue).unwrap()).collect();
         let group = self.group_for(spec, &path);
-        let is_gang = !spec.placeholder_ask.is_empty();
-        let minimum =
-            Amounts::of(if is_gang { &spec.placeholder_ask } else { &spec.min_resources });
+        let [gang, declared] = [&spec.placeholder_ask, &spec.min_resources].map(Amounts::of);
+        let minimum = gang + declared.beyond(gang);
         self.serial += 1;
         let app = App {
             spec: Arc::new(spec.clone()),

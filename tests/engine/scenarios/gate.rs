@@ -219,3 +219,12 @@ fn a_claim_does_not_keep_reserved_room_idle() {
     assert_eq!(sim.submit("small", "a", 1, "1").why("small"), HeldForOthers);
     assert_eq!(sim.send(remove_app("old")).running("big"), 1);
 }
+
+#[test]
+fn a_gang_is_gated_by_the_larger_of_its_total_and_its_minimum() {
+    let mut sim = Sim::new(&["root overcommit-factor:1", "a"], &["8"]);
+    sim.submit("old", "a", 1, "4").forget().tell(app("gang", "a").gang("2").min("6"));
+    assert_eq!(sim.application("gang").minimum, amount("6"));
+    assert_eq!(sim.many(2, ask("gang", "1").placeholder("w")).placed(), "");
+    assert_eq!(sim.send(stop("old/1")).placed(), "gang/1 gang/2");
+}

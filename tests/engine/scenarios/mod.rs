@@ -1,7 +1,9 @@
 //! One short story for each rule. Amounts are cores unless they name a resource.
 
+mod accounts;
 mod backfill;
 mod constraints;
+mod controls;
 mod explain;
 mod gangs;
 mod gate;

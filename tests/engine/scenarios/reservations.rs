@@ -309,9 +309,9 @@ fn reservations_on_both_sides_of_a_fence_do_not_wait_for_each_other() {
     let queues = [
         "p max:4 overcommit-factor:off",
         "p.f priority.policy:fence",
-        "p.f.a",
-        "p.f.b",
-        "p.c",
+        "p.f.a apps:9",
+        "p.f.b apps:9",
+        "p.c apps:9",
         "p.d",
         "other",
     ];
@@ -319,7 +319,7 @@ fn reservations_on_both_sides_of_a_fence_do_not_wait_for_each_other() {
     sim.submit("old", "p.d", 1, "2");
     for (id, leaf, priority) in [("b", "p.f.b", 0), ("c", "p.c", 0), ("a", "p.f.a", 1)] {
         sim.tell(app(id, leaf).gang("4")).many(2, ask(id, "2").placeholder("w").priority(priority));
-        // Work elsewhere overtakes it, so it reserves.
+        // Work elsewhere overtakes it, and it has no slot yet, so it reserves.
         sim.advance(10).submit(&format!("passer-{id}"), "other", 1, "1");
     }
     assert_eq!(sim.engine.partitions()[0].reservations, 3);

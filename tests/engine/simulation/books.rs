@@ -286,7 +286,8 @@ impl Books {
             "{id} is gated"
         );
         if let Some(gang) = self.gangs.get_mut(id).filter(|_| got_placeholders) {
-            let whole = app.minimum.fits_in(total(self.world.placed_of(app)));
+            let whole =
+                Amounts::of(&app.spec.placeholder_ask).fits_in(total(self.world.placed_of(app)));
             assert!(whole || !gang.awaits_placement, "a part of gang {id} was placed");
             gang.awaits_placement = false;
         }

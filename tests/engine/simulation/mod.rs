@@ -2,9 +2,11 @@
 //! feature, and checks the invariants from its own books after each step.
 
 mod books;
+mod controls;
 mod guarantees;
 mod preemptions;
 mod shim;
+mod snapshots;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -37,8 +39,9 @@ fn the_invariants_hold_and_all_work_ends() {
         .chain(guarantees::CHECKS)
         .chain([books::RETURNED])
         .collect();
-    // That reason is about a running allocation, and only waiting asks are explained here.
-    missed.retain(|name| !coverage.contains_key(name) && *name != "no_place");
+    // The first is about a running allocation, and `controls` reaches the others.
+    let elsewhere = ["no_place", "held", "hold_released", "priority_set", "moved", "killed"];
+    missed.retain(|name| !coverage.contains_key(name) && !elsewhere.contains(name));
     assert!(Seeds::replaying() || missed.is_empty(), "never reached: {missed:?}");
 }
 

@@ -69,6 +69,14 @@ impl Shim {
         }
     }
 
+    /// The engine at rest after the busy part of a history.
+    pub fn busy_engine(seed: u64) -> (Engine, Time, u64) {
+        let mut shim = Self::new(seed);
+        shim.be_busy();
+        shim.settle();
+        (shim.engine, shim.books.world.now, shim.steps)
+    }
+
     /// One whole history.
     pub fn live(&mut self) {
         self.be_busy();

@@ -37,7 +37,7 @@ impl Books {
         let (first, count) = (*members.first()?, members.len() as i64);
         let is_simple = self.waits_as_a_gang(app)
             && self.world.placed_of(app).next().is_none()
-            && first.size.times(count) == app.minimum
+            && first.size.times(count) == Amounts::of(&app.spec.placeholder_ask)
             && !first.minds_neighbours()
             && !app.spec.gang_topology.as_ref().is_some_and(|topology| topology.required)
             && members.iter().all(|it| (it.size, it.details()) == (first.size, first.details()));
@@ -85,7 +85,7 @@ impl Books {
             }
         };
         match reason.kind {
-            NotWaiting | InLine | NoPlace => false,
+            NotWaiting | InLine | NoPlace | Held => false,
             Recovering => self.recovering,
             NeverAdmissible => app.gate == Gate::Gated && world.never_admissible(app),
             Gated => {
@@ -113,7 +113,8 @@ impl Books {
             GangIncomplete => {
                 let placed = world.placed_of(app).filter(|it| it.spec.flags.placeholder);
                 let is_short = |(group, _)| self.is_short(app, group);
-                as_a_gang && !app.minimum.fits_in(placeholders + total(placed))
+                as_a_gang
+                    && !Amounts::of(&app.spec.placeholder_ask).fits_in(placeholders + total(placed))
                     || self.gangs.get(id).is_some_and(|gang| {
                         due.is_some()
                             && (gang.minimums.is_empty() || gang.minimums.iter().any(is_short))

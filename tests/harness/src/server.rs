@@ -112,6 +112,8 @@ pub struct Server {
     pub grpc: String,
     pub http: String,
     pub channel: Channel,
+    /// So that it finds no store of another test.
+    _home: tempfile::TempDir,
 }
 
 impl Server {
@@ -120,11 +122,20 @@ impl Server {
     }
 
     pub async fn with_args(args: &[&str]) -> Self {
-        let process = Process::spawn(serve_command().args(["--log-format", "json"]).args(args));
+        Self::spawn(serve_command().args(args)).await
+    }
+
+    /// Unless the command names a working directory, it gets an empty one.
+    pub async fn spawn(command: &mut Command) -> Self {
+        let _home = tempfile::tempdir().unwrap();
+        if command.get_current_dir().is_none() {
+            command.current_dir(&_home);
+        }
+        let process = Process::spawn(command.args(["--log-format", "json"]));
         let line = process.log.containing("\"listening\"").await;
         let line: serde_json::Value = serde_json::from_str(&line).unwrap();
         let [grpc, http] = ["grpc", "http"].map(|port| line[port].as_str().unwrap().to_owned());
-        Self { process, channel: connect(&grpc).await, grpc, http }
+        Self { process, channel: connect(&grpc).await, grpc, http, _home }
     }
 
     /// Registers a shim. An empty `config` leaves the choice to the server.

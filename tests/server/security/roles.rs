@@ -9,8 +9,9 @@ use tonic_prost::ProstCodec;
 use super::*;
 
 /// A shim may call all else for itself. A reader may call what only looks.
-const ADMINS_ONLY: &str = "allot.v1.Rollouts/DeleteRollouts";
-const ONLY_LOOKS: [&str; 4] = ["/List", "/Get", "/Watch", "/Explain"];
+const ADMINS_ONLY: [&str; 3] =
+    ["allot.v1.Rollouts/DeleteRollouts", "allot.v1.Admin/TakeSnapshot", "allot.v1.Admin/Control"];
+const ONLY_LOOKS: [&str; 6] = ["/List", "/Get", "/Watch", "/Explain", "/TryJob", "/Preview"];
 
 /// Stands for any request: one of its fields names the shim.
 #[derive(Clone, Message)]
@@ -86,7 +87,7 @@ async fn every_method_against_every_role() {
                 let allowed = match role {
                     "admin" => true,
                     "shim" if shim == "other" && field.is_some() => false,
-                    "shim" => method != ADMINS_ONLY,
+                    "shim" => !ADMINS_ONLY.contains(&method.as_str()),
                     _ => ONLY_LOOKS.iter().any(|verb| method.contains(verb)),
                 };
                 let refusal = match role {

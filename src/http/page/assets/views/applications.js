@@ -3,12 +3,16 @@
 import { h } from '../dom.js';
 import { amounts, count, counted, resourceName, words } from '../format.js';
 import { list } from '../list.js';
-import { applicationLink, badge, card, choice, empty, facts, filters, moment, name, nodeLink, note, queueLink, search, section, since, userLink } from '../parts.js';
+import { applicationLink, badge, card, chips, choice, empty, facts, filters, moment, name, nodeLink, note, queueLink, search, section, since, userLink } from '../parts.js';
 import { TONES, eventKind, forgotten } from './events.js';
 
 const state = (application) => badge(application.state, TONES[application.state]);
 
 const selectorOf = ({ selector }) => selector && h('div.quiet', null, 'Selects ', name(selector));
+
+const devicesOf = ({ devices }) => devices.length > 0 && h('div.quiet', null, devices.length > 1 ? 'Devices ' : 'Device ', name(devices.join(', ')));
+
+export const waitsFor = (expected) => chips(expected.waitsFor.map((id) => applicationLink(id)));
 
 const whyOrEnd = (application) => [application.message, selectorOf(application)];
 
@@ -28,7 +32,7 @@ export const askList = (asks, where, page, none) => list([
   { title: 'Ask', sort: 'name', cell: ({ key }) => name(key) },
   { title: 'State', sort: 'state', cell: (ask) => badge(ask.state, TONES[ask.state]) },
   where,
-  { title: 'Size', sort: '-size', kind: 'wide', cell: (ask) => [amounts(ask.resources), selectorOf(ask)] },
+  { title: 'Size', sort: '-size', kind: 'wide', cell: (ask) => [amounts(ask.resources), devicesOf(ask), selectorOf(ask)] },
   { title: 'For', sort: 'age', kind: 'number', cell: (ask) => since(page, ask.since) },
 ], asks, { prefix: 'asks.', key: (ask) => `${ask.application} ${ask.key}`, none });
 
@@ -106,6 +110,7 @@ export default {
     const node = { title: 'Node', sort: 'node', cell: (ask) => nodeLink(ask.node) };
     return [
       why && explanation(why),
+      why && facts({ 'Expected start': why.expected.summary, 'Waits for': waitsFor(why.expected) }),
       application ? summary(application, page) : unknown(details, page),
       (history.total > 0 || params['history.q']) && historyList(details, page),
       application && application.ended == null && section('Asks', askList(asks, node, page, 'It has none.')),

@@ -1,5 +1,7 @@
 //! `allot serve --demo`: a shim with a pretend cluster, which uses only the protocol.
 
+mod scene;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,6 +13,7 @@ use tokio::time::Instant;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 
+use self::scene::{ARRIVALS, JOBS_AT_START, JobKind, NODES, QUEUES};
 use crate::grpc::wire;
 use crate::proto::admin::{ExplainRequest, admin_client::AdminClient};
 use crate::proto::si::{self, scheduler_client::SchedulerClient};
@@ -21,88 +24,6 @@ const TICK: Duration = Duration::from_secs(1);
 /// A little more than the cluster holds, so that some always wait.
 const JOBS_AT_ONCE: usize = 12;
 const TASK_GROUP: &str = "workers";
-
-const QUEUES: &str = "\
-partitions:
-  - name: default
-    queues:
-      - name: root
-        submitacl: '*'
-        properties: {preemption.delay: 2s}
-        queues:
-          - name: web
-            resources:
-              guaranteed: {vcore: 28}
-          - name: batch
-            resources:
-              guaranteed: {vcore: 8}
-              max: {vcore: 40}
-          - name: training
-            resources:
-              guaranteed: {vcore: 12, nvidia.com/gpu: 6}
-";
-
-const NODES: [(&str, &str); 5] = [
-    ("cpu-1", "vcore=8,memory=32Gi"),
-    ("cpu-2", "vcore=8,memory=32Gi"),
-    ("cpu-3", "vcore=8,memory=32Gi"),
-    ("gpu-1", "vcore=16,memory=64Gi,nvidia.com/gpu=4"),
-    ("gpu-2", "vcore=16,memory=64Gi,nvidia.com/gpu=4"),
-];
-
-struct JobKind {
-    name: &'static str,
-    queue: &'static str,
-    tasks: i64,
-    task_size: &'static str,
-    gang: bool,
-    seconds: u64,
-}
-
-const WEB: JobKind = JobKind {
-    name: "shop",
-    queue: "root.web",
-    tasks: 2,
-    task_size: "vcore=0.5,memory=1Gi",
-    gang: false,
-    seconds: 12,
-};
-const BATCH: JobKind = JobKind {
-    name: "report",
-    queue: "root.batch",
-    tasks: 3,
-    task_size: "vcore=3,memory=4Gi",
-    gang: false,
-    seconds: 7,
-};
-const TRAINING: JobKind = JobKind {
-    name: "train",
-    queue: "root.training",
-    tasks: 3,
-    task_size: "vcore=4,memory=16Gi,nvidia.com/gpu=2",
-    gang: true,
-    seconds: 9,
-};
-/// It borrows what the shop leaves idle,
-const SWEEP: JobKind = JobKind {
-    name: "sweep",
-    queue: "root.batch",
-    tasks: 10,
-    task_size: "vcore=3,memory=2Gi",
-    gang: false,
-    seconds: 15,
-};
-/// and this takes it back.
-const SALE: JobKind = JobKind {
-    name: "sale",
-    queue: "root.web",
-    tasks: 4,
-    task_size: "vcore=6,memory=4Gi",
-    gang: false,
-    seconds: 10,
-};
-const ARRIVALS: [&JobKind; 8] = [&TRAINING, &WEB, &BATCH, &SWEEP, &BATCH, &WEB, &SALE, &BATCH];
-const JOBS_AT_START: usize = 4;
 
 struct Job {
     kind: &'static JobKind,
@@ -180,11 +101,13 @@ async fn keep_busy(server: SocketAddr) -> anyhow::Result<()> {
 
 fn nodes() -> anyhow::Result<si::NodeRequest> {
     let mut request = si::NodeRequest { rm_id: SHIM.into(), ..Default::default() };
-    for (id, size) in NODES {
+    for (id, rack, size) in NODES {
+        let labels = [("zone".into(), "zone-a".into()), ("rack".into(), rack.into())].into();
         request.nodes.push(si::NodeInfo {
             node_id: id.into(),
             action: si::node_info::ActionFromRm::Create.into(),
             schedulable_resource: Some(wire::resource(&size.parse()?)),
+            traits: Some(si::NodeTraits { labels, ..Default::default() }),
             ..Default::default()
         });
         say("node", id, format_args!("{size}"))?;
@@ -196,6 +119,8 @@ impl Job {
     fn asks(&mut self, id: &str, count: i64, placeholder: bool) -> si::AllocationRequest {
         let policy =
             si::PreemptionPolicy { allow_preempt_self: !self.kind.gang, allow_preempt_other: true };
+        let share =
+            si::DeviceShare { resource: "nvidia.com/gpu".into(), thousandths: self.kind.gpu_share };
         let first = if placeholder { 0 } else { self.asked };
         self.asked += if placeholder { 0 } else { count };
         let ask = |index| si::Allocation {
@@ -204,6 +129,7 @@ impl Job {
             resource_per_alloc: Some(wire::resource(&self.task_size)),
             task_group_name: if self.kind.gang { TASK_GROUP.into() } else { String::new() },
             placeholder,
+            device_share: Some(share.clone()).filter(|it| it.thousandths > 0),
             preemption_policy: Some(policy),
             ..Default::default()
         };
@@ -222,6 +148,7 @@ impl Cluster {
         let application = si::AddApplicationRequest {
             application_id: id.clone(),
             queue_name: kind.queue.into(),
+            kind: kind.name.into(),
             ugi: Some(si::UserGroupInformation { user: SHIM.into(), groups: Vec::new() }),
             placeholder_ask: kind.gang.then(|| wire::resource(&total.collect())),
             ..Default::default()

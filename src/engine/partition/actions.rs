@@ -1,0 +1,130 @@
+//! Carries out what an operator does by hand.
+
+use super::checks::invalid;
+use super::state::Partition;
+use crate::engine::api::*;
+use crate::engine::collections::Sign;
+use crate::engine::common::{AppId, AskId, Context, QueueId};
+use crate::engine::ledger::AskState;
+use crate::resource::Name;
+
+pub(super) fn act(
+    partition: &mut Partition,
+    cx: &mut Context,
+    (target, action): (&Target, &Action),
+    by: &Name,
+) -> Result<(), Rejection> {
+    let ledger = &partition.ledger;
+    let apps = match target {
+        Target::Application(id) => {
+            let unknown =
+                || Rejection::new(Cause::UnknownApplication, format!("no application {id:?}"));
+            vec![ledger.app_named(id).ok_or_else(unknown)?]
+        }
+        Target::Queue(_) if !matches!(action, Action::Hold | Action::Release) => {
+            return invalid("a queue can only be held or released");
+        }
+        Target::Queue(path) => {
+            let below = ledger.queue_named(path).map(|queue| ledger.subtree(queue));
+            below.into_iter().flatten().flat_map(|queue| &ledger[queue].apps).copied().collect()
+        }
+    };
+    let is_held = ledger.controls().any(|it| it.target == *target && it.held.is_some());
+    let leaf = match (action, target) {
+        (Action::Release, _) if !is_held => {
+            return invalid(why_not_released(partition, target, &apps));
+        }
+        (Action::Hold, Target::Queue(path)) => Some(queue_at(partition, path)?),
+        (Action::Move(path), _) => Some(leaf_for(partition, apps[0], path)?),
+        _ => None,
+    };
+    partition.ledger.note_action(cx, target, action, by);
+    for app in apps {
+        match (action, leaf) {
+            (Action::Kill, _) => {
+                kill(partition, cx, app);
+                continue;
+            }
+            (Action::SetPriority(priority), _) => {
+                recount(partition, cx, app, |partition, _, asks| {
+                    asks.iter().for_each(|ask| partition.ledger.set_priority(*ask, *priority));
+                })
+            }
+            (Action::Move(_), Some(leaf)) => recount(partition, cx, app, |partition, cx, _| {
+                partition.ledger.move_application(cx, partition.nodes.kinds_mut(), app, leaf);
+            }),
+            _ => {}
+        }
+        partition.ledger.unsettle(app);
+        partition.reconsider(cx, app);
+    }
+    Ok(())
+}
+
+fn why_not_released(partition: &Partition, target: &Target, apps: &[AppId]) -> String {
+    let holder = apps.first().and_then(|app| partition.ledger.holder_of(*app));
+    match (target, holder.map(|control| &control.target)) {
+        (Target::Application(_), Some(Target::Queue(path))) => {
+            format!("it is the queue {path} that is on hold")
+        }
+        _ => "it is not on hold".to_owned(),
+    }
+}
+
+fn queue_at(partition: &Partition, path: &Name) -> Result<QueueId, Rejection> {
+    partition.ledger.queue_named(path).map_or_else(|| invalid(format!("no queue {path:?}")), Ok)
+}
+
+fn leaf_for(partition: &Partition, app: AppId, path: &Name) -> Result<QueueId, Rejection> {
+    let (ledger, leaf) = (&partition.ledger, queue_at(partition, path)?);
+    if ledger[leaf].is_parent || ledger[leaf].draining {
+        return invalid(format!("{path} is a parent or is draining, and takes no applications"));
+    }
+    if ledger[app].spec.is_gang() {
+        ledger.check_gang(partition.nodes.kinds(), leaf, &ledger[app].spec.placeholder_ask)?;
+    }
+    Ok(leaf)
+}
+
+/// This may drop the application.
+pub(super) fn kill(partition: &mut Partition, cx: &mut Context, app: AppId) {
+    if let Some(cause) = partition.ledger.kill(cx, app) {
+        partition.time_out(cx, app, cause, false);
+    }
+}
+
+/// Makes a change while all of an application's asks are out of every total and ticket.
+fn recount(
+    partition: &mut Partition,
+    cx: &mut Context,
+    app: AppId,
+    change: impl FnOnce(&mut Partition, &mut Context, &[AskId]),
+) {
+    let asks = partition.ledger.asks_of(app);
+    let mut holds: Vec<_> = partition.holds.moves_of(app).collect();
+    let places = partition.holds.places().of(&partition.ledger[app].spec.id, None);
+    holds.extend(places.into_iter().filter_map(|place| partition.holds.of_place(place)));
+    holds.into_iter().for_each(|hold| partition.revoke(cx, hold));
+    partition.drop_tickets_of_whole(cx, app);
+    asks.iter().for_each(|ask| count(partition, cx, *ask, Sign::Minus));
+    change(partition, cx, &asks);
+    asks.iter().for_each(|ask| count(partition, cx, *ask, Sign::Plus));
+    partition.ledger.watch_maxima(cx, app);
+}
+
+fn count(partition: &mut Partition, cx: &mut Context, id: AskId, sign: Sign) {
+    let ask = &partition.ledger[id];
+    match (ask.state, sign) {
+        (AskState::Withdrawn, _) => {}
+        (AskState::Placed(at), _) => {
+            let rank = (partition.ledger[ask.app].queue, ask.priority);
+            partition.nodes.rerank_resident(at.node, at.resident, rank);
+            partition.count_placed(cx, id, sign);
+        }
+        (AskState::BackingOff | AskState::Replacing(_), _) => {
+            partition.ledger.count_pending(cx, id, &partition.nodes[ask.shape].size, sign);
+        }
+        (_, Sign::Minus) => partition.make_loose(cx, id),
+        (_, Sign::Plus) => partition.make_pending(cx, id),
+    }
+}

@@ -1,0 +1,123 @@
+//! Commits preemptions, and takes back those that the shim refuses.
+
+use std::time::Duration;
+
+use super::keeper;
+use super::state::Partition;
+use crate::engine::agenda::{LineKind, Work};
+use crate::engine::api::*;
+use crate::engine::common::*;
+use crate::engine::holds::HoldKind;
+use crate::engine::plan::preemption::{self, Evictions, Outcome};
+use crate::engine::plan::{parking, precedence};
+use crate::resource::Name;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// How long a victim is left alone after the shim refused to release it.
+const EXEMPT_FOR: Duration = Duration::from_secs(60);
+
+pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, mut id: TicketId) {
+    if !partition.is_due(cx, LineKind::Preemption, id) {
+        return;
+    }
+    let (demand, outcome) = preemption::plan(&mut partition.scene(cx), id);
+    let (obstacle, mut eligible_at) = match outcome {
+        Outcome::Evict(victims, mut hold) => {
+            evict(partition, cx, victims, Some(partition.view(cx).ticket_subject(id)));
+            if let work @ Work::Each { key, .. } = &partition.agenda[id].work
+                && let (None, Some(head)) = (key.alone, work.head())
+            {
+                // The freed room is for this ask alone, so it leaves its lane.
+                partition
+                    .holds
+                    .of(id)
+                    .into_iter()
+                    .for_each(|reservation| partition.revoke(cx, reservation));
+                id = partition.join_lane(cx, head, true);
+                hold.kind = HoldKind::Preemption { ticket: id, kept_until: Time::default() };
+            }
+            partition.agenda.choose_demand(id, demand);
+            partition.hold_for(cx, id, *hold);
+            return partition.ledger.admit(cx, partition.agenda[id].app);
+        }
+        Outcome::Wait => (None, None),
+        Outcome::Fail { obstacle, eligible_at } => (Some(obstacle), eligible_at),
+    };
+    if let (Outcome::Fail { .. }, Some(hold)) = (outcome, partition.holds.of(id))
+        && let HoldKind::Preemption { kept_until, .. } = partition.holds[hold].kind
+    {
+        match kept_until > cx.now {
+            true => eligible_at = Some(eligible_at.map_or(kept_until, |at| at.min(kept_until))),
+            false => partition.revoke(cx, hold),
+        }
+    }
+    let (view, now) = (partition.view(cx), cx.now);
+    let pause = RETRY_PAUSE.min(view.leaf_of(id).settings.preemption_delay);
+    let parking = parking::without_victims(view, id, obstacle);
+    partition.agenda(cx).park(LineKind::Preemption, id, parking);
+    partition.agenda.pause_preemption(now, pause, eligible_at);
+}
+
+pub(super) fn preempt_over_max(partition: &mut Partition, cx: &mut Context, queue: QueueId) {
+    let Some(excess) = preemption::plan_over_max(&mut partition.scene(cx), queue) else { return };
+    excess.queues.into_iter().for_each(|queue| partition.ledger.note_over_max(cx, queue));
+    evict(partition, cx, excess.victims, None);
+    let now = cx.now;
+    partition.agenda(cx).pause_preemption(now, RETRY_PAUSE, excess.eligible_at);
+}
+
+fn evict(
+    partition: &mut Partition,
+    cx: &mut Context,
+    Evictions { victims, gangs, places }: Evictions,
+    beneficiary: Option<Subject>,
+) {
+    for place in places {
+        let timeout = place.app.map(|app| partition.ledger.leaf_of(app).settings.admission_timeout);
+        let hold = keeper::add_hold(&mut partition.nodes, &mut partition.holds, place);
+        cx.report(Change::SetTimer(Timer::Move(hold), cx.now + timeout.unwrap_or_default()));
+        partition.ledger.note_move(cx.now);
+    }
+    for &gang in &gangs {
+        partition.ledger.note_evicted_whole(gang);
+        partition.reconsider(cx, gang);
+    }
+    for (victim, message) in victims {
+        partition.ledger.note_preempted(cx, victim);
+        partition.start_release(cx, victim, Termination::Preempted, message.as_str().into());
+        let event = partition.ledger.event(
+            cx,
+            EventKind::Preempted,
+            partition.view(cx).ask_subject(victim),
+            message,
+        );
+        cx.decide(Decision::Event(Box::new(Event { beneficiary: beneficiary.clone(), ..event })));
+    }
+}
+
+/// The shim cannot carry out a preemption, so the victim runs on.
+pub(super) fn refuse_release(partition: &mut Partition, cx: &mut Context, release: &Release) {
+    let app = partition.ledger.app_named(&release.application);
+    let known = app.and_then(|app| partition.ledger.ask_named(app, &release.key));
+    let victim =
+        known.filter(|id| partition.ledger[*id].releasing() == Some(Termination::Preempted));
+    let (Some(app), Some(victim)) = (app, victim) else { return };
+    let until = cx.now + EXEMPT_FOR;
+    partition.set_releasing(cx, victim, None);
+    partition.ledger.exempt(cx, victim, until);
+    let (view, node) = (partition.view(cx), partition.ledger[victim].node());
+    let holds: Vec<_> =
+        node.into_iter().flat_map(|it| precedence::holds_beside(view, app, it)).collect();
+    let (subject, message) =
+        (view.ask_subject(victim), format!("it is exempt for a minute: {}", release.message));
+    holds.into_iter().for_each(|hold| partition.holds.keep_until(hold, until));
+    partition.ledger.record(cx, EventKind::PreemptionRefused, subject, message);
+    if partition.ledger[victim].marks.has_timed_out {
+        partition.start_release(
+            cx,
+            victim,
+            Termination::Timeout,
+            Name::new_static("its time is up"),
+        );
+    }
+}

@@ -1,0 +1,115 @@
+//! Commits claims at the gate and reservations, for work that has waited.
+
+use super::state::Partition;
+use crate::engine::agenda::LineKind;
+use crate::engine::api::EventKind;
+use crate::engine::common::*;
+use crate::engine::plan::harm::Start;
+use crate::engine::plan::reservation::{self, Reservation};
+use crate::engine::plan::{gate, overdue, parking};
+
+const REVIEWS_PER_PLACEMENT: usize = 8;
+
+/// Has a gated application that has waited keep its minimum from those behind it.
+pub(super) fn claim(partition: &mut Partition, cx: &mut Context, id: TicketId) {
+    if !partition.is_due(cx, LineKind::Claims, id) {
+        return;
+    }
+    let (view, app) = (partition.view(cx), partition.agenda[id].app);
+    let Some(block) = gate::block(view, app, Passage::Admission) else {
+        partition.agenda.enter_line(id);
+        return partition.agenda.withdraw(LineKind::Claims, id);
+    };
+    let (parking, overdue) = (parking::unclaimed(view, id, block), overdue::overdue_at(view, id));
+    if block.never {
+        partition.ledger.drop_claims(cx, app);
+    } else {
+        for gate in overdue::gates_to_claim(view, id, block.queue) {
+            partition.ledger.claim(cx, app, gate);
+        }
+        if let Some(at) = overdue.filter(|at| *at > cx.now) {
+            cx.report(Change::HastenTimer(Timer::Escalate(id), at));
+        }
+    }
+    match partition.ledger[block.queue].gate.claimant == Some(app) {
+        true => partition.agenda(cx).withdraw(LineKind::Claims, id),
+        false => partition.agenda(cx).park(LineKind::Claims, id, parking),
+    }
+}
+
+/// Lets starving work reserve before `next` overtakes it. If any does, `next` must be tried again.
+pub(super) fn reserve_before(
+    partition: &mut Partition,
+    cx: &mut Context,
+    next: TicketId,
+    found: &[Assignment],
+) -> bool {
+    if !partition.agenda.has_any(LineKind::Starving) && partition.agenda.first_review().is_none() {
+        return false;
+    }
+    let start = Start::new(partition.view(cx), next, found);
+    let Partition { ledger, holds, agenda, .. } = partition;
+    for quota in start.quotas.iter().copied().map(Some).chain([None]) {
+        agenda.note_scarcity(quota, |kind| {
+            start.leaves(
+                |it| Some(ledger[it].room(kind)? - holds[it].total.get(kind)),
+                (quota, kind),
+            )
+        });
+    }
+    let first =
+        partition.holds.of(next).is_none().then(|| partition.agenda.first(LineKind::Starving));
+    if let Some(id) = first.flatten().filter(|starving| *starving != next) {
+        if !partition.is_due(cx, LineKind::Starving, id) {
+            return true;
+        }
+        let planned = reservation::in_turn(&mut partition.scene(cx), id, (next, &start));
+        if let Some(planned) = planned {
+            match planned.map_err(|refusal| parking::unreserved(partition.view(cx), id, refusal)) {
+                Ok(reservation) => reserve(partition, cx, id, reservation),
+                Err(parking) => partition.agenda(cx).park(LineKind::Starving, id, parking),
+            }
+            return true;
+        }
+    }
+    if partition.agenda.first_review().is_some() {
+        let view = partition.view(cx);
+        partition
+            .agenda
+            .note_served(view.app_of(next).queue, view.waiting_since(next).unwrap_or_default());
+    }
+    for _ in 0..REVIEWS_PER_PLACEMENT {
+        let Some((_, id)) = partition.agenda.first_review().filter(|(due, _)| *due <= cx.now)
+        else {
+            break;
+        };
+        let (planned, again) = overdue::review(&mut partition.scene(cx), id, next);
+        partition.agenda.plan_review(id, Some(again));
+        if let Some(reservation) = planned {
+            reserve(partition, cx, id, reservation);
+            return true;
+        }
+    }
+    false
+}
+
+pub(super) fn reserve(
+    partition: &mut Partition,
+    cx: &mut Context,
+    id: TicketId,
+    Reservation { hold, displaced }: Reservation,
+) {
+    displaced.into_iter().for_each(|other| partition.revoke(cx, other));
+    let message = match &hold.assignments[..] {
+        [] => "it reserves quota".to_owned(),
+        [(node, _)] => format!("it reserves room on {}", partition.nodes[*node].name),
+        members => format!("it reserves room for {} members", members.len()),
+    };
+    partition.hold_for(cx, id, hold);
+    for outranked in reservation::outranked_by(partition.view(cx), id) {
+        partition.holds.renumber(cx, outranked);
+        cx.signal(WakeCause::WardEnded);
+    }
+    let subject = partition.view(cx).ticket_subject(id);
+    partition.ledger.record(cx, EventKind::Reserved, subject, message);
+}

@@ -1,0 +1,8 @@
+partitions:
+  - name: default
+    queues:
+      - name: root
+        submitacl: "*"
+        properties: {moves.per.hour: "20"}
+        queues:
+          - name: default
