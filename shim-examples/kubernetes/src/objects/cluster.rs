@@ -46,7 +46,7 @@ pub struct Cluster {
     pub attachments: Store<Attachment>,
     pub stateful_sets: Store<StatefulSet>,
     pub jobs: Store<Job>,
-    /// Only those that name a group.
+    /// Only members of gangs.
     pub finished_pods: Store<FinishedPod>,
     pub volcano_groups: Store<VolcanoGroup>,
     pub plugin_groups: Store<PluginGroup>,

@@ -12,6 +12,7 @@ mod sets;
 mod stateful_set;
 mod storage;
 mod store;
+mod template;
 
 use std::collections::BTreeMap;
 

@@ -182,6 +182,10 @@ impl Pod {
         at.or(self.metadata.creation_timestamp.as_ref())?.0.as_millisecond().try_into().ok()
     }
 
+    pub fn has_run(&self) -> bool {
+        self.status.phase == "Running"
+    }
+
     pub fn is_ready(&self) -> bool {
         self.condition(POD_READY).is_some_and(|it| it.status == "True")
     }

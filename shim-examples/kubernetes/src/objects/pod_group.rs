@@ -56,11 +56,17 @@ fields! {
 
     pub struct FinishedStatus {
         pub phase: String,
+        pub message: String,
     }
 }
 
 impl FinishedPod {
     pub fn has_succeeded(&self) -> bool {
         self.status.phase == "Succeeded"
+    }
+
+    /// Whether its kubelet did not admit it. The reasons are many, and only the words are fixed.
+    pub fn was_refused(&self) -> bool {
+        self.status.message.starts_with("Pod was rejected")
     }
 }

@@ -1,6 +1,6 @@
-use serde::{Deserialize, Deserializer, de};
-use serde_json::Value;
+use std::sync::Arc;
 
+use super::template::as_admitted;
 use super::{Meta, Owner, Pod, fields};
 
 const REVISION: &str = "controller-revision-hash";
@@ -17,7 +17,7 @@ fields! {
         pub ordinals: Ordinals,
         pub update_strategy: Strategy,
         #[serde(deserialize_with = "as_admitted")]
-        pub template: Pod,
+        pub template: Arc<Pod>,
     }
 
     pub struct Ordinals {
@@ -57,19 +57,4 @@ impl Pod {
     pub fn revision(&self) -> &str {
         self.metadata.label(REVISION).unwrap_or_default()
     }
-}
-
-/// The API server makes a limit the default request in a pod, but not in a template.
-fn as_admitted<'de, D: Deserializer<'de>>(from: D) -> Result<Pod, D::Error> {
-    let mut template = Value::deserialize(from)?;
-    for list in ["/spec/containers", "/spec/initContainers"] {
-        let containers = template.pointer_mut(list).and_then(Value::as_array_mut);
-        for resources in containers.into_iter().flatten().filter_map(|it| it.get_mut("resources")) {
-            if let Some(mut requests) = resources["limits"].as_object().cloned() {
-                requests.extend(resources["requests"].as_object().cloned().unwrap_or_default());
-                resources["requests"] = requests.into();
-            }
-        }
-    }
-    Pod::deserialize(template).map_err(de::Error::custom)
 }

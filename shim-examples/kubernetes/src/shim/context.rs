@@ -13,6 +13,8 @@ pub enum Change {
     /// What the core has for this pod may be out of date.
     Pod(Key),
     PodGone(Arc<Pod>),
+    /// The pod was bound, and its kubelet has not let it start.
+    Refused(Key),
     /// The pod has moved on, or back, on its way to a node.
     Stage(Key),
     /// What the core has for this node may be out of date.
@@ -64,7 +66,7 @@ pub enum Timer {
     /// This application's gang is bound, if all of it can be.
     Launch(Key),
     /// This application's gang is undone, if a member is left without a node.
-    Straggler(Key),
+    Undo(Key),
     /// The status of the PodGroup of this id is brought up to date.
     GroupStatus(String),
     StandIns,

@@ -74,7 +74,7 @@ impl Shim {
                 Timer::Gang(id) => told.record_gang(cx, known, &id),
                 Timer::Regroup(id) => told.regroup(cx, known, &id),
                 Timer::Launch(id) => writing::launch(cx, known, told, &id),
-                Timer::Straggler(id) => writing::undo_partial_start(cx, known, told, &id),
+                Timer::Undo(id) => told.undo(cx, known, &id),
                 Timer::GroupStatus(id) => writing::update_group_status(cx, known, id),
                 Timer::StandIns => stand_ins.sweep(cx, known, told),
                 Timer::Rollout(id) => told.roll(cx, known, &id),
@@ -123,7 +123,7 @@ impl Shim {
             Outcome::Evicted(pod, why) => {
                 cx.event(Event::normal("Pod", &pod.metadata, "Preempted", why))
             }
-            Outcome::EvictionRefused(uid, cause) => told.eviction_refused(known, &uid, cause),
+            Outcome::EvictionRefused(uid, cause) => told.eviction_refused(cx, known, &uid, cause),
             Outcome::Recorded(id, keeper, text) => told.gang_recorded(cx, &id, &keeper, text),
             Outcome::Explained(uid, explanation) => {
                 if reports.explained(cx, known, told, &uid, &explanation) {
@@ -219,6 +219,7 @@ impl Shim {
                     told.pod_gone(cx, known, &pod);
                     reports.forget(cx, &pod.metadata.uid);
                 }
+                Change::Refused(uid) => told.pod_refused(cx, &uid),
                 Change::Stage(uid) => {
                     told.stage_changed(cx, &uid);
                     if known.pods().stage(&uid) == Some(Stage::Bound) {
@@ -238,7 +239,10 @@ impl Shim {
                 Change::Revoked(pod) => writing::wait_again(cx, known, &pod, None),
                 Change::Recheck(uid) => binds.recheck(uid),
                 Change::Obstacle(uid, obstacle) => reports.set_obstacle(cx, &uid, obstacle),
-                Change::WaitsAgain(uid, setback) => reports.waits_again(cx, &uid, setback),
+                Change::WaitsAgain(uid, setback) => {
+                    told.pod_lost_node(cx, known, &uid);
+                    reports.waits_again(cx, &uid, setback);
+                }
             }
         }
     }

@@ -126,3 +126,45 @@ async fn annotations_that_yunikorn_runs_run_with_a_warning_for_what_is_ignored()
     cluster.create(in_ml("second")).await;
     cluster.pending("ml/second", "Waiting", "root.ml").await;
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_job_of_which_a_kubelet_refuses_one_pod_stops_and_starts_again_whole() {
+    let mut cluster = Cluster::start([node("a", "4")]).await;
+    cluster.plane.start_controllers("job");
+    let groups = json!([{"name": "w", "minMember": 2, "minResource": {"cpu": "1"}}]);
+    let declared = json!({
+        "yunikorn.apache.org/task-groups": groups.to_string(),
+        "yunikorn.apache.org/task-group-name": "w",
+    });
+    let jobs = [("counted", json!({"allot/min-members": "2"})), ("declared", declared)];
+    let mut pairs = Vec::new();
+    for (name, annotations) in jobs {
+        let template = json!({"spec": pod("", "1")["spec"]})
+            .spec(json!({"restartPolicy": "Never"}))
+            .annotations(annotations);
+        let spec = json!({"parallelism": 2, "template": template});
+        cluster.create(namespaced("batch/v1", "Job", name).spec(spec)).await;
+        let bound = cluster.count_bound(&format!("job-name={name}"), 2).await;
+        pairs.push(Vec::from_iter(bound.iter().map(name_of)));
+    }
+
+    // These took their room in the same instant.
+    cluster.create(foreign("theirs", "2", "a")).await;
+    cluster.create(foreign("more", "1", "a")).await;
+    let status = json!({"phase": "Failed", "reason": "OutOfcpu", "message": "Pod was rejected: Node didn't have enough resource: cpu"});
+    for pair in &pairs {
+        cluster.patch(&format!("{}/status", pod_path(&pair[0])), json!({"status": status})).await;
+    }
+    for pair in &pairs {
+        assert!(cluster.event(&pair[1], "Preempted").await.contains("not whole"));
+        cluster.delete(&pod_path(&pair[0])).await;
+    }
+    cluster.start_kubelet();
+    cluster.count_pending("job-name", [4, 0]).await;
+    cluster.count_bound("job-name", 0).await;
+    cluster.delete(&pod_path("theirs")).await;
+    cluster.delete(&pod_path("more")).await;
+    cluster.count_bound("job-name", 4).await;
+    cluster.books_agree().await;
+}

@@ -55,14 +55,14 @@ impl Groups {
     }
 }
 
-/// Finished pods that name no group are of no use, and there may be very many.
-pub(super) fn only_grouped(change: Change<FinishedPod>) -> Change<FinishedPod> {
-    let is_grouped = |pod: &FinishedPod| gang::is_grouped(&pod.metadata);
+/// Other finished pods are of no use, and there may be very many.
+pub(super) fn only_members(change: Change<FinishedPod>) -> Change<FinishedPod> {
+    let is_kept = |pod: &FinishedPod| {
+        gang::is_grouped(&pod.metadata) || (pod.was_refused() && gang::is_spoken(&pod.metadata))
+    };
     match change {
-        Change::Put(pod) if !is_grouped(&pod) => Change::Delete(pod.key()),
-        Change::Listed(pods) => {
-            Change::Listed(pods.into_iter().filter(|pod| is_grouped(pod)).collect())
-        }
+        Change::Put(pod) if !is_kept(&pod) => Change::Delete(pod.key()),
+        Change::Listed(pods) => Change::Listed(pods.into_iter().filter(|it| is_kept(it)).collect()),
         other => other,
     }
 }

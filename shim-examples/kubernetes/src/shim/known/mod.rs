@@ -12,8 +12,8 @@ use self::groups::Groups;
 pub use self::pods::{PodState, Pods, Stage};
 use super::context::{Change, Context, Timer};
 use crate::objects::{
-    self, Budget, Claim, Cluster, CsiNode, Difference, Index, Key, Node, Object, Pod, Update,
-    Volume, qualified,
+    self, Budget, Claim, Cluster, CsiNode, Difference, FinishedPod, Index, Key, Node, Object, Pod,
+    Update, Volume, qualified,
 };
 use crate::translate::Obstacle;
 use crate::translate::attachments::{self, Disks};
@@ -110,6 +110,11 @@ impl Known {
     /// The object, as the watch last showed it.
     pub fn pod(&self, uid: &str) -> Option<&Arc<Pod>> {
         self.cluster.pods.get(uid)
+    }
+
+    /// Whether the pod may be running, and has not been told to stop.
+    pub fn runs_on(&self, uid: &str) -> bool {
+        self.pods.is_started(uid) && self.pod(uid).is_some_and(|it| !it.metadata.is_terminating())
     }
 
     /// The disks of those pods on a node that `counts` picks.
@@ -218,16 +223,7 @@ impl Known {
                     cx.note_pods(self.unbound_of_job.get(&job.key));
                 }
             }
-            Update::FinishedPods(it) => {
-                for pod in cluster.finished_pods.apply(groups::only_grouped(it)) {
-                    for id in self.groups.index(&pod, true) {
-                        // The pods that wait may now need fewer others.
-                        let waits = |uid: &&Key| self.pods.node(uid).is_none();
-                        cx.note_pods(self.groups.live(&id).find(waits));
-                        cx.note(Change::Group(id));
-                    }
-                }
-            }
+            Update::FinishedPods(it) => self.pods_finished(cx, it),
             Update::VolcanoGroups(it) => {
                 for it in cluster.volcano_groups.apply(it) {
                     self.group_changed(cx, [it.old, it.new].map(|it| it.map(PodGroup::Volcano)));
@@ -295,6 +291,23 @@ impl Known {
         self.place(cx, pod, None);
         self.pods.remove(pod);
         cx.note(Change::PodGone(pod.clone()));
+    }
+
+    fn pods_finished(&mut self, cx: &mut Context, change: objects::Change<FinishedPod>) {
+        for pod in self.cluster.finished_pods.apply(groups::only_members(change)) {
+            // A kubelet that restarts also refuses pods that have run.
+            if pod.new.as_ref().is_some_and(|it| it.was_refused())
+                && !self.pod(&pod.key).is_some_and(|it| it.has_run())
+            {
+                cx.note(Change::Refused(pod.key.clone()));
+            }
+            for id in self.groups.index(&pod, true) {
+                // The pods that wait may now need fewer others.
+                let waits = |uid: &&Key| self.pods.node(uid).is_none();
+                cx.note_pods(self.groups.live(&id).find(waits));
+                cx.note(Change::Group(id));
+            }
+        }
     }
 
     /// `None` unless the pod is one of our stand-ins.

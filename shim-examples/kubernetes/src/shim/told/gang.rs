@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::describe::priority;
+use super::seats::Seats;
 use crate::objects::{Key, Pod};
 use crate::proto::si::{self, Allocation, TerminationType};
 use crate::shim::known::{Known, Stage};
@@ -33,8 +34,9 @@ pub struct Gang {
     is_recording: bool,
     /// Whether it waits for lack of nodes, once the core has said.
     short_of_nodes: Option<bool>,
-    /// For a group, once its binds may begin: the members that it starts with.
-    starters: Option<Vec<Key>>,
+    /// For a group: whether its binds may begin.
+    is_launched: bool,
+    pub(super) seats: Seats,
 }
 
 struct Placeholder {
@@ -66,7 +68,7 @@ impl Gang {
         pods: &[Arc<Pod>],
     ) -> Option<Self> {
         let mut gang = Self::new(known, id, spec, first, pods).ok()?;
-        let mut layout = Record::on(first).map(|record| record.groups).unwrap_or_default();
+        let Record { groups: mut layout, vacant, .. } = Record::on(first).unwrap_or_default();
         for pod in pods {
             let group = gang.group_of(pod).and_then(|(_, group)| layout.get_mut(&group.name));
             if let Some(count) = group.zip(pod.node()).and_then(|(it, node)| it.get_mut(node)) {
@@ -74,14 +76,16 @@ impl Gang {
             }
         }
         for group in 0..gang.templates.len() {
-            let nodes = layout.remove(&gang.spec.groups[group].name).into_iter().flatten();
+            let name = &gang.spec.groups[group].name;
+            gang.seats.restore(group, vacant.get(name).copied().unwrap_or(0));
+            let nodes = layout.remove(name).into_iter().flatten();
             gang.add_placeholders(
                 group,
                 nodes.flat_map(|(node, n)| std::iter::repeat_n(Some(node), n)),
             );
         }
         gang.recorded = Some(first.metadata.annotation(RECORD).unwrap_or_default().to_owned());
-        gang.starters = Some(Vec::new());
+        gang.is_launched = true;
         Some(gang)
     }
 
@@ -98,6 +102,7 @@ impl Gang {
         let templates = spec.groups.iter().map(|group| template(known, id, first, group, policy));
         Ok(Self {
             templates: templates.collect::<Result<_, _>>()?,
+            seats: Seats::new(spec.groups.len()),
             spec,
             placeholders: BTreeMap::new(),
             replaced: Vec::new(),
@@ -105,7 +110,7 @@ impl Gang {
             recorded: None,
             is_recording: false,
             short_of_nodes: None,
-            starters: None,
+            is_launched: false,
         })
     }
 
@@ -132,12 +137,24 @@ impl Gang {
             && self.groups().iter().map(size).eq(other.groups().iter().map(size))
     }
 
-    pub fn starters(&self) -> Option<&[Key]> {
-        self.starters.as_deref()
+    pub fn is_launched(&self) -> bool {
+        self.is_launched
     }
 
-    pub(super) fn launch(&mut self, starters: Vec<Key>) {
-        self.starters = Some(starters);
+    pub(super) fn launch(&mut self) {
+        self.is_launched = true;
+    }
+
+    pub fn has_vacant_seat(&self) -> bool {
+        self.seats.vacant().next().is_some()
+    }
+
+    /// Whether a task group has a vacant seat, and no placeholder that a pod could take instead.
+    pub fn is_short_of_members(&self) -> bool {
+        let mut kept = vec![false; self.groups().len()];
+        let placeholders = self.placeholders.values().map(|it| it.group);
+        placeholders.chain(self.replaced.iter().map(|it| it.0)).for_each(|it| kept[it] = true);
+        self.seats.vacant().any(|(group, _)| !kept[group])
     }
 
     pub fn keeper(&self) -> &Key {
@@ -233,6 +250,8 @@ impl Gang {
         let (group, node) = (placeholder.group, placeholder.node.take());
         if kind == TerminationType::PlaceholderReplaced {
             self.replaced.extend(node.map(|node| (group, node)));
+        } else if kind == TerminationType::Timeout {
+            self.seats.waive(group);
         }
         // The core has it wait again after the loss of its node, or a timeout before the start.
         let waits_again = kind == TerminationType::StoppedByRm
@@ -250,9 +269,9 @@ impl Gang {
     pub(super) fn member_allocated(&mut self, pod: &Pod, node: &str) {
         let Some((group, _)) = self.group_of(pod) else { return };
         let exact = self.replaced.iter().position(|(of, on)| *of == group && on == node);
-        if let Some(at) = exact.or_else(|| self.replaced.iter().position(|(of, _)| *of == group)) {
-            self.replaced.swap_remove(at);
-        }
+        let at = exact.or_else(|| self.replaced.iter().position(|(of, _)| *of == group));
+        let has_replaced = at.map(|at| self.replaced.swap_remove(at)).is_some();
+        self.seats.take(&pod.metadata.uid, group, has_replaced);
     }
 
     // ---- The record
@@ -271,7 +290,8 @@ impl Gang {
         let keeper = current.or_else(|| application::originator(pods))?;
         let groups = self.layout(known, pods);
         let nothing_placed = groups.is_empty() && self.has_placeholders() && !self.is_recorded();
-        let text = Record::text(keeper, groups);
+        let vacant = self.seats.vacant().map(|(at, count)| (self.groups()[at].name.clone(), count));
+        let text = Record::text(keeper, groups, vacant.collect());
         let is_awaited = || pods.iter().any(|pod| known.pods().is_tentative(&pod.metadata.uid));
         if self.recorded.as_ref() == Some(&text) || (nothing_placed && !is_awaited()) {
             return None;

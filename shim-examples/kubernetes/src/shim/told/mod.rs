@@ -11,10 +11,11 @@ mod describe;
 mod gang;
 mod nodes;
 mod rollouts;
+mod seats;
 mod sync;
 mod wire;
 
-pub use self::applications::Applications;
+pub use self::applications::{Applications, PATIENCE};
 use self::asks::Asks;
 use self::config::Config;
 use self::describe::Description;
@@ -22,7 +23,7 @@ use self::nodes::Nodes;
 use self::rollouts::Rollouts;
 use self::sync::Sync;
 pub use self::wire::fingerprint;
-use super::context::{Change, Context};
+use super::context::{Change, Context, Timer};
 use super::effects::Request;
 use super::known::{Known, PodState};
 use crate::objects::{Difference, Key, Pod, StatefulSet};
@@ -205,7 +206,18 @@ impl Told {
     pub fn pod_gone(&mut self, cx: &mut Context, known: &Known, pod: &Pod) {
         self.asks.pod_gone(known, pod);
         self.rollouts.report(known, pod, false);
+        self.applications.member_gone(pod);
         self.applications.leave(cx, &mut self.asks, &pod.metadata.uid);
+    }
+
+    pub fn pod_lost_node(&mut self, cx: &mut Context, known: &Known, uid: &str) {
+        if known.pod(uid).is_some_and(|pod| !pod.metadata.is_terminating()) {
+            self.applications.member_failed(cx, uid);
+        }
+    }
+
+    pub fn pod_refused(&mut self, cx: &mut Context, uid: &str) {
+        self.applications.member_refused(cx, uid);
     }
 
     pub fn stage_changed(&mut self, cx: &mut Context, uid: &str) {
@@ -232,7 +244,10 @@ impl Told {
         self.asks.give_back(known, pod, why);
     }
 
-    pub fn eviction_refused(&mut self, known: &Known, uid: &Key, cause: String) {
+    pub fn eviction_refused(&mut self, cx: &mut Context, known: &Known, uid: &Key, cause: String) {
+        if let Some(pod) = known.pod(uid) {
+            self.applications.member_stays(cx, pod, self.asks.is_victim(uid));
+        }
         self.asks.eviction_refused(known, uid, cause);
     }
 
@@ -248,12 +263,16 @@ impl Told {
         self.applications.regroup(cx, known, &mut self.asks, id);
     }
 
-    pub fn place_anew(&mut self, cx: &mut Context, known: &Known, id: &Key) {
-        self.applications.place_anew(cx, known, &mut self.asks, id);
+    pub fn launch(&mut self, cx: &mut Context, id: &Key) {
+        self.applications.launch(cx, id);
     }
 
-    pub fn launch(&mut self, cx: &mut Context, id: &Key, starters: Vec<Key>) {
-        self.applications.launch(cx, id, starters);
+    pub fn undo(&mut self, cx: &mut Context, known: &Known, id: &Key) {
+        if self.is_live() {
+            self.applications.undo(cx, known, &mut self.asks, id);
+        } else {
+            cx.after(PATIENCE, Timer::Undo(id.clone()));
+        }
     }
 
     pub fn record_gang(&mut self, cx: &mut Context, known: &Known, id: &Key) {
@@ -295,15 +314,16 @@ impl Told {
         } else if let Some(pod) = known.pod(&allocation.allocation_key)
             && self.asks.allocated(known, &pod.metadata.uid, &allocation.node_id)
         {
-            if let Some(gang) = self.applications.gang_mut(&allocation.application_id) {
-                gang.member_allocated(pod, &allocation.node_id);
-            }
+            self.applications.member_allocated(cx, pod, &allocation.node_id);
             cx.note(Change::Decided(pod.clone(), allocation.node_id));
         }
     }
 
     pub fn released(&mut self, cx: &mut Context, known: &Known, release: si::AllocationRelease) {
         if !release.allocation_key.starts_with(gang::PLACEHOLDER) {
+            if release.termination_type() == TerminationType::PreemptedByScheduler {
+                self.applications.member_released(cx, &release.allocation_key);
+            }
             return self.asks.released(cx, known, release);
         }
         self.applications.placeholder_released(cx, known, &release);

@@ -118,7 +118,6 @@ pub fn wait_again(cx: &mut Context, known: &mut Known, pod: &Pod, setback: Optio
 fn give_back(cx: &mut Context, known: &mut Known, told: &mut Told, pod: &Pod, why: String) {
     wait_again(cx, known, pod, Some(why.clone()));
     told.give_back(known, pod, &why);
-    launches::member_failed(cx, told, &pod.metadata.uid);
     cx.event(Event::warning("Pod", &pod.metadata, "FailedBinding", why));
 }
 

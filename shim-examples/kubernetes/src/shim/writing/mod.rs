@@ -9,6 +9,6 @@ mod stand_ins;
 
 pub use self::binds::{Binds, volumes_failed, volumes_timed_out, wait_again};
 pub use self::groups::{plan_group_status, update_group_status};
-pub use self::launches::{launch, undo_partial_start};
+pub use self::launches::launch;
 pub use self::reports::Reports;
 pub use self::stand_ins::StandIns;

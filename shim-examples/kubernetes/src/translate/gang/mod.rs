@@ -25,7 +25,7 @@ pub use self::record::{Layout, RECORD, Record};
 pub use self::roster::Muster;
 pub use self::spec::{GangSpec, STAND_IN, TaskGroup};
 pub use self::status::{Members, PodGroup};
-pub use self::yunikorn::{declared, is_declared};
+pub use self::yunikorn::{declared, is_declared, is_spoken};
 use super::Obstacle;
 use super::settings::Settings;
 use crate::objects::{Cluster, Meta, Object, Owner, qualified};

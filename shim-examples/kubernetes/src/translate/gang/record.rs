@@ -11,11 +11,14 @@ pub const RECORD: &str = "allot/placeholders";
 /// How many members or placeholders each group has on each node.
 pub type Layout = BTreeMap<String, BTreeMap<String, usize>>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Record {
     /// The uid of the pod that it was written on, so that a copy of the manifest has no record.
     pod: Key,
     pub groups: Layout,
+    /// How many members each group has lost before they ran.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub vacant: BTreeMap<String, i64>,
 }
 
 impl Record {
@@ -24,7 +27,8 @@ impl Record {
         (record.pod == pod.metadata.uid).then_some(record)
     }
 
-    pub fn text(pod: &Pod, groups: Layout) -> String {
-        serde_json::to_string(&Self { pod: pod.metadata.uid.clone(), groups }).unwrap_or_default()
+    pub fn text(pod: &Pod, groups: Layout, vacant: BTreeMap<String, i64>) -> String {
+        let record = Self { pod: pod.metadata.uid.clone(), groups, vacant };
+        serde_json::to_string(&record).unwrap_or_default()
     }
 }

@@ -19,7 +19,8 @@ pub fn is_declared(pod: &Pod) -> bool {
     pod.metadata.annotation(TASK_GROUPS).is_some()
 }
 
-pub(super) fn is_spoken(pod: &Meta) -> bool {
+/// Whether the pod declares task groups, or names one.
+pub fn is_spoken(pod: &Meta) -> bool {
     pod.annotation(TASK_GROUPS).or(pod.annotation(TASK_GROUP_NAME)).is_some()
 }
 

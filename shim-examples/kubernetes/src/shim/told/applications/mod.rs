@@ -1,28 +1,27 @@
 //! Applications: which pods they have, whether the core has them, and their stream.
 
 mod groups;
+mod placeholders;
+mod starts;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use prost::Message;
 
+pub use self::starts::PATIENCE;
 use super::asks::Asks;
 use super::definition::Definition;
 use super::gang::Gang;
 use super::nodes::Nodes;
 use super::wire::REQUEST_BYTES;
 use crate::objects::{Key, Pod, qualified};
-use crate::proto::si::{self, AddApplicationRequest, Allocation, TerminationType};
+use crate::proto::si::{self, AddApplicationRequest, Allocation};
 use crate::shim::context::{Change, Context, Timer};
-use crate::shim::effects::{Event, Write};
+use crate::shim::effects::Event;
 use crate::shim::known::Known;
 use crate::translate::application::{self, Id};
 use crate::translate::{Obstacle, gang, rollout};
-
-/// A gang's members are placed in bursts, which one record can cover.
-const RECORD_DELAY: Duration = Duration::from_secs(1);
 
 /// Where an application stands with the core.
 #[derive(Default, PartialEq)]
@@ -394,6 +393,7 @@ impl Applications {
             if let Some(application) = application.filter(|it| it.state == State::Adding) {
                 application.set_state(asks, State::Accepted);
                 self.placeholders.extend(application.gang.iter().flat_map(Gang::allocations));
+                self.plan_undo(cx, &accepted.application_id.into());
             }
         }
         for si::RejectedApplication { application_id: id, reason } in news.rejected {
@@ -404,90 +404,6 @@ impl Applications {
                 let message = format!("application {id} was rejected: {reason}");
                 self.refuse(cx, asks, &id.into(), Obstacle::rejected(message));
             }
-        }
-    }
-
-    // ---- Gangs
-
-    pub(super) fn gang_mut(&mut self, id: &str) -> Option<&mut Gang> {
-        self.by_id.get_mut(id)?.gang.as_mut()
-    }
-
-    pub(super) fn next_placeholder(&mut self) -> Option<Allocation> {
-        self.placeholders.pop_front()
-    }
-
-    pub(super) fn placeholder_allocated(&mut self, cx: &mut Context, allocation: Allocation) {
-        let Allocation { application_id: id, allocation_key, node_id, .. } = allocation;
-        if self
-            .gang_mut(&id)
-            .is_some_and(|gang| gang.placeholder_allocated(allocation_key, node_id))
-        {
-            self.plan_record(cx, &id.into());
-        }
-    }
-
-    pub(super) fn placeholder_released(
-        &mut self,
-        cx: &mut Context,
-        known: &Known,
-        release: &si::AllocationRelease,
-    ) {
-        let (id, key, kind) =
-            (&*release.application_id, &release.allocation_key, release.termination_type());
-        let has_started = kind == TerminationType::Timeout
-            && self.get(id).is_some_and(|it| it.has_started(known));
-        if self.gang_mut(id).is_some_and(|gang| gang.placeholder_released(key, kind, has_started)) {
-            self.plan_record(cx, &id.into());
-        }
-    }
-
-    pub(super) fn placeholder_rejected(
-        &mut self,
-        cx: &mut Context,
-        known: &Known,
-        asks: &mut Asks,
-        rejected: si::RejectedAllocation,
-    ) {
-        let si::RejectedAllocation { application_id: id, allocation_key, reason } = rejected;
-        if self.gang_mut(&id).is_some_and(|gang| gang.placeholder_rejected(&allocation_key))
-            && !self.get(&id).is_some_and(|it| it.has_started(known))
-        {
-            let message = format!("a placeholder of application {id} was rejected: {reason}");
-            self.refuse(cx, asks, &id.into(), Obstacle::rejected(message));
-        }
-    }
-
-    pub(super) fn plan_record(&self, cx: &mut Context, id: &Key) {
-        if self.get(id).is_some_and(|it| it.gang.is_some()) {
-            cx.after(RECORD_DELAY, Timer::Gang(id.clone()));
-        }
-    }
-
-    /// Brings the record of a gang up to date.
-    pub(super) fn record(&mut self, cx: &mut Context, known: &Known, id: &Key) {
-        let Some(application) = self.by_id.get_mut(id) else { return };
-        let Some(gang) = application.gang.as_mut() else { return };
-        if let Some((pod, text)) = gang.begin_record(known, application.pods.iter()) {
-            cx.write(Write::Record { application: id.clone(), pod, text });
-        }
-    }
-
-    pub(super) fn recorded(
-        &mut self,
-        cx: &mut Context,
-        id: &Key,
-        keeper: &Key,
-        text: Option<String>,
-    ) {
-        let Some(application) = self.by_id.get_mut(id) else { return };
-        let Some(gang) = application.gang.as_mut() else { return };
-        let was_recorded = gang.is_recorded();
-        if gang.end_record(keeper, text) {
-            if gang.is_recorded() && !was_recorded {
-                application.pods.iter().for_each(|uid| cx.note(Change::Recheck(uid.clone())));
-            }
-            self.plan_record(cx, id);
         }
     }
 }
