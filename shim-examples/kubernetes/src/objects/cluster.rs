@@ -95,6 +95,10 @@ impl Index {
 }
 
 impl Cluster {
+    pub fn job_of(&self, pod: &Meta) -> Option<&Job> {
+        self.jobs.get(&pod.controller()?.uid).map(AsRef::as_ref)
+    }
+
     pub fn apply_volumes(&mut self, change: Change<Volume>) -> Vec<Difference<Volume>> {
         indexed(self.volumes.apply(change), |volume, key, present| match &volume.spec.claim_ref {
             Some(to) => self.claimed_volumes.set(&qualified(&to.namespace, &to.name), key, present),

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod disk;
+mod job;
 mod pod;
 mod pod_group;
 mod quantity;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Deserializer};
 
 pub use self::cluster::{Cluster, Index, Update};
 pub use self::disk::{Attachable, Disk};
+pub use self::job::Job;
 pub use self::pod::*;
 pub use self::pod_group::*;
 pub use self::quantity::{Amounts, Quantity};
@@ -110,10 +112,6 @@ fields! {
         pub metadata: Meta,
     }
 
-    pub struct Job {
-        pub metadata: Meta,
-    }
-
     pub struct PriorityClass {
         pub metadata: Meta,
         pub value: i32,
@@ -183,21 +181,20 @@ pub fn qualified(namespace: &str, name: &str) -> String {
 }
 
 fn scheduling_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {
-    const PREFIXES: [&str; 14] = [
+    const PREFIXES: [&str; 13] = [
         "yunikorn.apache.org/",
         "allot/",
         "volume.",
         "pv.kubernetes.io/",
         "gpu-",
         "scheduling.k8s.io/group-name",
-        "scheduling.volcano.sh/group-name",
+        "scheduling.volcano.sh/",
         "volcano.sh/task-spec",
         "kueue.x-k8s.io/pod-group-",
         "gang.scheduling.koordinator.sh/name",
         "pod-group-name",
         "leaderworkerset.sigs.k8s.io/",
         "alpha.jobset.sigs.k8s.io/",
-        "scheduling.volcano.sh/queue-name",
     ];
     let mut annotations = Labels::deserialize(from)?;
     annotations.retain(|key, _| PREFIXES.iter().any(|prefix| key.starts_with(prefix)));

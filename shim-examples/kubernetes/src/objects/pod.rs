@@ -20,6 +20,7 @@ fields! {
         pub priority: i32,
         pub priority_class_name: String,
         pub preemption_policy: String,
+        pub active_deadline_seconds: u64,
         pub scheduling_gates: Vec<IgnoredAny>,
         pub containers: Box<[Container]>,
         pub init_containers: Box<[Container]>,
@@ -77,6 +78,13 @@ fields! {
     pub struct PodAffinity {
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
         pub required: Vec<PodAffinityTerm>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        pub preferred: Vec<PodPreference>,
+    }
+
+    pub struct PodPreference {
+        pub weight: i32,
+        pub pod_affinity_term: PodAffinityTerm,
     }
 
     pub struct PodAffinityTerm {
@@ -207,6 +215,12 @@ impl Pod {
                 volume.ephemeral.map(|_| (format!("{}-{}", self.metadata.name, volume.name), true))
             }
         })
+    }
+}
+
+impl Spread {
+    pub fn is_soft(&self) -> bool {
+        self.when_unsatisfiable == "ScheduleAnyway"
     }
 }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::settings::{self, Settings};
-use super::{gang, go_json, request};
+use super::{gang, go_json, request, run_time};
 use crate::objects::{Amounts, Cluster, Labels, Meta, Owner, Pod, Quantity};
 use crate::proto::si;
 
@@ -78,7 +78,7 @@ fn workload(cluster: &Cluster, pod: &Meta) -> String {
             Some(format!("deployment/{}", stem.strip_suffix('-')?))
         }
         "Job" => {
-            let top = cluster.jobs.get(&owner.uid)?.metadata.controller();
+            let top = cluster.job_of(pod)?.metadata.controller();
             top.filter(|it| it.kind != "CronJob").map(owner_name)
         }
         _ => None,
@@ -111,8 +111,10 @@ pub fn definition(
         user.map_err(|cause| ignored.push(format!("annotation {USER_INFO} is ignored: {cause}")))
             .ok()
     });
+    ignored.extend(run_time::ignored(cluster, meta));
     si::AddApplicationRequest {
         application_id: id.to_owned(),
+        kind: run_time::kind(cluster, meta),
         queue_name: queue(meta).to_owned(),
         ugi: Some(user.unwrap_or_else(|| account_user(pod))),
         tags,

@@ -1,7 +1,7 @@
 //! Where a pod may run, volumes aside.
 
 use super::selector::{self, all_of, equals, missing};
-use super::{Obstacle, labels, node, request};
+use super::{Obstacle, labels, node, preferences, request};
 use crate::objects::{Labels, Pod, PodAffinityTerm, PodSpec, Spread, Toleration};
 use crate::proto::si::label_requirement::Operator;
 use crate::proto::si::{self, AffinityTerm, Constraints, Selector};
@@ -56,15 +56,11 @@ pub fn add_needs(
     constraints.node_selector = node_selector(spec)?;
     constraints.tolerations = spec.tolerations.iter().filter_map(toleration).collect();
     let spreads = spec.topology_spread_constraints.iter();
-    for hard in spreads.filter(|it| it.when_unsatisfiable != "ScheduleAnyway") {
+    for hard in spreads.filter(|it| !it.is_soft()) {
         constraints.spread.push(spread(hard, namespace, labels)?);
     }
+    preferences::add(constraints, spec, namespace, labels);
     let Some(affinity) = &spec.affinity else { return Ok(()) };
-    for preferred in &affinity.node_affinity.preferred {
-        if let Ok(term @ Some(_)) = selector::of_node_term(&preferred.preference) {
-            constraints.preferences.push(si::NodePreference { weight: preferred.weight, term });
-        }
-    }
     // Only a pod that matches every term counts for any of them.
     let terms = &affinity.pod_affinity.required;
     let partners = terms
@@ -111,7 +107,7 @@ fn over(term: &PodAffinityTerm, selector: Selector) -> AffinityTerm {
     AffinityTerm { selector: Some(selector), topology_key: term.topology_key.clone() }
 }
 
-fn pods_of(term: &PodAffinityTerm, own_namespace: &str) -> Result<Selector, Obstacle> {
+pub(super) fn pods_of(term: &PodAffinityTerm, own_namespace: &str) -> Result<Selector, Obstacle> {
     let mut namespaces = Selector::default();
     if !term.namespaces.is_empty() {
         let listed = selector::requirement(labels::NAMESPACE, Operator::In, &term.namespaces);
@@ -128,7 +124,8 @@ fn pods_of(term: &PodAffinityTerm, own_namespace: &str) -> Result<Selector, Obst
     selector::and(&selector::of_labels(term.label_selector.as_ref())?, &namespaces)
 }
 
-fn spread(from: &Spread, namespace: &str, own: &Labels) -> Result<si::SpreadConstraint, Obstacle> {
+/// The pods that a spread counts.
+pub(super) fn peers(from: &Spread, namespace: &str, own: &Labels) -> Result<Selector, Obstacle> {
     let mut peers = Vec::new();
     if let Some(by_label) = &from.label_selector {
         peers = selector::requirements(by_label, str::to_owned)?;
@@ -136,14 +133,16 @@ fn spread(from: &Spread, namespace: &str, own: &Labels) -> Result<si::SpreadCons
         peers.extend(shared.filter_map(|key| Some(equals(key, own.get(key)?))));
     }
     // Here an empty selector counts no pod.
-    let selector = if peers.is_empty() {
-        Selector::default()
-    } else {
-        peers.extend([equals(labels::NAMESPACE, namespace), missing(labels::TERMINATING)]);
-        all_of(peers)
-    };
+    if peers.is_empty() {
+        return Ok(Selector::default());
+    }
+    peers.extend([equals(labels::NAMESPACE, namespace), missing(labels::TERMINATING)]);
+    Ok(all_of(peers))
+}
+
+fn spread(from: &Spread, namespace: &str, own: &Labels) -> Result<si::SpreadConstraint, Obstacle> {
     Ok(si::SpreadConstraint {
-        selector: Some(selector),
+        selector: Some(peers(from, namespace, own)?),
         topology_key: from.topology_key.clone(),
         max_skew: from.max_skew,
         min_domains: from.min_domains,

@@ -1,7 +1,7 @@
 //! Labels that carry what the protocol has no field for. Kubernetes allows no
 //! colon in a key, so no real label collides with them.
 
-use crate::objects::{Cluster, Labels};
+use crate::objects::{Cluster, Labels, Meta};
 
 /// On a node, its name.
 pub(super) const NODE: &str = "k8s:node";
@@ -12,6 +12,14 @@ pub const ZONE: &str = "k8s:zone";
 pub(super) const REGION: &str = "k8s:region";
 pub(super) const NAMESPACE: &str = "k8s:namespace";
 pub const TERMINATING: &str = "k8s:terminating";
+/// On a pod, what `of_replica` gives.
+pub const REPLICA_OF: &str = "k8s:replica-of";
+
+/// The uid of the controller of which the pod is a replica.
+pub fn of_replica(pod: &Meta) -> Option<&str> {
+    let kinds = ["ReplicaSet", "StatefulSet", "ReplicationController"];
+    pod.controller().filter(|it| kinds.contains(&it.kind.as_str())).map(|it| &*it.uid)
+}
 
 /// On a pod, a label of its namespace.
 pub(super) fn of_namespace(key: &str) -> String {

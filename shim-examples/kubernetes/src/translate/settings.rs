@@ -21,6 +21,7 @@ pub struct Settings {
     /// Every key that is not a queue file.
     pub extra: BTreeMap<String, String>,
     pub gangs_disabled: bool,
+    pub spreads_replicas: bool,
     /// Whether pods without an id are each an application, or share one in their namespace.
     pub unique_application_ids: Option<bool>,
     /// The node label for the number or name of each of Volcano's tiers.
@@ -37,6 +38,7 @@ impl Default for Settings {
             queues: String::new(),
             extra: BTreeMap::new(),
             gangs_disabled: false,
+            spreads_replicas: true,
             unique_application_ids: None,
             topology_tiers: Vec::new(),
             volume_timeout: Duration::from_secs(600),
@@ -78,6 +80,7 @@ impl Settings {
             "service.policyGroup" => self.policy_group = value.to_owned(),
             "service.placeholderImage" => self.stand_in_image = value.to_owned(),
             "service.disableGangScheduling" => self.gangs_disabled = flag()?,
+            "service.spreadReplicas" => self.spreads_replicas = flag()?,
             "admissionController.filtering.generateUniqueAppId" => {
                 self.unique_application_ids = Some(flag()?);
             }

@@ -12,6 +12,7 @@ mod image;
 mod operators;
 mod pods;
 mod preemption;
+mod preferences;
 mod restarts;
 mod rollouts;
 mod sets;

@@ -119,6 +119,18 @@ impl Rig {
 }
 
 #[test]
+fn a_jobs_deadline_bounds_its_pods_and_their_placeholders() {
+    let mut rig = Rig::new();
+    let job = json!({"metadata": {"uid": "train"}, "spec": {"activeDeadlineSeconds": 60}});
+    rig.shim.update(Update::Jobs(put(job)));
+    for uid in ["a", "b"] {
+        rig.shim.update(Update::Pods(put(member(uid, &dialects()[0]))));
+    }
+    let sent = rig.talk().into_iter().flat_map(|it| it.allocations);
+    assert_eq!(Vec::from_iter(sent.map(|it| it.run_time_bound_milli_seconds)), [60_000; 4]);
+}
+
+#[test]
 fn no_member_is_bound_before_all_have_a_node() {
     let mut rig = Rig::new();
     let [a, b] = rig.gang_of_two();

@@ -229,6 +229,25 @@ fn a_workloads_pods_share_an_application_unless_their_queues_differ() {
 }
 
 #[test]
+fn only_replicas_without_a_spread_of_their_own_are_spread_by_default() {
+    let preferences = |rig: &mut Rig, pod| {
+        let ask = rig.submit(pod);
+        ask.constraints.unwrap().peer_preferences.len()
+    };
+    let mut rig = Rig::new();
+    let mut own = owned("own", "ReplicaSet", "web");
+    own["spec"]["topologySpreadConstraints"] = json!([{"whenUnsatisfiable": "DoNotSchedule"}]);
+    assert_eq!(preferences(&mut rig, own), 0);
+    assert_eq!(preferences(&mut rig, pod("bare")), 0);
+    assert_eq!(preferences(&mut rig, owned("job", "Job", "train")), 0);
+    assert_eq!(preferences(&mut rig, owned("db", "StatefulSet", "db")), 2);
+
+    let off = json!({"data": {"service.spreadReplicas": "false"}});
+    rig.shim.update(Update::ConfigMap(0, put(off)));
+    assert_eq!(preferences(&mut rig, owned("packed", "StatefulSet", "packed")), 0);
+}
+
+#[test]
 fn a_pod_that_is_seen_before_its_job_moves_to_the_jobs_owner() {
     let mut rig = Rig::new();
     assert_eq!(rig.submit(owned("a", "Job", "launcher")).application_id, "job/launcher");

@@ -4,7 +4,9 @@ use crate::objects::{Labels, Pod};
 use crate::proto::si::{self, Allocation, Constraints};
 use crate::shim::known::{Known, PodState};
 use crate::translate::attachments::{self, Sharing};
-use crate::translate::{Obstacle, application, constraints, labels, request, selector, volumes};
+use crate::translate::{
+    Obstacle, application, constraints, labels, preferences, request, run_time, selector, volumes,
+};
 
 #[derive(Clone, Copy)]
 pub struct Description<'a> {
@@ -28,6 +30,9 @@ impl Description<'_> {
         }
         let mut all = self.exclusions()?;
         constraints::add_needs(&mut all, &pod.spec, &meta.namespace, &meta.labels)?;
+        if known.settings().spreads_replicas {
+            preferences::add_default_spread(&mut all, pod);
+        }
         if pod.has_storage() {
             let mut reach = known.storage().narrow(pod, all.node_selector.clone())?;
             if self.state.node().is_none() {
@@ -81,6 +86,7 @@ impl Description<'_> {
             priority: priority(known, pod),
             node_id: state.room_on().unwrap_or_default().to_owned(),
             started_unix_milli_seconds: pod.bound_at().unwrap_or(0),
+            run_time_bound_milli_seconds: run_time::bound(known.cluster(), pod),
             application_id: application.unwrap_or_default().to_owned(),
             preemption_policy: Some(application::preemption_policy(pod, known.cluster())),
             constraints: Some(constraints),
@@ -95,6 +101,7 @@ impl Description<'_> {
         let mut all = labels::in_namespace(cluster, &meta.namespace, &meta.labels);
         let claims = volumes::exclusive_claims(cluster, self.pod);
         all.extend(claims.iter().map(|claim| (labels::of_claim(claim), String::new())));
+        all.extend(labels::of_replica(meta).map(|uid| (labels::REPLICA_OF.to_owned(), uid.into())));
         if meta.is_terminating() {
             all.insert(labels::TERMINATING.to_owned(), String::new());
         }

@@ -11,7 +11,6 @@ mod describe;
 mod gang;
 mod nodes;
 mod rollouts;
-mod seats;
 mod sync;
 mod wire;
 

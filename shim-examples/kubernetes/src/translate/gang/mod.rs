@@ -115,10 +115,7 @@ pub fn group(
     }
     let mut mentions = Mention::all(pod);
     let Some(first) = mentions.next() else {
-        let unread =
-            UNREAD.into_iter().find(|key| pod.label(key).or(pod.annotation(key)).is_some());
-        let refusal = |key| Err(Obstacle::unsupported(format_args!("the group named by {key}")));
-        return unread.map_or(Ok(None), refusal);
+        return names_none(cluster, pod).map(|()| None);
     };
     let mut group = first.read(cluster, settings)?;
     // A PodGroup also counts pods that its set makes only after others have run.
@@ -130,6 +127,25 @@ pub fn group(
         group = Group { roster: set.roster, topology, min_resources, ..group };
     }
     Ok(Some(group))
+}
+
+/// Holds a pod that asks for a gang in a way that no dialect reads.
+fn names_none(cluster: &Cluster, pod: &Meta) -> Result<(), Obstacle> {
+    if let Some(key) =
+        UNREAD.into_iter().find(|key| pod.label(key).or(pod.annotation(key)).is_some())
+    {
+        return Err(Obstacle::unsupported(format_args!("the group named by {key}")));
+    }
+    let Some(job) = cluster.job_of(pod).map(|job| &job.metadata) else { return Ok(()) };
+    let sizes = [controller::MIN_MEMBERS, "scheduling.volcano.sh/group-min-member"];
+    match sizes.into_iter().find(|key| job.annotation(key).is_some_and(|size| size != "1")) {
+        Some(key) => Err(Obstacle::rejected(format!(
+            "Job {:?} has the annotation {key}; to be a gang, it needs {} in its pod template",
+            job.name,
+            controller::MIN_MEMBERS
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// The application that all pods of the pod's gang share, if it names a group.

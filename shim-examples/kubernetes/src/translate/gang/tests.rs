@@ -151,3 +151,18 @@ fn a_group_that_cannot_be_read_holds_its_pods() {
         assert!(obstacle.reason == reason && obstacle.message.contains(words), "{obstacle:?}");
     }
 }
+
+#[test]
+fn a_size_on_the_job_in_place_of_its_template_holds_its_pods() {
+    for key in ["allot/min-members", "scheduling.volcano.sh/group-min-member"] {
+        let verdict = |size: &str, own: Value| {
+            let mut cluster = Cluster::default();
+            cluster.jobs.apply(put(json!({key: size}), json!({})));
+            let pod = pod("g-0", json!({}), own);
+            group(&cluster, &Settings::default(), &pod.metadata).map(|it| it.is_some())
+        };
+        assert!(verdict("4", json!({})).unwrap_err().message.contains("in its pod template"));
+        assert_eq!(verdict("4", json!({"allot/min-members": "4"})), Ok(true));
+        assert_eq!(verdict("1", json!({})), Ok(false));
+    }
+}

@@ -103,6 +103,7 @@ impl Applications {
             gang.seats.take(&pod.metadata.uid, group, false);
         }
         self.plan_regroup(cx, &id);
+        self.plan_record(cx, &id);
     }
 
     fn seat_lost(&self, cx: &mut Context, id: &Key) {

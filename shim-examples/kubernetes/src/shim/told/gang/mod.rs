@@ -1,23 +1,22 @@
-//! One gang: its placeholders, and the record of their nodes.
-//!
-//! Placeholders exist only in the core. So their nodes are written on one of the
-//! gang's pods, the *keeper*, from which the next leader can replay them.
+//! One gang, and its placeholders.
+
+mod record;
+mod seats;
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
 use std::sync::Arc;
 
+use self::seats::Seats;
 use super::describe::priority;
-use super::seats::Seats;
 use crate::objects::{Key, Pod};
 use crate::proto::si::{self, Allocation, TerminationType};
-use crate::shim::known::{Known, Stage};
-use crate::translate::gang::{GangSpec, Layout, RECORD, Record, TaskGroup};
-use crate::translate::{Obstacle, application, constraints, labels, request};
+use crate::shim::known::Known;
+use crate::translate::gang::{GangSpec, RECORD, Record, TaskGroup};
+use crate::translate::{Obstacle, application, constraints, labels, request, run_time};
 
 /// Starts the key of every placeholder.
 pub const PLACEHOLDER: &str = "placeholder-";
-/// Half of what a pod's annotations may hold. Nodes beyond it go unrecorded.
-const RECORD_BYTES_MAX: usize = 128 << 10;
 
 pub struct Gang {
     spec: GangSpec,
@@ -99,7 +98,20 @@ impl Gang {
         // Placeholders preempt on behalf of every member.
         let mut policy = application::preemption_policy(first, known.cluster());
         policy.allow_preempt_other = pods.iter().all(|pod| pod.may_preempt());
-        let templates = spec.groups.iter().map(|group| template(known, id, first, group, policy));
+        // The gang lasts as long as its longest member, and one without a bound has none.
+        let mut bounds = pods.iter().map(|pod| NonZero::new(run_time::bound(known.cluster(), pod)));
+        let longest = bounds.try_fold(0, |longest, bound| Some(bound?.get().max(longest)));
+        let shared = Allocation {
+            allocation_tags: [("creationTime".into(), first.metadata.created().to_string())].into(),
+            priority: priority(known, first),
+            application_id: id.to_string(),
+            placeholder: true,
+            preemption_policy: Some(policy),
+            run_time_bound_milli_seconds: longest.unwrap_or(0),
+            ..Allocation::default()
+        };
+        let namespace = &first.metadata.namespace;
+        let templates = spec.groups.iter().map(|group| template(known, namespace, group, &shared));
         Ok(Self {
             templates: templates.collect::<Result<_, _>>()?,
             seats: Seats::new(spec.groups.len()),
@@ -273,85 +285,15 @@ impl Gang {
         let has_replaced = at.map(|at| self.replaced.swap_remove(at)).is_some();
         self.seats.take(&pod.metadata.uid, group, has_replaced);
     }
-
-    // ---- The record
-
-    /// The pod to write a new record on, and its text, unless none is due.
-    pub(super) fn begin_record<'a>(
-        &mut self,
-        known: &Known,
-        uids: impl Iterator<Item = &'a Key>,
-    ) -> Option<(Arc<Pod>, String)> {
-        if self.is_recording {
-            return None;
-        }
-        let pods: &Vec<_> = &uids.filter_map(|uid| known.pod(uid)).cloned().collect();
-        let current = pods.iter().find(|pod| pod.metadata.uid == self.keeper);
-        let keeper = current.or_else(|| application::originator(pods))?;
-        let groups = self.layout(known, pods);
-        let nothing_placed = groups.is_empty() && self.has_placeholders() && !self.is_recorded();
-        let vacant = self.seats.vacant().map(|(at, count)| (self.groups()[at].name.clone(), count));
-        let text = Record::text(keeper, groups, vacant.collect());
-        let is_awaited = || pods.iter().any(|pod| known.pods().is_tentative(&pod.metadata.uid));
-        if self.recorded.as_ref() == Some(&text) || (nothing_placed && !is_awaited()) {
-            return None;
-        }
-        (self.keeper, self.is_recording) = (keeper.metadata.uid.clone(), true);
-        Some((keeper.clone(), text))
-    }
-
-    /// `text` is what was written, if anything. Returns whether this gang began that write.
-    pub(super) fn end_record(&mut self, keeper: &Key, text: Option<String>) -> bool {
-        let is_ours = self.keeper == *keeper && std::mem::take(&mut self.is_recording);
-        if is_ours && text.is_some() {
-            self.recorded = text;
-        }
-        is_ours
-    }
-
-    /// Empty once there is nothing left that a replay would have to hold room for.
-    fn layout(&self, known: &Known, pods: &[Arc<Pod>]) -> Layout {
-        let member =
-            |pod: &Arc<Pod>| Some((self.group_of(pod)?.0, known.pods().get(&pod.metadata.uid)?));
-        let members: Vec<_> = pods.iter().filter_map(member).collect();
-        let mut layout = Layout::new();
-        if !self.has_placeholders()
-            && members.iter().all(|(_, it)| it.stage() == Some(Stage::Bound))
-        {
-            return layout;
-        }
-        let any_waits = members.iter().any(|(_, state)| state.node().is_none());
-        let replaced =
-            self.replaced.iter().filter(|_| any_waits).map(|(of, on)| (*of, Some(on.as_str())));
-        let placeholders = self.placeholders.values().map(|it| (it.group, it.node.as_deref()));
-        let members = members.iter().map(|(group, state)| (*group, state.node()));
-        let mut bytes = 0;
-        for (group, node) in placeholders.chain(replaced).chain(members) {
-            let Some(node) = node else { continue };
-            let name = &self.spec.groups[group].name;
-            let nodes = layout.get(name);
-            if !nodes.is_some_and(|nodes| nodes.contains_key(node)) {
-                bytes += node.len() + r#""":1000,"#.len();
-                bytes += nodes.map_or(name.len() + r#""":{},"#.len(), |_| 0);
-                if bytes > RECORD_BYTES_MAX {
-                    continue;
-                }
-            }
-            *layout.entry(name.clone()).or_default().entry(node.to_owned()).or_default() += 1;
-        }
-        layout
-    }
 }
 
 /// The ask of each of a group's placeholders, without its key.
 fn template(
     known: &Known,
-    id: &Key,
-    first: &Pod,
+    namespace: &str,
     group: &TaskGroup,
-    policy: si::PreemptionPolicy,
+    shared: &Allocation,
 ) -> Result<Allocation, Obstacle> {
-    let namespace = &first.metadata.namespace;
     let mut constraints = constraints::exclusions(&group.spec, namespace)?;
     constraints::add_needs(&mut constraints, &group.spec, namespace, &group.labels)?;
     if let Some(pod) = group.sample.as_ref().filter(|pod| pod.has_storage()) {
@@ -359,17 +301,12 @@ fn template(
         constraints::restrict(&mut constraints, reach);
     }
     let mut labels = labels::in_namespace(known.cluster(), namespace, &group.labels);
-    labels.entry(application::APP_ID.to_owned()).or_insert_with(|| id.to_string());
+    labels.entry(application::APP_ID.to_owned()).or_insert_with(|| shared.application_id.clone());
     Ok(Allocation {
-        allocation_tags: [("creationTime".into(), first.metadata.created().to_string())].into(),
         resource_per_alloc: Some(request::total(group.resources.iter())),
-        priority: priority(known, first),
-        application_id: id.to_string(),
         task_group_name: group.name.clone(),
-        placeholder: true,
-        preemption_policy: Some(policy),
         constraints: Some(constraints),
         labels,
-        ..Allocation::default()
+        ..shared.clone()
     })
 }
