@@ -110,3 +110,26 @@ async fn yunikorn_manifests_get_their_queues_and_quota_is_not_a_lack_of_nodes() 
     cluster.create(pod("later", "1").labels(json!({"queue": "root.batch"}))).await;
     cluster.bound("later").await;
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_job_with_a_near_deadline_backfills_room_that_a_longer_pod_may_not_have() {
+    let mut cluster = Cluster::start([node("a", "2")]).await;
+    cluster.plane.start_controllers("job");
+    cluster
+        .set_queues(json!([{"name": "default", "properties": {"reservation.delay": "1ms"}}]))
+        .await;
+    let lasting = |name, time| pod(name, "1").annotations(json!({"allot/run-time": time}));
+    cluster.create(lasting("running", "2h")).await;
+    cluster.bound("running").await;
+    cluster.create(pod("large", "2")).await;
+    cluster.pending("large", "Unschedulable", "").await;
+    cluster.create(lasting("long", "100h")).await;
+    cluster.pending("long", "Unschedulable", "held for other work").await;
+
+    let template = json!({"spec": pod("", "1")["spec"]}).spec(json!({"restartPolicy": "Never"}));
+    let spec = json!({"activeDeadlineSeconds": 600, "template": template});
+    cluster.create(namespaced("batch/v1", "Job", "short").spec(spec)).await;
+    cluster.count_bound("job-name=short", 1).await;
+    cluster.books_agree().await;
+}
