@@ -1,4 +1,5 @@
 //! Allot and kube-scheduler bind the same pods on one API server, in turn. Linux only.
+//! With the argument `claims`, each pod has a resource claim for one GPU.
 
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/cluster/harness/mod.rs"]
@@ -10,16 +11,27 @@ use futures::{AsyncBufReadExt, StreamExt};
 
 use self::harness::*;
 
-const NODES: usize = 500;
-const COUNT: usize = 3000;
 const ROUNDS: usize = 2;
 const EVENTS: &str = "/api/v1/namespaces/default/events";
+
+fn has_claims() -> bool {
+    std::env::args().any(|it| it == "claims")
+}
+
+fn count() -> usize {
+    if has_claims() { 800 } else { 3000 }
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let plane = Plane::start().await;
     install(&plane, &[]).await;
-    plane.create_all((0..NODES).map(|n| node(&format!("n{n}"), "32"))).await;
+    if has_claims() {
+        let nodes = (0..100).flat_map(|n| gpu_node(&format!("n{n}"), &["H100"; 8]));
+        plane.create_all(nodes.chain(device_classes())).await;
+    } else {
+        plane.create_all((0..500).map(|n| node(&format!("n{n}"), "32"))).await;
+    }
     println!(
         "| Scheduler | Pods a second | CPU per pod | Peak memory | API server's CPU per pod |"
     );
@@ -47,9 +59,18 @@ impl<'a> Meter<'a> {
         plane.delete(PODS).await;
         plane.delete(EVENTS).await;
         let spec = json!({"schedulerName": scheduler, "containers": [{"resources": {"requests": {"memory": "128Mi"}}}]});
-        plane
-            .create_all((0..COUNT).map(|n| pod(&format!("p{n}"), "100m").spec(spec.clone())))
-            .await;
+        let names: Vec<_> = (0..count()).map(|n| format!("p{n}")).collect();
+        if has_claims() {
+            for claim in plane.list(DEVICE_CLAIMS).await {
+                let path = format!("{DEVICE_CLAIMS}/{}", name_of(&claim));
+                plane.patch(&path, json!({"metadata": {"finalizers": null}})).await;
+            }
+            plane.delete(DEVICE_CLAIMS).await;
+            plane.create_all(names.iter().map(|it| device_claim(it, gpus(of_model("H100"))))).await;
+        }
+        let plain =
+            |name: &str| if has_claims() { claiming(name, &[name]) } else { pod(name, "100m") };
+        plane.create_all(names.iter().map(|name| plain(name).spec(spec.clone()))).await;
 
         let version =
             plane.find(&format!("{PODS}?limit=1")).await.unwrap()["metadata"]["resourceVersion"]
@@ -59,25 +80,25 @@ impl<'a> Meter<'a> {
             text(&version)
         );
         let watch = plane.0.request_stream(http::Request::get(path).body(Vec::new()).unwrap());
-        let lines = watch.await.unwrap().lines().take(COUNT);
+        let lines = watch.await.unwrap().lines().take(count());
         let binding = tokio::spawn(async {
             let times: Vec<_> = lines.map(|_| Instant::now()).collect().await;
-            assert_eq!(times.len(), COUNT, "the watch ended early");
-            times[COUNT - 1] - times[0]
+            assert_eq!(times.len(), count(), "the watch ended early");
+            times[count() - 1] - times[0]
         });
         Self { plane, server_before: cpu(&plane.api_server), binding }
     }
 
     /// CPU time runs from each process's start until every pod also has its event.
     async fn finish(self, name: &str, processes: &[&Process]) {
-        let rate = COUNT as f64 / self.binding.await.unwrap().as_secs_f64();
+        let rate = count() as f64 / self.binding.await.unwrap().as_secs_f64();
         until("every pod has its event", async || {
             tokio::time::sleep(Duration::from_millis(500)).await;
             let page = self.plane.find(&format!("{EVENTS}?limit=1")).await.unwrap();
-            page["metadata"]["remainingItemCount"].as_u64() >= Some(COUNT as u64 - 1)
+            page["metadata"]["remainingItemCount"].as_u64() >= Some(count() as u64 - 1)
         })
         .await;
-        let per_pod = |time: Duration| time.as_secs_f64() * 1000.0 / COUNT as f64;
+        let per_pod = |time: Duration| time.as_secs_f64() * 1000.0 / count() as f64;
         let own = per_pod(processes.iter().map(|it| cpu(it)).sum());
         let server = per_pod(cpu(&self.plane.api_server) - self.server_before);
         let memory = processes.iter().map(|it| peak_kib(it)).sum::<u64>() / 1024;

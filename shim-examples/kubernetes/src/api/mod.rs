@@ -1,5 +1,6 @@
 //! The API server: watches, writes and the lease.
 
+mod claims;
 mod lease;
 mod watch;
 mod writer;

@@ -39,6 +39,9 @@ pub fn watch_all(api: &Api, args: &Args, news: Sender<(usize, News)>) -> JoinSet
     let finished = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown";
     all.start(None, watcher::Config::default().fields(finished), Update::FinishedPods);
     all.optional(Update::Jobs);
+    all.optional(Update::DeviceSlices);
+    all.optional(Update::DeviceClasses);
+    all.optional(Update::DeviceClaims);
     all.optional(Update::VolcanoGroups);
     all.optional(Update::PluginGroups);
     all.optional(Update::JobSets);

@@ -115,6 +115,7 @@ impl Writer {
 fn subject(write: &Write) -> Option<String> {
     match write {
         Write::Condition { pod, .. } => Some(pod.metadata.uid.to_string()),
+        Write::Unreserve { claim, .. } => Some(claim.metadata.uid.to_string()),
         Write::Delete(pod) => Some(format!("delete {}", pod.metadata.uid)),
         Write::GroupStatus { group, .. } => Some(group.meta().uid.to_string()),
         Write::Revert { set, .. } => Some(set.metadata.uid.to_string()),

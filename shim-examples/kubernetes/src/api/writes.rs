@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Api, Failure, collection, parse, path};
+use super::{Api, Failure, claims, collection, parse, path};
 use crate::objects::{Meta, Owner, POD_SCHEDULED, Pod, PodGroupStatus, SELECTED_NODE, StatefulSet};
 use crate::shim::{Event, Outcome, Write};
 use crate::translate::Obstacle;
@@ -33,6 +33,20 @@ pub async fn perform(api: Api, write: Write) -> Option<Outcome> {
         Write::PrepareVolumes { pod, node, steps } => {
             let failure = prepare_volumes(&api, &node, &steps).await.err()?;
             Some(Outcome::VolumesFailed(pod, format!("cannot prepare a volume: {failure}")))
+        }
+        Write::Reserve { pod, claims } => {
+            for wanted in &claims {
+                if let Err(failure) = claims::reserve(&api, &pod, wanted).await {
+                    let name = &wanted.claim.metadata.name;
+                    let cause = format!("cannot reserve resource claim {name:?}: {failure}");
+                    return Some(Outcome::ClaimsFailed(pod.metadata.uid.clone(), cause));
+                }
+            }
+            None
+        }
+        Write::Unreserve { claim, pods } => {
+            let result = claims::unreserve(&api, &claim, &pods).await;
+            warn(result, &claim.metadata, "cannot release a resource claim").and(None)
         }
         Write::Evict { pod, why } => {
             let result = evict(&api, &pod).await;
@@ -87,7 +101,7 @@ fn warn<T>(result: Result<T, Failure>, about: &Meta, what: &str) -> Option<T> {
 }
 
 /// Repeats a call for as long as its effect is unknown, and a few times after a 429.
-async fn settle<T, F>(call: impl Fn() -> F) -> Result<T, Failure>
+pub(super) async fn settle<T, F>(call: impl Fn() -> F) -> Result<T, Failure>
 where
     F: Future<Output = Result<T, Failure>>,
 {

@@ -4,6 +4,7 @@
 //! memory, and makes most updates compare equal to what is already known.
 
 mod cluster;
+mod devices;
 mod disk;
 mod job;
 mod pod;
@@ -22,6 +23,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Deserializer};
 
 pub use self::cluster::{Cluster, Index, Update};
+pub use self::devices::*;
 pub use self::disk::{Attachable, Disk};
 pub use self::job::Job;
 pub use self::pod::*;
@@ -57,6 +59,8 @@ fields! {
         #[serde(deserialize_with = "scheduling_annotations")]
         pub annotations: Labels,
         pub owner_references: Vec<Owner>,
+        #[serde(deserialize_with = "delete_protection")]
+        pub finalizers: Vec<String>,
     }
 
     pub struct Owner {
@@ -181,7 +185,7 @@ pub fn qualified(namespace: &str, name: &str) -> String {
 }
 
 fn scheduling_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {
-    const PREFIXES: [&str; 13] = [
+    const PREFIXES: [&str; 15] = [
         "yunikorn.apache.org/",
         "allot/",
         "volume.",
@@ -191,6 +195,8 @@ fn scheduling_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, 
         "scheduling.volcano.sh/",
         "volcano.sh/task-spec",
         "kueue.x-k8s.io/pod-group-",
+        "kueue.x-k8s.io/pod-index-label",
+        "kueue.x-k8s.io/podset-",
         "gang.scheduling.koordinator.sh/name",
         "pod-group-name",
         "leaderworkerset.sigs.k8s.io/",
@@ -199,6 +205,12 @@ fn scheduling_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, 
     let mut annotations = Labels::deserialize(from)?;
     annotations.retain(|key, _| PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
     Ok(annotations)
+}
+
+/// Other finalizers do not concern scheduling.
+fn delete_protection<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let all = Vec::<String>::deserialize(from)?;
+    Ok(all.iter().filter(|it| *it == DELETE_PROTECTION).cloned().collect())
 }
 
 /// An object from its JSON, for tests.

@@ -3,7 +3,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    Amounts, Attachable, Disk, LabelSelector, Labels, Meta, NodeSelector, NodeSelectorTerm, fields,
+    Amounts, Attachable, Disk, LabelSelector, Labels, Meta, NodeSelector, NodeSelectorTerm,
+    PodClaim, fields, qualified,
 };
 
 fields! {
@@ -33,7 +34,7 @@ fields! {
         pub topology_spread_constraints: Vec<Spread>,
         #[serde(deserialize_with = "node_bound_volumes")]
         pub volumes: Box<[PodVolume]>,
-        pub resource_claims: Vec<IgnoredAny>,
+        pub resource_claims: Box<[PodClaim]>,
         pub workload_ref: Option<IgnoredAny>,
         pub scheduling_group: Option<IgnoredAny>,
     }
@@ -133,6 +134,7 @@ fields! {
     pub struct PodStatus {
         pub phase: String,
         pub nominated_node_name: String,
+        pub resource_claim_statuses: Box<[PodClaim]>,
         #[serde(deserialize_with = "scheduling_conditions")]
         pub conditions: Box<[Condition]>,
         /// Where servers before 1.33 report a resize.
@@ -205,6 +207,25 @@ impl Pod {
     /// Whether it has a claim or a disk.
     pub fn has_storage(&self) -> bool {
         !self.spec.volumes.is_empty()
+    }
+
+    pub fn has_device_claims(&self) -> bool {
+        !self.spec.resource_claims.is_empty()
+    }
+
+    /// The entries that need a resource claim, each with its name once that is known.
+    pub fn device_claims(&self) -> impl Iterator<Item = (&PodClaim, Option<&str>)> {
+        self.spec.resource_claims.iter().filter_map(|entry| {
+            let made = self.status.resource_claim_statuses.iter().find(|it| it.name == entry.name);
+            let name = made.unwrap_or(entry).resource_claim_name.as_deref();
+            (name.is_some() || made.is_none()).then_some((entry, name))
+        })
+    }
+
+    /// The qualified names of those that are known.
+    pub fn device_claim_keys(&self) -> impl Iterator<Item = String> {
+        self.device_claims()
+            .filter_map(|(_, name)| Some(qualified(&self.metadata.namespace, name?)))
     }
 
     /// The names of its claims, each with whether the pod must own it.

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
 /// An amount in thousandths, rounded up. Arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quantity(i128);
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -22,6 +22,17 @@ impl Quantity {
     /// Rounded up.
     pub fn whole(self) -> i64 {
         saturate(self.0.saturating_add(999).div_euclid(1000))
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+
+    /// The least amount that is no smaller, and is some steps above `least`.
+    pub fn raised_to_step(self, least: Self, step: Self) -> Self {
+        let above = self.max(least).0.saturating_sub(least.0);
+        let short = above.saturating_neg().checked_rem_euclid(step.0).unwrap_or(0);
+        self.max(least).plus(Self(short))
     }
 
     pub fn is_negative(self) -> bool {
@@ -92,6 +103,14 @@ impl<'de> Deserialize<'de> for Quantity {
     }
 }
 
+impl Serialize for Quantity {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let units = [(1000 << 30, "Gi"), (1000 << 20, "Mi"), (1000, "")];
+        let (size, unit) = units.into_iter().find(|(it, _)| self.0 % it == 0).unwrap_or((1, "m"));
+        to.collect_str(&format_args!("{}{unit}", self.0 / size))
+    }
+}
+
 /// Quantities by Kubernetes resource name.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "BTreeMap<String, Quantity>")]
@@ -121,7 +140,7 @@ impl Amounts {
     pub fn add(&mut self, other: &Self) {
         for (name, amount) in other.iter() {
             let sum = self.slot(name);
-            sum.0 = sum.0.saturating_add(amount.0);
+            *sum = sum.plus(amount);
         }
     }
 

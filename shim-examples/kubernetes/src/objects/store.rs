@@ -62,6 +62,9 @@ objects! {
     CsiDriver: "storage.k8s.io/v1", "csidrivers", by_name;
     StorageCapacity: "storage.k8s.io/v1", "csistoragecapacities", by_qualified_name;
     Attachment: "storage.k8s.io/v1", "volumeattachments", by_name;
+    DeviceSlice: "resource.k8s.io/v1", "resourceslices", by_name;
+    DeviceClass: "resource.k8s.io/v1", "deviceclasses", by_name;
+    DeviceClaim: "resource.k8s.io/v1", "resourceclaims", by_qualified_name;
     FinishedPod: "v1", "pods", by_uid;
     VolcanoGroup: "scheduling.volcano.sh/v1beta1", "podgroups", by_qualified_name;
     PluginGroup: "scheduling.x-k8s.io/v1alpha1", "podgroups", by_qualified_name;

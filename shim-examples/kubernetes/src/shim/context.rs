@@ -53,6 +53,16 @@ pub enum Timer {
     Storage,
     /// The same for pods whose disks are, or were, attached somewhere.
     Sharing,
+    /// This pod's resource claims are looked at again.
+    Claims(Key),
+    /// This resource claim loses the reservations of pods that have no node.
+    Unreserve(Key),
+    /// This resource claim has had its time to be freed.
+    Leaving(Key),
+    /// The pods with claims of this shape choose again what to ask for.
+    Shape(Key),
+    /// Shapes that no pod has are forgotten.
+    Shapes,
     /// Every pod that the core has explained is due for a report.
     Review,
     /// This pod is due for a report.

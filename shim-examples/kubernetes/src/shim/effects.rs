@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::objects::{Key, Meta, Owner, Pod, PodGroupStatus, StatefulSet};
+use crate::objects::{
+    DeviceAllocation, DeviceClaim, Key, Meta, Owner, Pod, PodGroupStatus, StatefulSet,
+};
 use crate::proto::{admin, si};
 use crate::translate::Obstacle;
 use crate::translate::gang::PodGroup;
@@ -62,6 +64,15 @@ pub enum Write {
         node: String,
         steps: Vec<Step>,
     },
+    Reserve {
+        pod: Arc<Pod>,
+        claims: Vec<Reservation>,
+    },
+    /// Takes these pods off a resource claim, unless it has changed meanwhile.
+    Unreserve {
+        claim: Arc<DeviceClaim>,
+        pods: Vec<Key>,
+    },
     Evict {
         pod: Arc<Pod>,
         why: String,
@@ -93,11 +104,20 @@ pub enum Write {
     },
 }
 
+/// A resource claim that a pod is to use.
+#[derive(Debug)]
+pub struct Reservation {
+    pub claim: Arc<DeviceClaim>,
+    /// `None` if it has its devices already.
+    pub allocation: Option<Arc<DeviceAllocation>>,
+}
+
 #[derive(Debug)]
 pub enum Outcome {
     /// The node that the pod is on, or why it is certainly on none.
     Bound(Key, Result<String, String>),
     VolumesFailed(Key, String),
+    ClaimsFailed(Key, String),
     /// With the core's reason.
     Evicted(Arc<Pod>, String),
     EvictionRefused(Key, String),

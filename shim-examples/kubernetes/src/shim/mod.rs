@@ -22,7 +22,7 @@ mod writing;
 use std::time::Instant;
 
 use self::context::{Change, Context, Timer};
-pub use self::effects::{Call, Effect, Event, Outcome, Request, Response, Write};
+pub use self::effects::{Call, Effect, Event, Outcome, Request, Reservation, Response, Write};
 pub use self::known::Options;
 use self::known::{Known, Stage};
 use self::told::Told;
@@ -61,19 +61,24 @@ impl Shim {
     pub fn tick(&mut self, now: Instant) {
         self.cx.set_time(now);
         while let Some(timer) = self.cx.pop_due() {
-            let Self { cx, known, told, reports, stand_ins, .. } = self;
+            let Self { cx, known, told, binds, reports, stand_ins } = self;
             match timer {
                 Timer::RetryPod(uid) => told.retry_pod(&uid),
                 Timer::RetryApplication(id) => told.retry_application(&id),
                 Timer::Volumes(uid) => writing::volumes_timed_out(cx, known, told, &uid),
                 Timer::Storage => known.pods().claimants().for_each(|uid| told.touch_pod(uid)),
                 Timer::Sharing => told.touch_sharers(known),
+                Timer::Claims(uid) => binds.recheck(uid),
+                Timer::Unreserve(claim) => writing::unreserve(cx, known, told, claim),
+                Timer::Leaving(claim) => known.claim_timed_out(cx, &claim),
+                Timer::Shape(shape) => known.review_shape(&shape),
+                Timer::Shapes => known.sweep_shapes(),
                 Timer::Review => reports.review(cx),
                 Timer::Report(uid) => reports.enqueue(cx, uid),
                 Timer::Reports => reports.send_batch(cx, known, told),
                 Timer::Gang(id) => told.record_gang(cx, known, &id),
                 Timer::Regroup(id) => told.regroup(cx, known, &id),
-                Timer::Launch(id) => writing::launch(cx, known, told, &id),
+                Timer::Launch(id) => writing::launch(cx, known, told, binds.claims(), &id),
                 Timer::Undo(id) => told.undo(cx, known, &id),
                 Timer::GroupStatus(id) => writing::update_group_status(cx, known, id),
                 Timer::StandIns => stand_ins.sweep(cx, known, told),
@@ -120,6 +125,9 @@ impl Shim {
             Outcome::VolumesFailed(uid, cause) => {
                 writing::volumes_failed(cx, known, told, &uid, cause)
             }
+            Outcome::ClaimsFailed(uid, cause) => {
+                writing::claims_failed(cx, known, told, &uid, cause)
+            }
             Outcome::Evicted(pod, why) => {
                 cx.event(Event::normal("Pod", &pod.metadata, "Preempted", why))
             }
@@ -163,6 +171,8 @@ impl Shim {
     /// Call this only when the last request has been acknowledged.
     pub fn next_request(&mut self) -> Option<Request> {
         for stream in self.told.turns() {
+            self.known.settle_devices(&mut self.cx);
+            self.absorb();
             let request = self.told.request(&mut self.cx, &self.known, stream);
             self.absorb();
             if request.is_some() {
@@ -174,6 +184,8 @@ impl Shim {
     }
 
     pub fn start_binds(&mut self) {
+        self.known.settle_devices(&mut self.cx);
+        self.absorb();
         self.binds.start(&mut self.cx, &mut self.known, &mut self.told);
         self.absorb();
     }
@@ -222,6 +234,9 @@ impl Shim {
                 Change::Refused(uid) => told.pod_refused(cx, &uid),
                 Change::Stage(uid) => {
                     told.stage_changed(cx, &uid);
+                    if !known.pods().is_tentative(&uid) {
+                        binds.forget_claims(cx, &uid);
+                    }
                     if known.pods().stage(&uid) == Some(Stage::Bound) {
                         reports.forget(cx, &uid);
                     }

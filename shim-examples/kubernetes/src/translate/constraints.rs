@@ -14,12 +14,10 @@ pub fn check_supported(pod: &Pod) -> Result<(), Obstacle> {
     let spec = &pod.spec;
     let share = GPU_SHARES.into_iter().find(|key| pod.metadata.annotation(key).is_some());
     if let Some(key) = share
+        && !pod.has_device_claims()
         && !request::of(pod).iter().any(|(resource, _)| resource.contains("gpu"))
     {
         return Err(Obstacle::unsupported(format_args!("the annotation {key} (a share of a GPU)")));
-    }
-    if !spec.resource_claims.is_empty() {
-        return Err(Obstacle::unsupported("spec.resourceClaims (dynamic resource allocation)"));
     }
     if spec.workload_ref.is_some() {
         return Err(Obstacle::unsupported("spec.workloadRef"));
@@ -254,7 +252,6 @@ mod tests {
     #[test]
     fn what_is_not_evaluated_is_named() {
         for (spec, feature) in [
-            (json!({"resourceClaims": [{"name": "gpu"}]}), "resourceClaims"),
             (json!({"workloadRef": {"name": "w"}}), "workloadRef"),
             (json!({"schedulingGroup": {"podGroupName": "g"}}), "schedulingGroup"),
             (json!({"volumes": [{"name": "d", "iscsi": {}}]}), "iscsi volume \"d\""),

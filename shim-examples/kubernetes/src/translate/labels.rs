@@ -4,7 +4,7 @@
 use crate::objects::{Cluster, Labels, Meta};
 
 /// On a node, its name.
-pub(super) const NODE: &str = "k8s:node";
+pub const NODE: &str = "k8s:node";
 /// On every node, with one value: a topology that spans the cluster.
 pub(super) const CLUSTER: &str = "k8s:cluster";
 /// On a node, its zone and its region, under whichever label it has them.
@@ -29,6 +29,16 @@ pub(super) fn of_namespace(key: &str) -> String {
 /// On a pod, a `ReadWriteOncePod` claim that it uses.
 pub fn of_claim(name: &str) -> String {
     format!("k8s:claim/{name}")
+}
+
+/// On a node that could serve resource claims of this shape, what they would cost there.
+pub fn of_shape(name: &str) -> String {
+    format!("k8s:{name}")
+}
+
+/// On a node, a resource that only resource claims can get there.
+pub fn by_claim_only(resource: &str) -> String {
+    format!("k8s:by-claim/{resource}")
 }
 
 /// The labels of something in a namespace, as selectors see them.

@@ -4,6 +4,7 @@ pub mod application;
 pub mod attachments;
 pub mod budget;
 pub mod constraints;
+pub mod devices;
 pub mod gang;
 mod go_json;
 pub mod labels;

@@ -58,7 +58,12 @@ pub fn is_selected(node: &Node, by: &si::Selector) -> bool {
     selector::matches(by, |key| label(node, key))
 }
 
-pub fn is_tolerated(node: &Node, tolerations: &[si::Toleration]) -> bool {
+/// Whether its labels and taints let a pod with these constraints on it.
+pub fn suits(node: &Node, pod: &si::Constraints) -> bool {
+    pod.node_selector.iter().all(|it| is_selected(node, it)) && is_tolerated(node, &pod.tolerations)
+}
+
+fn is_tolerated(node: &Node, tolerations: &[si::Toleration]) -> bool {
     let tolerates = |toleration: &si::Toleration, taint: &si::Taint| {
         (toleration.key.is_empty() || toleration.key == taint.key)
             && (toleration.any_value || toleration.value == taint.value)

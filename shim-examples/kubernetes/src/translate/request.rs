@@ -12,6 +12,11 @@ impl Resources {
         self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
     }
 
+    pub fn add(&mut self, name: &str, amount: i64) {
+        let sum = total(self.iter().chain([(name, amount)])).resources;
+        *self = Self::new(sum.iter().map(|(name, it)| (name.as_str(), it.value)));
+    }
+
     #[cfg(test)]
     pub fn get(&self, name: &str) -> i64 {
         self.iter().find(|(known, _)| *known == name).map_or(0, |(_, amount)| amount)
@@ -51,6 +56,14 @@ pub fn total(amounts: impl IntoIterator<Item = (impl Into<String>, i64)>) -> si:
         sum.value = sum.value.saturating_add(amount);
     }
     total
+}
+
+/// What an ask adds to a total, in which a share of a GPU has a name of its own.
+pub fn of_ask(ask: &si::Allocation) -> impl Iterator<Item = (String, i64)> {
+    let whole = ask.resource_per_alloc.iter().flat_map(|it| &it.resources);
+    let share = ask.device_share.iter();
+    let share = share.map(|it| (format!("{}.thousandths", it.resource), it.thousandths.into()));
+    whole.map(|(name, it)| (name.clone(), it.value)).chain(share)
 }
 
 pub fn of(pod: &Pod) -> Resources {

@@ -3,6 +3,7 @@
 mod autoscaler;
 mod beside;
 mod chart;
+mod devices;
 mod differential;
 mod faults;
 mod gangs;
@@ -16,5 +17,6 @@ mod preferences;
 mod restarts;
 mod rollouts;
 mod sets;
+mod topology;
 mod volumes;
 mod workloads;

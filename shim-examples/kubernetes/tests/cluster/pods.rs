@@ -75,8 +75,8 @@ async fn what_must_not_be_bound_stays_pending() {
             on("cordoned", pod("pinned", "1")),
         ])
         .await;
-    cluster.pending("claims", "Unsupported", "resourceClaims").await;
-    assert!(cluster.event("claims", "FailedScheduling").await.contains("resourceClaims"));
+    cluster.pending("claims", "Waiting", "does not exist").await;
+    assert!(cluster.event("claims", "FailedScheduling").await.contains("resource claim"));
     cluster.pending("half-gpu", "Unsupported", "gpu-fraction").await;
     cluster.pending("bad-gang", "Rejected", "minMember").await;
     cluster.pending("pinned", "Unschedulable", "").await;

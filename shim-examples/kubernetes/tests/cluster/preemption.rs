@@ -41,15 +41,7 @@ async fn create_with_class(cluster: &Cluster, pod: Value, class: Value) {
 
 /// Has the API server refuse the pod's eviction, which the core cannot foresee.
 async fn forbid_eviction(cluster: &Cluster, name: &str) {
-    let group = "admissionregistration.k8s.io/v1";
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction"]});
-    let policy = object(group, "ValidatingAdmissionPolicy", name).spec(json!({
-        "matchConstraints": {"resourceRules": [rule]},
-        "validations": [{"expression": format!("request.name != '{name}'")}],
-    }));
-    let binding = object(group, "ValidatingAdmissionPolicyBinding", name);
-    let binding = binding.spec(json!({"policyName": name, "validationActions": ["Deny"]}));
-    cluster.create_all([policy, binding]).await;
+    cluster.forbid(name, "pods/eviction", &format!("request.name != '{name}'")).await;
     until("the policy holds", async || !cluster.would_evict(&pod(name, "1")).await).await;
 }
 

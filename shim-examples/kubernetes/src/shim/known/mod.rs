@@ -1,6 +1,7 @@
 //! What the shim knows of the cluster: what the watches have shown, and what it
 //! has decided that they do not show yet.
 
+mod devices;
 mod groups;
 mod pods;
 mod updates;
@@ -8,14 +9,17 @@ mod updates;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::devices::Devices;
+pub use self::devices::RELEASE_TIME;
 use self::groups::Groups;
 pub use self::pods::{PodState, Pods, Stage};
 use super::context::{Change, Context, Timer};
-use crate::objects::{Cluster, Index, Key, Object, Pod, qualified};
+use crate::objects::{Cluster, Index, Key, Node, Object, Pod, qualified};
 use crate::translate::Obstacle;
 use crate::translate::attachments::{self, Disks};
 use crate::translate::budget::Budgets;
 use crate::translate::gang::{self, Group};
+use crate::translate::request::{self, Resources};
 use crate::translate::settings::Settings;
 use crate::translate::volumes::{Promises, Step, Storage};
 
@@ -44,6 +48,7 @@ pub struct Known {
     unbound_of_job: Index,
     budgets: Budgets,
     promises: Promises,
+    devices: Devices,
 }
 
 impl Known {
@@ -60,6 +65,7 @@ impl Known {
             unbound_of_job,
             budgets,
             promises,
+            devices: Devices::default(),
         }
     }
 
@@ -121,6 +127,17 @@ impl Known {
         pods.flat_map(|pod| attachments::of_pod(&self.cluster, pod)).collect()
     }
 
+    /// A resource of which the node has too little for its pods and this many more requests.
+    pub fn lacking<'a>(&self, node: &Node, request: &'a Resources, more: i128) -> Option<&'a str> {
+        let is_short = |(resource, amount): &(&str, i64)| {
+            let mut offers = request::converted(&node.status.allocatable);
+            let offered = offers.find(|(it, _)| it == resource).map_or(0, |(_, amount)| amount);
+            self.pods.used(&node.metadata.name, resource) + more * i128::from(*amount)
+                > offered.into()
+        };
+        request.iter().find(is_short).map(|(resource, _)| resource)
+    }
+
     /// Puts a pod on a node, moves it a stage on, or with `None` takes it off.
     pub fn place(&mut self, cx: &mut Context, pod: &Pod, to: Option<(&str, Stage)>) {
         let uid = &pod.metadata.uid;
@@ -136,6 +153,7 @@ impl Known {
         }
         if before != self.pods.stage(uid) {
             cx.note(Change::Stage(uid.clone()));
+            self.review_claims_of(cx, pod);
         }
     }
 

@@ -74,6 +74,7 @@ pub struct Pods {
     loads: HashMap<String, Load>,
     by_namespace: Index,
     by_claim: Index,
+    by_device_claim: Index,
     by_nomination: Index,
     claimants: HashSet<Key>,
 }
@@ -127,6 +128,11 @@ impl Pods {
         self.by_claim.get(claim)
     }
 
+    /// By the resource claim's qualified name.
+    pub fn device_users(&self, claim: &str) -> impl Iterator<Item = &Key> + use<'_> {
+        self.by_device_claim.get(claim)
+    }
+
     /// Our pods that have claims and are not bound yet.
     pub fn claimants(&self) -> impl Iterator<Item = &Key> {
         self.claimants.iter()
@@ -161,10 +167,11 @@ impl Pods {
         self.index(pod, false, false);
     }
 
-    /// A pod's namespace and claims never change.
+    /// A pod's namespace and claims never change, once they have their names.
     fn index(&mut self, pod: &Pod, present: bool, awaits_bind: bool) {
         let meta = &pod.metadata;
         self.by_namespace.set(&meta.namespace, &meta.uid, present);
+        pod.device_claim_keys().for_each(|it| self.by_device_claim.set(&it, &meta.uid, present));
         for (claim, _) in pod.claims() {
             self.by_claim.set(&qualified(&meta.namespace, &claim), &meta.uid, present);
             if awaits_bind {

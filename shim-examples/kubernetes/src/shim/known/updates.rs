@@ -61,6 +61,9 @@ impl Known {
                 let changes = cluster.capacities.apply(it);
                 self.storage_changed(cx, !changes.is_empty());
             }
+            Update::DeviceSlices(it) => self.slices_changed(it),
+            Update::DeviceClasses(it) => self.classes_changed(it),
+            Update::DeviceClaims(it) => self.device_claims_changed(cx, it),
             Update::StatefulSets(it) => {
                 cluster
                     .stateful_sets
@@ -131,6 +134,7 @@ impl Known {
             }
             self.place(cx, pod, Some((node, Stage::Bound)));
         }
+        self.review_claims_of(cx, pod);
         cx.note(Change::Pod(change.key.clone()));
     }
 
@@ -140,6 +144,7 @@ impl Known {
         }
         self.place(cx, pod, None);
         self.pods.remove(pod);
+        self.review_claims_of(cx, pod);
         cx.note(Change::PodGone(pod.clone()));
     }
 
@@ -176,7 +181,8 @@ impl Known {
         cx.note(Change::Group(id));
     }
 
-    fn node_changed(&self, cx: &mut Context, node: &Difference<Node>) {
+    fn node_changed(&mut self, cx: &mut Context, node: &Difference<Node>) {
+        self.touch_devices(cx, &node.key);
         cx.note(Change::Node(node.key.to_string()));
         // The asks of some pods with claims list their nodes by name.
         let [old, new] = [&node.old, &node.new].map(|it| Some(&it.as_ref()?.metadata.labels));

@@ -203,6 +203,7 @@ impl Asks {
             allocation_key: format!("moving-{uid}"),
             allocation_tags: copy.allocation_tags,
             resource_per_alloc: copy.resource_per_alloc,
+            device_share: copy.device_share,
             node_id: copy.node_id,
             constraints: copy.constraints,
             labels: copy.labels,

@@ -35,7 +35,14 @@ impl Definition {
         this
     }
 
-    fn add_group(&mut self, known: &Known, id: &str, first: &Pod, pods: &[Arc<Pod>], group: Group) {
+    fn add_group(
+        &mut self,
+        known: &Known,
+        id: &str,
+        first: &Pod,
+        pods: &[Arc<Pod>],
+        mut group: Group,
+    ) {
         let group_id = gang::group_ids(&first.metadata).next().unwrap_or_default();
         let succeeded = known.groups().succeeded(known.cluster(), &group_id);
         let succeeded = group.roster.of_run(&first.metadata, succeeded);
@@ -43,13 +50,16 @@ impl Definition {
             self.request.queue_name = group.queue;
         }
         if group.roster.needed(&succeeded) > 1 || group.topology.is_some() {
+            let buyers = pods.iter().filter(|pod| known.buys_for_others(pod));
+            group.roster.apart = buyers.map(|pod| pod.metadata.uid.clone()).collect();
             let Muster { mut gang, lack } = group.roster.muster(pods, &succeeded);
-            gang.topology = group.topology;
+            gang.topology = group.topology.or_else(|| gang::topology(pods, group.roster.is_staged));
             self.spec = Ok(Some(gang));
             self.incomplete = lack.map(|lack| {
                 Obstacle::waiting(format!("its gang {id} waits for more pods: {lack}"))
             });
-        } else if succeeded.is_empty() && group.min_resources.iter().next().is_some() {
+        }
+        if succeeded.is_empty() && group.min_resources.iter().next().is_some() {
             self.request.min_resources = Some(request::total(group.min_resources.iter()));
         }
         self.ignored.extend(group.ignored);

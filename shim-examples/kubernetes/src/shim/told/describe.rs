@@ -5,7 +5,8 @@ use crate::proto::si::{self, Allocation, Constraints};
 use crate::shim::known::{Known, PodState};
 use crate::translate::attachments::{self, Sharing};
 use crate::translate::{
-    Obstacle, application, constraints, labels, preferences, request, run_time, selector, volumes,
+    Obstacle, application, constraints, gang, labels, preferences, request, run_time, selector,
+    volumes,
 };
 
 #[derive(Clone, Copy)]
@@ -41,6 +42,9 @@ impl Description<'_> {
             }
             constraints::restrict(&mut all, reach);
         }
+        if self.state.node().is_none() {
+            known.add_device_needs(pod, &mut all)?;
+        }
         Ok(all)
     }
 
@@ -50,6 +54,7 @@ impl Description<'_> {
         let mut all = constraints::exclusions(&pod.spec, namespace)?;
         let claims = volumes::exclusive_claims(self.known.cluster(), pod);
         all.anti_affinity.extend(claims.iter().map(|it| constraints::sole_user(namespace, it)));
+        all.gang_part = gang::part(&pod.metadata)?;
         // A required node makes an ask preempt there, and keeps an allocation from being a victim.
         let required =
             constraints::daemon_node(pod).filter(|_| pod.node().is_some() || pod.may_preempt());
@@ -65,7 +70,9 @@ impl Description<'_> {
         disks: bool,
     ) -> Allocation {
         let (Self { known, pod, state, .. }, meta) = (self, &self.pod.metadata);
-        let mut resources = request::total(state.request().iter());
+        let mut request = state.request().clone();
+        let device_share = known.add_devices(&meta.uid, &mut request);
+        let mut resources = request::total(request.iter());
         if disks {
             resources.resources.extend(self.attachment_charge().resources);
         }
@@ -83,6 +90,7 @@ impl Description<'_> {
             allocation_key: meta.uid.to_string(),
             allocation_tags: tags,
             resource_per_alloc: Some(resources),
+            device_share,
             priority: priority(known, pod),
             node_id: state.room_on().unwrap_or_default().to_owned(),
             started_unix_milli_seconds: pod.bound_at().unwrap_or(0),

@@ -98,11 +98,13 @@ impl Nodes {
         is_live: bool,
     ) -> Option<NodeInfo> {
         let name = &node.metadata.name;
+        let mut traits = node::traits(node);
+        traits.labels.extend(known.device_labels(node));
         let mut info = NodeInfo {
             node_id: name.clone(),
             attributes: [("si/hostname".to_owned(), name.clone())].into(),
             schedulable_resource: Some(capacity(known, node)),
-            traits: Some(node::traits(node)),
+            traits: Some(traits),
             ..NodeInfo::default()
         };
         let fingerprint = fingerprint([info.encode_to_vec()]);
@@ -166,6 +168,11 @@ impl Nodes {
 fn capacity(known: &Known, node: &Node) -> si::Resource {
     let (cluster, name) = (known.cluster(), &node.metadata.name);
     let mut capacity = request::total(Resources::of(&node.status.allocatable).iter());
+    // A device plugin and a driver that offer one resource describe the same devices.
+    for (resource, count) in known.device_capacity(name) {
+        let offered = capacity.resources.entry(resource.to_owned()).or_default();
+        offered.value = offered.value.max(count);
+    }
     let mut unused = attachments::of_node(cluster, name);
     if !unused.is_empty() {
         unused = &unused - &known.disks_in_use(name, |_| true);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::checks::check;
+use super::claims::Claims;
 use super::launches;
 use crate::objects::{Key, Pod};
 use crate::shim::context::{Change, Context, Timer};
@@ -15,11 +16,21 @@ pub struct Binds {
     /// Pods wait for their turn here, so that each is checked just before its bind.
     queue: VecDeque<Key>,
     in_flight: usize,
+    claims: Claims,
 }
 
 impl Binds {
     pub fn in_flight(&self) -> usize {
         self.in_flight
+    }
+
+    pub fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    /// The pod is being bound, or has lost its node.
+    pub fn forget_claims(&mut self, cx: &mut Context, uid: &Key) {
+        self.claims.forget(cx, uid);
     }
 
     pub fn decided(&mut self, cx: &mut Context, known: &mut Known, pod: &Pod, node: &str) {
@@ -40,7 +51,7 @@ impl Binds {
         }
     }
 
-    /// Takes the pod's next step: its gang's record, its claims, its gang's launch, the bind.
+    /// Takes the pod's next step: its devices, its gang's record, its volumes, its gang's launch, the bind.
     fn advance(
         &mut self,
         cx: &mut Context,
@@ -50,8 +61,11 @@ impl Binds {
     ) -> Option<()> {
         let state = known.pods().get(uid).filter(|_| known.pods().is_tentative(uid))?;
         let (pod, node) = (known.pod(uid)?.clone(), state.node()?.to_owned());
-        let steps = match check(known, told, &pod, state, &node) {
-            Ok(steps) => steps,
+        let checked = check(known, told, &pod, state, &node).and_then(|(steps, devices)| {
+            Ok(self.claims.advance(cx, known, &pod, devices)?.then_some(steps))
+        });
+        let steps = match checked {
+            Ok(steps) => steps?,
             Err(objection) => {
                 metrics::counter!("allot_kubernetes_binds_total", "result" => "outdated")
                     .increment(1);
@@ -68,7 +82,7 @@ impl Binds {
             known.place(cx, &pod, Some((&node, Stage::Binding)));
             self.in_flight += 1;
             cx.write(Write::Bind { pod, node });
-        } else if state.stage() != Some(Stage::AwaitingVolumes) {
+        } else if known.pods().stage(uid) != Some(Stage::AwaitingVolumes) {
             known.place(cx, &pod, Some((&node, Stage::AwaitingVolumes)));
             known.promise(cx, &steps);
             cx.after(known.settings().volume_timeout, Timer::Volumes(uid.clone()));
@@ -119,6 +133,18 @@ fn give_back(cx: &mut Context, known: &mut Known, told: &mut Told, pod: &Pod, wh
     wait_again(cx, known, pod, Some(why.clone()));
     told.give_back(known, pod, &why);
     cx.event(Event::warning("Pod", &pod.metadata, "FailedBinding", why));
+}
+
+pub fn claims_failed(
+    cx: &mut Context,
+    known: &mut Known,
+    told: &mut Told,
+    uid: &Key,
+    cause: String,
+) {
+    if let Some(pod) = known.pod(uid).filter(|_| known.pods().is_tentative(uid)).cloned() {
+        give_back(cx, known, told, &pod, cause);
+    }
 }
 
 pub fn volumes_timed_out(cx: &mut Context, known: &mut Known, told: &mut Told, uid: &Key) {

@@ -1,20 +1,21 @@
 //! The last look before a bind. The API server checks no fit, and the cluster may
 //! have changed since the core decided.
 
-use crate::objects::{Key, Node, Pod};
+use super::claims;
+use crate::objects::{Key, Pod};
 use crate::shim::known::{Known, PodState, Stage};
 use crate::shim::told::Told;
 use crate::translate::volumes::Step;
-use crate::translate::{attachments, node, request};
+use crate::translate::{attachments, node};
 
-/// What the pod's claims still need, or why it cannot go to the node.
+/// What the pod's volumes and devices still need, or why it cannot go to the node.
 pub fn check(
     known: &Known,
     told: &Told,
     pod: &Pod,
     state: &PodState,
     name: &str,
-) -> Result<Vec<Step>, String> {
+) -> Result<(Vec<Step>, claims::Step), String> {
     let node = known.cluster().nodes.get(name).ok_or_else(|| format!("node {name} is gone"))?;
     if !told.holds_room(&pod.metadata.uid, name) {
         return Err(format!("the core no longer holds room on node {name}"));
@@ -23,29 +24,19 @@ pub fn check(
         return Err("the pod is being deleted".to_owned());
     }
     let all = told.constraints(known, pod, state).map_err(|obstacle| obstacle.message)?;
-    let selected = all.node_selector.iter().all(|it| node::is_selected(node, it));
-    if !selected || !node::is_tolerated(node, &all.tolerations) {
+    if !node::suits(node, &all) {
         return Err(format!("node {name} no longer suits the pod"));
     }
-    check_room(known, state, node)?;
+    // The node's load includes this pod already.
+    if let Some(resource) = known.lacking(node, state.request(), 0) {
+        return Err(format!("node {name} no longer has enough {resource}"));
+    }
+    let devices = claims::plan(known, pod, node)?;
     if !pod.has_storage() {
-        return Ok(Vec::new());
+        return Ok((Vec::new(), devices));
     }
     check_attach_limits(known, pod, name)?;
-    known.storage().plan(pod, node).map_err(|obstacle| obstacle.message)
-}
-
-/// The node's load includes this pod already.
-fn check_room(known: &Known, state: &PodState, node: &Node) -> Result<(), String> {
-    let name = &node.metadata.name;
-    for (resource, _) in state.request().iter() {
-        let mut offers = request::converted(&node.status.allocatable);
-        let offered = offers.find(|(it, _)| *it == resource).map_or(0, |(_, amount)| amount);
-        if known.pods().used(name, resource) > i128::from(offered) {
-            return Err(format!("node {name} no longer has enough {resource}"));
-        }
-    }
-    Ok(())
+    Ok((known.storage().plan(pod, node).map_err(|obstacle| obstacle.message)?, devices))
 }
 
 fn check_attach_limits(known: &Known, pod: &Pod, node: &str) -> Result<(), String> {

@@ -253,6 +253,12 @@ fn verdict(known: &Known, pod: &Pod, explanation: &ExplainResponse) -> Obstacle 
             names => format!("; a node with no free volume or storage for {names} does not match"),
         };
     }
+    if let Some(name) = known.room_resource(&pod.metadata.uid) {
+        message = message.replace(&**name, "room for its resource claims");
+    }
+    if pod.has_device_claims() && explanation.nodes.iter().any(|it| it.misfit == "node_selector") {
+        message += "; a node without the devices that it claims does not match";
+    }
     let helps = explanation.more_nodes_would_help && constraints::daemon_node(pod).is_none();
     Obstacle { reason: if helps { Reason::Unschedulable } else { Reason::Waiting }, message }
 }

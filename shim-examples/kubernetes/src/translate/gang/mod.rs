@@ -5,6 +5,7 @@
 //! from the group's pods.
 
 mod controller;
+mod domains;
 mod group;
 mod job_set;
 mod kueue;
@@ -19,6 +20,7 @@ mod tests;
 mod volcano;
 mod yunikorn;
 
+pub use self::domains::{part, topology};
 pub use self::group::Group;
 use self::group::{Dialect, Source};
 pub use self::record::{Layout, RECORD, Record};

@@ -1,9 +1,10 @@
 //! Which pods of a group must start together, and the gang that those make.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use super::domains;
 use super::spec::{GangSpec, Membership, TaskGroup};
 use crate::objects::{Key, Meta, Pod, PodSpec};
 use crate::translate::request;
@@ -19,7 +20,9 @@ pub struct Roster {
     /// Which of its group's gangs this is, if the group has several.
     pub(super) part: String,
     /// Whether some pods of the group are made only after others have started.
-    pub(super) is_staged: bool,
+    pub is_staged: bool,
+    /// The uids of pods that ask for more than others with the same spec.
+    pub apart: HashSet<Key>,
 }
 
 /// The pods that have one role.
@@ -54,8 +57,8 @@ impl Default for Roster {
 impl Roster {
     /// Any of its pods will do.
     pub(super) fn of(minimum: usize) -> Self {
-        let (tasks, part) = Default::default();
-        Self { minimum, tasks, task_of: |_| "", run_labels: &[], part, is_staged: false }
+        let (tasks, part, apart) = Default::default();
+        Self { minimum, tasks, task_of: |_| "", run_labels: &[], part, is_staged: false, apart }
     }
 
     /// Those pods that have done their part in the run of `first`.
@@ -143,7 +146,8 @@ impl Roster {
         }
         let task = Some((self.task_of)(&pod.metadata)).filter(|it| self.tasks.contains_key(*it));
         let spec = PodSpec { node_name: String::new(), ..pod.spec.clone() };
-        hash((task, format!("{spec:?}"), pod.claims().collect::<Vec<_>>()))
+        let mark = (self.apart.get(&pod.metadata.uid), domains::part(&pod.metadata).ok());
+        hash((task, mark, format!("{spec:?}"), pod.claims().collect::<Vec<_>>()))
     }
 }
 
@@ -162,6 +166,8 @@ fn task_group(name: String, like: &Pod, sample: Option<Arc<Pod>>) -> TaskGroup {
         labels: like.metadata.labels.clone(),
         spec: PodSpec { node_name: String::new(), ..like.spec.clone() },
         sample,
+        part: domains::part(&like.metadata).ok().flatten(),
+        like: like.metadata.uid.clone(),
         written: serde_json::Value::Null,
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::roster::Seating;
-use crate::objects::{Labels, Pod, PodSpec};
+use crate::objects::{Key, Labels, Pod, PodSpec};
 use crate::proto::si;
 use crate::translate::request::Resources;
 
@@ -44,6 +44,9 @@ pub struct TaskGroup {
     pub spec: PodSpec,
     /// A member, if all exist already. Its volumes stand for those of all.
     pub sample: Option<Arc<Pod>>,
+    pub part: Option<si::GangPart>,
+    /// The uid of the pod that it was made from, if one was.
+    pub like: Key,
     /// `minResource` and those fields as JSON, for stand-ins. Null if it can have none.
     pub(super) written: Value,
 }

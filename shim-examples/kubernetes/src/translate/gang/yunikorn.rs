@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::spec::{GangSpec, MEMBERS_MAX, Membership, TaskGroup, placement};
-use crate::objects::{Amounts, Labels, Meta, Pod, PodSpec};
+use crate::objects::{Amounts, Key, Labels, Meta, Pod, PodSpec};
 use crate::proto::si;
 use crate::translate::request::Resources;
 use crate::translate::{Obstacle, go_json};
@@ -126,6 +126,8 @@ fn task_group(written: Value) -> Result<TaskGroup, String> {
         labels: fields.labels,
         spec,
         sample: None,
+        part: None,
+        like: Key::default(),
         written,
     })
 }

@@ -19,6 +19,7 @@ use self::dice::{Dice, namespaces};
 use self::world::{Probe, World};
 use crate::harness::*;
 
+const SEEDS: u64 = 48;
 const LANES: usize = 16;
 /// Nothing tells when a scheduler has seen every object of a seed. So a seed on which
 /// they differ is run again with a longer pause, and counts only if they still do.
@@ -217,20 +218,14 @@ fn agreement(probe: &Probe, ours: &Verdict, theirs: &Verdict) -> Result<&'static
     }
 }
 
-/// `DIFFERENTIAL_SEEDS` is a count, or `FIRST..END`.
-fn seeds() -> std::ops::Range<u64> {
-    let text = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or("48".to_owned());
-    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
-    first.parse().unwrap()..end.parse().unwrap()
-}
-
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn allot_places_a_pod_exactly_when_kube_scheduler_does() {
     let cluster = Cluster::start([]).await;
     let at_once = json!({"preemption.priority": "enabled", "preemption.delay": "1ms"});
     cluster.set_queues(json!([{"name": "all", "properties": at_once}])).await;
-    let lanes: Vec<_> = (0..LANES).zip(seeds()).map(|(number, _)| format!("l{number}")).collect();
+    let lanes: Vec<_> =
+        (0..LANES).zip(seeds(SEEDS)).map(|(number, _)| format!("l{number}")).collect();
     cluster
         .create_all(lanes.iter().flat_map(|lane| world::fixtures(lane)).chain(world::common()))
         .await;
@@ -241,7 +236,7 @@ async fn allot_places_a_pod_exactly_when_kube_scheduler_does() {
 
     let (awaited, pins) = Default::default();
     let court = Court { admin: cluster.admin.clone(), awaited, pins };
-    let (left, tally) = (RefCell::new(seeds()), RefCell::new(BTreeMap::<_, usize>::new()));
+    let (left, tally) = (RefCell::new(seeds(SEEDS)), RefCell::new(BTreeMap::<_, usize>::new()));
     let count = |what| *tally.borrow_mut().entry(what).or_default() += 1;
     let next_seed = || left.borrow_mut().next();
     let work = async |lane: &String| {

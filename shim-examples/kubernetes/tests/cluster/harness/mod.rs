@@ -1,4 +1,5 @@
 mod allot;
+mod devices;
 mod kinds;
 mod kubelet;
 mod objects;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use serde_json::{Value, json};
 
 pub use self::allot::*;
+pub use self::devices::*;
 pub use self::kinds::*;
 pub use self::objects::*;
 pub use self::plane::*;
@@ -21,6 +23,13 @@ pub use self::process::*;
 pub use self::storage::*;
 
 pub const PATIENCE: Duration = Duration::from_secs(150);
+
+/// `DIFFERENTIAL_SEEDS` is a count, or `FIRST..END`.
+pub fn seeds(default: u64) -> std::ops::Range<u64> {
+    let text = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or(default.to_string());
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    first.parse().unwrap()..end.parse().unwrap()
+}
 
 /// Waits for `Ok`. The last `Err` says how far things got.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Result<T, String>) -> T {

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use super::*;
 
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
+const SHARED_DEVICES: &str = "--feature-gates=DRAConsumableCapacity=true";
 const ADMIN_TOKEN: &str = "token-of-the-test-administrator";
 
 pub struct Plane {
@@ -117,9 +118,11 @@ impl Plane {
         })
         .with(settings);
         std::fs::write(self.dir.path().join("scheduler.json"), config.to_string()).unwrap();
-        Process::spawn(
-            self.tool("kube-scheduler").args(["--config=scheduler.json", "--secure-port=0"]),
-        )
+        Process::spawn(self.tool("kube-scheduler").args([
+            "--config=scheduler.json",
+            "--secure-port=0",
+            SHARED_DEVICES,
+        ]))
     }
 }
 
@@ -143,6 +146,7 @@ fn api_server(dir: &Path, etcd: &str, port: u16) -> Process {
         "--endpoint-reconciler-type=none",
         // With an older etcd it would refuse the watches of Java's client.
         "--feature-gates=WatchList=false",
+        SHARED_DEVICES,
         "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,TaintNodesByCondition",
     ]))
 }
@@ -206,6 +210,21 @@ impl Admin {
             self.patch(&format!("{}/status", path_of(object)), json!({"status": object["status"]}))
                 .await;
         }
+    }
+
+    /// Has the API server soon refuse a pod's subresource, unless a CEL expression holds.
+    /// Gives the path whose deletion ends that.
+    pub async fn forbid(&self, name: &str, resource: &str, unless: &str) -> String {
+        let group = "admissionregistration.k8s.io/v1";
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource]});
+        let policy = object(group, "ValidatingAdmissionPolicy", name).spec(json!({
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [{"expression": unless}],
+        }));
+        let binding = object(group, "ValidatingAdmissionPolicyBinding", name);
+        let binding = binding.spec(json!({"policyName": name, "validationActions": ["Deny"]}));
+        self.create_all([policy, binding.clone()]).await;
+        path_of(&binding)
     }
 
     /// Asks the API server for a dry run.

@@ -213,16 +213,14 @@ impl Gang {
         }
         // One that runs must stay a gang, or preemption would take a part of it.
         let sizes: Vec<_> = if has_running_member {
-            self.groups()
-                .iter()
-                .flat_map(|it| std::iter::repeat_n(&it.resources, it.members))
-                .collect()
+            let groups = self.templates.iter().zip(self.groups());
+            groups.flat_map(|(size, group)| std::iter::repeat_n(size, group.members)).collect()
         } else {
-            self.placeholders.values().map(|it| &self.spec.groups[it.group].resources).collect()
+            self.placeholders.values().map(|it| &self.templates[it.group]).collect()
         };
         if !sizes.is_empty() {
             request.placeholder_ask =
-                Some(request::total(sizes.iter().flat_map(|size| size.iter())));
+                Some(request::total(sizes.into_iter().flat_map(request::of_ask)));
             request.gang_scheduling_style = self.spec.style.to_owned();
             request.execution_timeout_milli_seconds = self.spec.timeout_ms;
             request.gang_topology = self.spec.topology.clone();
@@ -295,15 +293,22 @@ fn template(
     shared: &Allocation,
 ) -> Result<Allocation, Obstacle> {
     let mut constraints = constraints::exclusions(&group.spec, namespace)?;
+    constraints.gang_part = group.part.clone();
     constraints::add_needs(&mut constraints, &group.spec, namespace, &group.labels)?;
     if let Some(pod) = group.sample.as_ref().filter(|pod| pod.has_storage()) {
         let reach = known.storage().narrow(pod, constraints.node_selector.clone())?;
         constraints::restrict(&mut constraints, reach);
     }
+    if let Some(pod) = known.pod(&group.like).filter(|pod| pod.node().is_none()) {
+        known.add_device_needs(pod, &mut constraints)?;
+    }
+    let mut resources = group.resources.clone();
+    let device_share = known.add_devices(&group.like, &mut resources);
     let mut labels = labels::in_namespace(known.cluster(), namespace, &group.labels);
     labels.entry(application::APP_ID.to_owned()).or_insert_with(|| shared.application_id.clone());
     Ok(Allocation {
-        resource_per_alloc: Some(request::total(group.resources.iter())),
+        resource_per_alloc: Some(request::total(resources.iter())),
+        device_share,
         task_group_name: group.name.clone(),
         constraints: Some(constraints),
         labels,
