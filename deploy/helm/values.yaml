@@ -50,6 +50,7 @@ core:
     storageClass: ""
     size: 1Gi
   # A volume in place of that claim, such as `persistentVolumeClaim: {claimName: mine}`.
+  # With neither, usage totals and holds last only as long as the pod.
   dataVolume: {}
   extraArgs: []
   resources:

@@ -9,6 +9,7 @@ pub mod gang;
 mod go_json;
 pub mod labels;
 pub mod node;
+pub mod outlook;
 pub mod preferences;
 pub mod request;
 pub mod rollout;

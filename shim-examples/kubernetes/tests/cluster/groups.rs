@@ -138,6 +138,11 @@ async fn under_volcanos_name_a_group_is_let_in_before_its_pods_and_its_fields_co
     cluster.bound("one-0").await;
     cluster.create(member("two", 0)).await;
     cluster.pending("two-0", "Unschedulable", "gated").await;
+    // A gang's own two cores would pass the gate.
+    cluster.create(spark("pair").spec(json!({"minMember": 2}))).await;
+    cluster.create_all((0..2).map(|number| member("pair", number))).await;
+    cluster.pending("pair-0", "Unschedulable", "gated").await;
+    cluster.delete(&format!("{PODS}?labelSelector=job=pair")).await;
     cluster.create_all((1..4).map(|number| member("one", number))).await;
     cluster.count_bound("job=one", 4).await;
     cluster.delete(&pod_path("two-0")).await;

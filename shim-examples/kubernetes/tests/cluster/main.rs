@@ -3,6 +3,7 @@
 mod autoscaler;
 mod beside;
 mod chart;
+mod controls;
 mod devices;
 mod differential;
 mod faults;

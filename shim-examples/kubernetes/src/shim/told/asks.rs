@@ -11,6 +11,9 @@ use crate::shim::context::{Change, Context, Timer};
 use crate::shim::effects::Write;
 use crate::shim::known::Known;
 
+/// How the core ends the message of a release for `allot kill`.
+const KILLED: &str = "has killed it";
+
 /// What the core holds under a pod's key.
 struct Sent {
     /// Empty for a foreign allocation.
@@ -328,7 +331,10 @@ impl Asks {
                 if !known.pods().is_started(uid) {
                     self.withdraw(known, pod);
                     cx.note(Change::Revoked(pod.clone()));
-                } else if !pod.metadata.is_terminating() {
+                }
+                // Any other pod that has not started just waits again.
+                let must_go = known.pods().is_started(uid) || release.message.ends_with(KILLED);
+                if must_go && !pod.metadata.is_terminating() {
                     cx.write(Write::Evict { pod: pod.clone(), why: release.message });
                 }
             }

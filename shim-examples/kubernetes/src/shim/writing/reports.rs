@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::objects::{Key, POD_SCHEDULED, Pod, qualified};
-use crate::proto::admin::ExplainResponse;
+use crate::proto::admin::{ExpectedStart, ExplainResponse};
 use crate::shim::context::{Context, Timer};
 use crate::shim::effects::{Call, Event, Write};
 use crate::shim::known::{Known, Stage};
 use crate::shim::told::{Told, fingerprint};
-use crate::translate::{Obstacle, Reason, constraints, gang, volumes};
+use crate::translate::{Obstacle, Reason, constraints, gang, outlook, volumes};
 
 /// The time between two looks at a pod starts at the first, and doubles up to the longest.
 const FIRST_DELAY: Duration = Duration::from_secs(1);
@@ -37,6 +37,9 @@ struct Report {
     queued: bool,
     /// When the last event was written, with fingerprints of its cause and its message.
     announced: Option<(Instant, u64, u64)>,
+    /// What the core expects now, and what the last event said.
+    start: Option<ExpectedStart>,
+    announced_start: Option<ExpectedStart>,
 }
 
 #[derive(Default)]
@@ -113,7 +116,7 @@ impl Reports {
     /// Says why the pod waits, or asks the core. `None` if there was nothing to say.
     fn look(&mut self, cx: &mut Context, known: &Known, told: &Told, uid: &Key) -> Option<()> {
         let (report, state) = self.pods.get_mut(uid).zip(known.pods().get(uid))?;
-        report.queued = false;
+        (report.queued, report.start) = (false, None);
         report.delay = (report.delay * 2).clamp(FIRST_DELAY, LONGEST_DELAY);
         cx.after(report.delay, Timer::Report(uid.clone()));
         let obstacle = match (state.node(), &report.obstacle) {
@@ -150,6 +153,7 @@ impl Reports {
         if ["not_waiting", "in_line", "recovering"].contains(&cause) {
             return false;
         }
+        report.start = explanation.expected_start.clone();
         let mut obstacle = verdict(known, pod, explanation);
         if let Some(setback) = &report.setback {
             obstacle.message += &format!(" (the last try failed: {setback})");
@@ -169,8 +173,9 @@ impl Reports {
         cause: &str,
         obstacle: Obstacle,
     ) {
-        let (meta, message) = (&pod.metadata, obstacle.message.clone());
-        if self.pods.get_mut(&meta.uid).is_some_and(|it| it.publish(cx, pod, cause, obstacle))
+        let meta = &pod.metadata;
+        if let Some(report) = self.pods.get_mut(&meta.uid)
+            && let Some(message) = report.publish(cx, pod, cause, obstacle)
             && self.speaks_for_gang(known, told, pod)
             && let Some(about) = gang::owner(known.cluster(), meta)
         {
@@ -200,34 +205,37 @@ impl Reports {
 }
 
 impl Report {
-    /// `cause` is the obstacle without its figures. Returns whether it wrote an event.
+    /// `cause` is the obstacle without its figures. Returns the event that it wrote, if any.
     fn publish(
         &mut self,
         cx: &mut Context,
         pod: &Arc<Pod>,
         cause: &str,
         obstacle: Obstacle,
-    ) -> bool {
+    ) -> Option<String> {
         let [cause, words] = [cause, &obstacle.message].map(|text| fingerprint([text.into()]));
         let is_news = self.announced.is_none_or(|(at, old_cause, old_words)| {
             let quiet = if words == old_words { REPEAT_AFTER } else { REWORD_AFTER };
             cause != old_cause || cx.now() >= at + quiet
         });
-        if is_news {
+        let has_moved = self.start.as_ref().is_some_and(|new| {
+            self.announced_start.as_ref().is_none_or(|old| outlook::has_changed(old, new))
+                && self.announced.is_some_and(|(at, ..)| cx.now() >= at + REWORD_AFTER)
+        });
+        let event = (is_news || has_moved).then(|| {
             self.announced = Some((cx.now(), cause, words));
-            cx.event(Event::warning(
-                "Pod",
-                &pod.metadata,
-                "FailedScheduling",
-                obstacle.message.clone(),
-            ));
-        }
+            self.announced_start = self.start.clone();
+            let start = self.start.iter().map(|it| format!(". {}", outlook::describe(it)));
+            let message = obstacle.message.clone() + &start.collect::<String>();
+            cx.event(Event::warning("Pod", &pod.metadata, "FailedScheduling", message.clone()));
+            message
+        });
         // Every watcher in the cluster hears of a change to a pod, so new figures alone make none.
         let shown = pod.condition(POD_SCHEDULED).filter(|it| it.reason == obstacle.reason.name());
         if shown.is_none_or(|shown| is_news && shown.message != obstacle.message) {
             cx.write(Write::Condition { pod: pod.clone(), obstacle });
         }
-        is_news
+        event
     }
 }
 
