@@ -127,8 +127,9 @@ impl Forecast {
 pub fn span(length: Duration) -> String {
     let seconds = length.as_secs_f64();
     let units = [(86_400.0, 'd'), (3600.0, 'h'), (60.0, 'm')];
+    // A little under two, since two hours that have just begun should not read as `120m`.
     let (size, unit) =
-        units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or((1.0, 's'));
+        units.into_iter().find(|(size, _)| seconds >= 1.95 * size).unwrap_or((1.0, 's'));
     format!("{:.0}{unit}", seconds / size)
 }
 
