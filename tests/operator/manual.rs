@@ -9,9 +9,11 @@ const PAGES: [&str; 2] =
     [include_str!("../../docs/first-steps.md"), include_str!("../../docs/forecasts.md")];
 const ADDRESS: &str = "127.0.0.1:9081";
 
-/// Without what depends on the clock: dates, and any time that is finer than hours.
+/// Without what depends on the clock: dates, any time that is finer than hours, and the numbers
+/// of pods, which the simulator gives out in the order in which things happen.
 fn timeless(text: &str) -> String {
-    let clocked = Regex::new(r"\d{4}-?\d\d-?\d\d[T ][\d:.]+Z?|\b\d+[ms]\b|\d{5,}").unwrap();
+    let clocked = r"\d{4}-?\d\d-?\d\d[T ][\d:.]+Z?|\b\d+[ms]\b|\d{5,}|\bpod-\d+";
+    let clocked = Regex::new(clocked).unwrap();
     clocked.replace_all(text, "_").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
