@@ -32,7 +32,10 @@ fn the_sample_runs_as_it_is_and_with_nodes_and_jobs_added_or_lost() {
     let sample = file(1, SAMPLE.as_bytes());
     let rows = |args| run(&sample, args).unwrap().job_rows(&["config", "name", "outcome"]);
     assert_eq!(rows(&[]), ["snapshot long completed", "snapshot next completed"]);
-    assert!(rows(&["--add", "more.yaml"]).contains(&"changed new completed".into()));
+    assert_eq!(
+        rows(&["--add", "more.yaml"])[2..],
+        ["changed new-1 completed", "changed long completed", "changed next completed"]
+    );
     assert_eq!(rows(&["--lose", "n1"])[2..], ["changed long rejected", "changed next waiting"]);
     assert!(run(&sample, &["--lose", "n9"]).err().unwrap().contains("has no node \"n9\""));
 }
