@@ -29,7 +29,7 @@ async fn a_job_is_forecast_held_moved_and_killed() {
 
     allot(&cluster, &["hold", "new"]);
     allot(&cluster, &["move", "old", "root.second"]);
-    cluster.pending("new-0", "Waiting", "held").await;
+    cluster.pending("new-0", "Waiting", "put it on hold").await;
     cluster.core.restart();
     until("the move is in force again", async || {
         cluster
@@ -47,7 +47,7 @@ async fn a_job_is_forecast_held_moved_and_killed() {
     until("its pods are gone", async || cluster.pods("applicationId=old").await.is_empty()).await;
     cluster.create(of("other", 0)).await;
     cluster.bound("other-0").await;
-    cluster.pending("new-0", "Waiting", "held").await;
+    cluster.pending("new-0", "Waiting", "put it on hold").await;
     allot(&cluster, &["release", "new"]);
     cluster.bound("new-0").await;
     cluster.books_agree().await;

@@ -42,6 +42,19 @@ async fn a_spark_driver_keeps_room_for_its_executors_across_restarts() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
+async fn pods_that_only_name_a_task_group_run_singly() {
+    let cluster = Cluster::start([node("a", "3")]).await;
+    cluster.create(executor(0)).await;
+    cluster.bound("executor-0").await;
+    cluster.create(executor(1)).await;
+    cluster.pending("executor-1", "Unschedulable", "").await;
+    cluster.delete(&pod_path("executor-0")).await;
+    cluster.bound("executor-1").await;
+    cluster.books_agree().await;
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
 async fn stand_ins_show_what_a_gang_lacks_and_a_deleted_driver_frees_its_room() {
     let cluster =
         Cluster::with([node("a", "4")], &["standInPods=true"], &["--stand-in-pods"]).await;
