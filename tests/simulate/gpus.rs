@@ -1,6 +1,6 @@
 //! Shares and models of GPUs, and traces in the columns of Alibaba's.
 
-use crate::support::{Server, simulate};
+use crate::support::{Server, shipped, simulate};
 
 const WORKLOAD: &str = "nodelist: nodes.csv\ntrace: pods.csv";
 const NODES: &str =
@@ -34,8 +34,17 @@ fn a_node_list_reads_the_same_however_it_was_saved() {
     let saved = "\u{feff}Our nodes\r\n\r\nSN;CPU milli;Memory MiB;GPU;Model\r\n\
         old;\"8000\";1024;1;P100\r\n;;;;\r\nnew;8E+03;1024;2;A10\r\nTotal;16000;2048;3;\r\n";
     assert_eq!(starts(saved).unwrap(), starts(NODES).unwrap());
+    let exponents = "name,vcore,memory,gpu,model\nold,8E+00,1.1e9,1,P100\nnew,8,1Gi,2.0E+00,A10\n";
+    assert_eq!(starts(exponents).unwrap(), starts(NODES).unwrap());
     let error = starts(&NODES.replace(",2,", ",two,")).unwrap_err();
     assert!(error.contains("nodes.csv") && error.contains("line 3: gpu"), "{error}");
+    for (nodes, cause) in [
+        (NODES.replace("new,8000", "new,"), "line 3: cpu_milli is empty"),
+        (format!("{NODES}Exported on Monday\n"), "line 4: cpu_milli is empty"),
+    ] {
+        let error = starts(&nodes).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[test]
@@ -57,4 +66,20 @@ jobs: [{count: 3, resources: {nvidia.com/gpu: 0.5}, models: [A10], runtime: 1s}]
             "{starts:?}"
         );
     }
+}
+
+#[test]
+fn moves_shorten_the_waits_of_jobs_that_need_a_whole_node() {
+    let [workload, without, with] = ["yaml", "queues.yaml", "moves.yaml"]
+        .map(|ending| shipped(&format!("fragments.{ending}")).display().to_string());
+    let report = simulate(&[], &[&workload, "--config", &without, "--config", &with]).unwrap();
+    assert_eq!(report.warnings, "");
+    let mut waited = [0.0; 2];
+    for row in report.job_rows(&["class", "config", "submit", "start"]) {
+        if let ["eight", config, submit, start] = Vec::from_iter(row.split(' '))[..] {
+            waited[usize::from(config == "fragments.moves.yaml")] +=
+                start.parse::<f64>().unwrap() - submit.parse::<f64>().unwrap();
+        }
+    }
+    assert!(waited[1] < waited[0] / 4.0, "{waited:?}");
 }

@@ -8,7 +8,7 @@ use smol_str::format_smolstr;
 
 use super::table::{self, Amount, Table};
 use super::{Faults, NODES_MAX, Node};
-use crate::resource::{Name, Quantities};
+use crate::resource::{MEMORY, Name, Quantities, VCORE};
 
 const DEFAULT_GPU: &str = "nvidia.com/gpu";
 
@@ -23,6 +23,11 @@ impl table::Column for Column {
     fn is_numeric(&self) -> bool {
         matches!(self, Self::Resource(_))
     }
+}
+
+/// Every machine has cores and memory, so a row without them is a mistake or a footnote.
+fn is_required(column: &Column) -> bool {
+    matches!(column, Column::Resource(it) if [VCORE, MEMORY].contains(&it.resource.as_str()))
 }
 
 fn read_header(header: &StringRecord) -> Option<Vec<Option<Column>>> {
@@ -60,18 +65,14 @@ pub fn parse(text: &str, warnings: &mut Vec<String>) -> Result<Vec<Node>> {
             continue;
         }
         let (mut id, mut model, mut amounts) = (format_smolstr!("line-{line}"), None, Vec::new());
-        let read = table.read_row(
-            &row,
-            |_| false,
-            |column, cell| {
-                match column {
-                    Column::Name => id = cell.into(),
-                    Column::Model => model = Some(cell.into()),
-                    Column::Resource(amount) => amounts.extend(amount.read(cell, &mark)?),
-                }
-                Ok(())
-            },
-        );
+        let read = table.read_row(&row, is_required, |column, cell| {
+            match column {
+                Column::Name => id = cell.into(),
+                Column::Model => model = Some(cell.into()),
+                Column::Resource(amount) => amounts.extend(amount.read(cell, &mark)?),
+            }
+            Ok(())
+        });
         let capacity: Quantities = amounts.into_iter().filter(|(_, amount)| *amount > 0).collect();
         nodes.extend(faults.note(line, read)?.map(|()| Node { id, capacity, model }));
         ensure!(nodes.len() <= NODES_MAX, "there are more than {NODES_MAX} nodes");

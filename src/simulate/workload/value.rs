@@ -80,9 +80,11 @@ pub fn resource_name(text: &str) -> Name {
     }
 }
 
-/// Part of a GPU comes under a name of its own.
+/// Part of a GPU comes under a name of its own. Also takes a spreadsheet's `3.2E+01`.
 pub fn amounts(resource: &str, text: &str) -> Result<Vec<(Name, i64)>> {
-    let amounts = parse_exact(resource, text.trim())?;
+    let float = text.trim().parse::<f64>().ok();
+    let plain = float.filter(|n| n.is_finite() && text.contains(['e', 'E'])).map(|n| n.to_string());
+    let amounts = parse_exact(resource, plain.as_deref().unwrap_or(text))?;
     ensure!(amounts.len() == 1, "{text:?} is neither whole GPUs nor part of one");
     Ok(amounts)
 }
