@@ -49,3 +49,7 @@ def test_the_demo_shows_all_of_it(page: Page, serve: Serve) -> None:
     expect(page.get_by_text(re.compile("GPUs? stranded"))).to_be_visible()
     show(page, server, "forecast")
     expect(page.get_by_role("img", name=re.compile(r"^in \d+s")).first).to_be_visible()
+    show(page, server, "overview")
+    expect(card(page, "Recent preemptions")).to_contain_text("gave way to")
+    show(page, server, "queues?id=root.batch")
+    expect(details(page).get_by_role("figure").first).to_contain_text(re.compile("cores.*share"))

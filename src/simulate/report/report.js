@@ -132,17 +132,18 @@ function unfinishedList() {
 
 function drawReport() {
   const slices = note(`Each step is 1/${idle.means.length} of its run, with the peak and the mean in that time.`);
+  const losses = runs.some((run) => run.preemptedPods > 0) && note('Run time lost to preemption counts as waiting.');
   const members = [textColumn('Member', 'name'), numberColumn('Nodes', 'nodes'), numberColumn('Jobs', 'jobs'),
     numberColumn('Use', 'used', (part) => `${(100 * part).toFixed(1)}%`), ...WAIT_COLUMNS];
   patch(document.getElementById('page'), h('div', { id: 'page' }, h('main.report', null,
     h('header', null, note('Allot simulation'), h('h1', null, name(report.title))),
     runs.filter((run) => run.unfinished.length > 0).map(unfinishedWarning),
-    card('Summary', null, h('div.summary', null, summaryTable())),
+    card('Summary', losses, h('div.summary', null, summaryTable())),
     runs[0].members.length > 0 && card('Members', null, listOfRuns('members', 'members.', members)),
     card('Use over time', slices, useCharts()),
-    card('Waits by class', null, listOfRuns('waitsByClass', 'classes.', [textColumn('Class', 'name'), ...WAIT_COLUMNS])),
+    card('Waits by class', losses, listOfRuns('waitsByClass', 'classes.', [textColumn('Class', 'name'), ...WAIT_COLUMNS])),
     card('Each queue’s use against its guarantee', null, queueCharts()),
-    card('Waits by queue', null, listOfRuns('waitsByQueue', 'waits.', [queueColumn('name'), ...WAIT_COLUMNS])),
+    card('Waits by queue', losses, listOfRuns('waitsByQueue', 'waits.', [queueColumn('name'), ...WAIT_COLUMNS])),
     card('Preemptions', null, preemptionCharts(), listOfRuns('victims', 'victims.',
       [queueColumn('queue'), textColumn('Class', 'class'), numberColumn('Pods preempted', 'pods'), numberColumn('Run time lost', 'lost', duration)])),
     card('Jobs that never ran to their end', null, unfinishedList()))));

@@ -71,7 +71,9 @@ function unknown({ history }, page) {
   return [note('It has ended, and only its events are still kept.'), facts({ Queue: queueLink(known.queue), User: userLink(known.user) })];
 }
 
-const summary = (application, page) => facts({
+const summary = (application, expected, page) => facts({
+  'Expected start': expected?.summary,
+  'Waits for': expected && waitsFor(expected),
   State: state(application),
   Reason: application.ended != null && application.message,
   Queue: queueLink(application.queue),
@@ -110,8 +112,7 @@ export default {
     const node = { title: 'Node', sort: 'node', cell: (ask) => nodeLink(ask.node) };
     return [
       why && explanation(why),
-      why && facts({ 'Expected start': why.expected.summary, 'Waits for': waitsFor(why.expected) }),
-      application ? summary(application, page) : unknown(details, page),
+      application ? summary(application, why?.expected, page) : unknown(details, page),
       (history.total > 0 || params['history.q']) && historyList(details, page),
       application && application.ended == null && section('Asks', askList(asks, node, page, 'It has none.')),
       (namesakes.total > 0 || params['namesakes.q']) && section('Others with this id', list([name, state, user, age], namesakes, { prefix: 'namesakes.' })),
