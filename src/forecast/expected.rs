@@ -48,6 +48,7 @@ pub struct Expected {
 }
 
 pub struct Forecast {
+    made_at: Time,
     /// The likely one first.
     runs: Vec<Run>,
     /// For each waiting application, what is said if it does not start.
@@ -70,7 +71,7 @@ impl Forecast {
         }
         let others = if likely.has_spread { &RANGE[..] } else { &[] };
         let others = others.iter().map(|odds| Run::new(known, now, Some(*odds), only, budget));
-        Self { runs: [likely].into_iter().chain(others).collect(), otherwise }
+        Self { made_at: now, runs: [likely].into_iter().chain(others).collect(), otherwise }
     }
 
     pub(super) fn likely(&self) -> &Run {
@@ -107,6 +108,7 @@ impl Forecast {
                 Outlook::Never("as its time will be up first")
             }
             (Some(None), None) => match likely.cut_at {
+                Some(at) if at == self.made_at => Outlook::Unknown("the forecast ran out of time"),
                 Some(at) => Outlook::NotBefore(starts().flatten().fold(at, Time::min)),
                 None if likely.has_endless => {
                     Outlook::Unknown("the work in its way has no declared or known run time")

@@ -58,7 +58,6 @@ impl Run {
         only: Option<&str>,
         Budget(budget): Budget,
     ) -> Self {
-        let (began, horizon) = (Instant::now(), now + HORIZON);
         let (mut engine, mut tenants) =
             (Engine::clone(known), Tenants::new(known.clone(), now, odds));
         let waiting = known.standings().filter(|it| it.since.is_none() && it.releasing.is_none());
@@ -66,6 +65,8 @@ impl Run {
         let asks = waiting.map(|it| ((it.application.clone(), it.key.clone()), None)).collect();
         let mut run = Self { asks, first_end: tenants.next_end(), ..Self::default() };
         let (mut left, mut causes) = (run.asks.len(), Arc::from([]));
+        // Only from here, or a large cluster would spend it all on being copied.
+        let (began, horizon) = (Instant::now(), now + HORIZON);
         'run: loop {
             tenants.tell(&mut engine, now);
             let has_more = engine.schedule(now, STEPS_PER_SLICE);

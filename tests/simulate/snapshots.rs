@@ -1,7 +1,11 @@
 //! `allot simulate` on a file from `allot snapshot`.
 
 use std::io::Write;
+use std::rc::Rc;
+use std::time::Duration;
 
+use allot::engine::Engine;
+use allot::forecast::{Budget, Forecast, read_snapshot};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
@@ -38,6 +42,15 @@ fn the_sample_runs_as_it_is_and_with_nodes_and_jobs_added_or_lost() {
     );
     assert_eq!(rows(&["--lose", "n1"])[2..], ["changed long rejected", "changed next waiting"]);
     assert!(run(&sample, &["--lose", "n9"]).err().unwrap().contains("has no node \"n9\""));
+}
+
+#[test]
+fn a_forecast_that_gets_nowhere_names_no_time() {
+    let snapshot = read_snapshot(&file(1, SAMPLE.as_bytes())[..]).unwrap();
+    let (now, engine) = (snapshot.at, Rc::new(Engine::restore(snapshot).unwrap()));
+    let said = |budget| Forecast::new(&engine, now, None, budget).of("next", None).summary(now);
+    assert_eq!(said(Budget(None)), "in 60m");
+    assert_eq!(said(Budget(Some(Duration::ZERO))), "not known, as the forecast ran out of time");
 }
 
 #[test]
