@@ -1,64 +1,58 @@
-//! Putting applications and asks in scheduling order.
+//! Placing applications and asks in scheduling order, from the moment that there is room.
 
-use std::hint::black_box;
+use std::time::Duration;
 
-use allot::engine::{AskSpec, Command, PendingAsk};
+use allot::engine::{AskSpec, Command, NodeAction, NodeCommand};
 use criterion::Criterion;
 
-use crate::common::{queue_file, size};
+use crate::common::{node_id, queue_file, size};
 use crate::rig::{Rig, add, application, ask, running_on};
 
-/// Each application has its own priority and share, and an ask that no node can hold.
+fn one_large_node(policy: &str) -> Rig {
+    Rig::new(&queue_file(1, policy)).with_nodes([size(1_000_000, 1_000_000)])
+}
+
+/// The asks arrive while the node is drained. What is timed begins when it takes work again.
+fn place_in_order(rig: &mut Rig, asks: &[AskSpec]) -> Duration {
+    let node = |action| {
+        Command::Node(Box::new(NodeCommand { id: node_id(0).into(), action, ..<_>::default() }))
+    };
+    rig.run([node(NodeAction::Drain)].into_iter().chain(asks.iter().cloned().map(Command::Ask)));
+    let settled = rig.run([node(NodeAction::Undrain)]);
+    assert_eq!(settled.allocated.len(), asks.len());
+    rig.release(settled.allocated);
+    settled.took
+}
+
+/// Each application has its own priority and share, and one ask.
 pub fn applications(criterion: &mut Criterion) {
     for (policy, count) in ["fair", "fifo"].into_iter().flat_map(|p| [(p, 10), (p, 100), (p, 1000)])
     {
         criterion.bench_function(&format!("order/{policy}/{count}"), |bencher| {
-            let mut random = fastrand::Rng::with_seed(1);
-            let mut rig = Rig::new(&queue_file(1, policy)).with_nodes(vec![size(64, 256); count]);
-            rig.run((0..count).flat_map(|index| {
-                let id = format!("app-{index}");
+            let (mut random, mut rig) = (fastrand::Rng::with_seed(1), one_large_node(policy));
+            let mut waiting = Vec::new();
+            for id in (0..count).map(|index| format!("app-{index}")) {
                 let running = ask(&id, 0, &size(random.i64(1..=64), random.i64(1..=256)));
-                let waiting = AskSpec { priority: random.i32(..) % 3, ..ask(&id, 1, &size(65, 1)) };
-                [
-                    add(application(&id, "root.q0")),
-                    running_on(index, running),
-                    Command::Ask(waiting),
-                ]
-            }));
-            let order = || rig.engine.application_order("default", "root.q0").unwrap();
-            assert_eq!(order().len(), count);
-            bencher.iter(order);
+                rig.run([add(application(&id, "root.q0")), running_on(0, running)]);
+                waiting.push(AskSpec { priority: random.i32(..) % 3, ..ask(&id, 1, &size(1, 1)) });
+            }
+            bencher.iter_custom(|runs| (0..runs).map(|_| place_in_order(&mut rig, &waiting)).sum());
         });
     }
 }
 
-/// One application of 10,000 asks, of which some already run.
+/// One application of 10,000 asks.
 pub fn pending_asks(criterion: &mut Criterion) {
-    const ASKS: usize = 10_000;
-    for (percent, priorities) in
-        [100, 50, 10].into_iter().flat_map(|p| [1, 2, 5, 10].map(|n| (p, n)))
-    {
-        let name = format!("iterate/{percent}%-pending/{priorities}-priorities");
-        criterion.bench_function(&name, |bencher| {
-            let mut rig = Rig::new(&queue_file(1, "fifo")).with_nodes([size(10_000, 10_000)]);
+    for priorities in [1, 2, 5, 10] {
+        criterion.bench_function(&format!("order/10000-asks/{priorities}-priorities"), |bencher| {
+            let mut rig = one_large_node("fifo");
             rig.run([add(application("app", "root.q0"))]);
-            rig.run((0..ASKS).map(|index| {
-                let priority = (index % priorities) as i32;
-                if index % 100 < percent {
-                    Command::Ask(AskSpec { priority, ..ask("app", index, &size(10_001, 1)) })
-                } else {
-                    running_on(0, AskSpec { priority, ..ask("app", index, &size(1, 1)) })
-                }
-            }));
-            bencher.iter(|| {
-                let mut visited = 0;
-                let visit = |ask: PendingAsk<'_>| {
-                    black_box(ask);
-                    visited += 1;
-                };
-                rig.engine.visit_pending("default", "app", visit).unwrap();
-                assert_eq!(visited, ASKS * percent / 100);
-            });
+            let one = |index: usize| AskSpec {
+                priority: (index % priorities) as i32,
+                ..ask("app", index, &size(1, 1))
+            };
+            let waiting: Vec<_> = (0..10_000).map(one).collect();
+            bencher.iter_custom(|runs| (0..runs).map(|_| place_in_order(&mut rig, &waiting)).sum());
         });
     }
 }

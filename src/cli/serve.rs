@@ -17,7 +17,9 @@ use super::{demo, failover};
 use crate::config::Config;
 use crate::etcd::Election;
 use crate::records::Records;
+use crate::resource::{MEMORY, parse_quantity};
 use crate::rollout::Rollouts;
+use crate::runtime::MemoryBudget;
 use crate::runtime::Registry;
 use crate::runtime::reload::{self, ConfigFile, Trigger};
 use crate::{grpc, http};
@@ -43,6 +45,9 @@ pub struct ServeArgs {
     /// Also give YuniKorn's queue and scheduler metrics, for its dashboards
     #[arg(long, env = "ALLOT_YUNIKORN_METRICS", value_parser = BoolishValueParser::new())]
     yunikorn_metrics: bool,
+    /// Near this much memory, new work is refused [default: the cgroup's limit, or the machine's memory]
+    #[arg(long, env = "ALLOT_MEMORY_LIMIT", value_name = "SIZE", value_parser = memory_size)]
+    memory_limit: Option<u64>,
     #[command(flatten)]
     storage: StorageArgs,
     #[command(flatten)]
@@ -69,6 +74,11 @@ fn lease_time(text: &str) -> Result<Duration, &'static str> {
         .ok_or("it must be whole seconds, from 2 to 3600")
 }
 
+fn memory_size(text: &str) -> Result<u64, &'static str> {
+    let bytes = parse_quantity(MEMORY, text).ok().and_then(|it| u64::try_from(it).ok());
+    bytes.filter(|it| *it >= 64 << 20).ok_or("it must be a size of 64Mi or more, such as 4Gi")
+}
+
 pub fn run(args: ServeArgs) -> anyhow::Result<()> {
     args.log.start();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
@@ -91,7 +101,7 @@ async fn serve(args: ServeArgs) -> anyhow::Result<()> {
     let (grpc_address, http_address) = (grpc_listener.address, http_listener.address);
 
     config.iter().for_each(reload::log_warnings);
-    let registry = Arc::new(Registry::new(config)?);
+    let registry = Arc::new(Registry::new(config, MemoryBudget::new(args.memory_limit))?);
     let metrics = Arc::new(http::Metrics::install(Arc::clone(&registry), args.yunikorn_metrics)?);
     failover::register_metrics(etcd.is_some());
     security.follow()?;

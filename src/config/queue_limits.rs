@@ -35,6 +35,10 @@ impl QueueLimits {
         limits
     }
 
+    pub fn entries(&self) -> &[Limit] {
+        &self.entries
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

@@ -14,5 +14,6 @@ mod partition;
 mod plan;
 
 pub use api::*;
-pub use inspect::{AuditCursor, PendingAsk, Standing};
+pub use collections::{Steps, steps_taken};
+pub use inspect::{AuditCursor, Standing};
 pub use partition::{Engine, Snapshot};

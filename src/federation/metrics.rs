@@ -53,7 +53,7 @@ impl Metrics {
         }
         let mut previous = self.previous.lock().unwrap_or_else(PoisonError::into_inner);
         let mut text = self.process.render();
-        series.write(&previous, &mut text)?;
+        series.write(&previous, usize::MAX, &mut text)?;
         *previous = series;
         Ok(text)
     }

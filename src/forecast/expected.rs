@@ -11,7 +11,7 @@ use crate::engine::{Engine, Time};
 use crate::resource::Name;
 
 /// The odds of the runs that give the ends of a range.
-const RANGE: [f64; 2] = [0.2, 0.8];
+const RANGE: [f64; 2] = [0.1, 0.9];
 
 const NO_WAY: Outlook = Outlook::Never("on this cluster with these queues");
 

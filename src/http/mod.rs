@@ -5,6 +5,7 @@ mod page;
 mod request;
 mod rest;
 mod scrape;
+mod scrape_queues;
 mod yunikorn;
 
 use std::sync::Arc;

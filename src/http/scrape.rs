@@ -1,6 +1,5 @@
 //! `/metrics`. The engines are asked at each scrape, so scheduling pays nothing between them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,21 +7,19 @@ use metrics::{describe_gauge, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::sync::Mutex;
 
+use super::scrape_queues;
 use super::yunikorn::{NodeUsage, Sums};
 use crate::engine::{ApplicationState, Cause, Engine, EventKind, PartitionView, QueueView};
-use crate::resource::Quantities;
 use crate::runtime::{Closed, Lane, Pages, Registry, Shim, Stats, WAIT_BUCKETS};
-use crate::serving::exposition::{Exposition, Family, Kind, Labels};
+use crate::serving::exposition::families;
+use crate::serving::exposition::{Exposition, Family, Labels};
 
 const CALL_BUCKETS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 3600.0];
 /// The exporter keeps raw samples until a scrape or this sorts them into buckets.
 const UPKEEP: Duration = Duration::from_secs(30);
 
-macro_rules! families {
-    ($($id:ident: $kind:ident $name:literal $help:literal,)+) => {
-        $(const $id: Family = Family { name: $name, kind: Kind::$kind, help: $help };)+
-    };
-}
+/// With the headers and the series of the process, a scrape stays under 5 MiB.
+const SERIES_BYTES: usize = 4864 << 10;
 
 families! {
     REGISTRATIONS: Counter "allot_registrations_total" "Times that the shim has registered.",
@@ -48,20 +45,6 @@ families! {
     ALL_RELEASES: Counter "allot_partition_releases_total" "Allocations that were released, in all queues.",
     ALL_PREEMPTIONS: Counter "allot_partition_preemptions_total" "Allocations that were preempted, in all queues.",
 
-    QUEUE_ALLOCATED: Gauge "allot_queue_allocated" "Resources allocated in the queue's subtree.",
-    QUEUE_PENDING: Gauge "allot_queue_pending" "Resources asked for in the queue's subtree.",
-    QUEUE_RELEASING: Gauge "allot_queue_releasing" "Resources whose release the shim has yet to confirm.",
-    QUEUE_GUARANTEED: Gauge "allot_queue_guaranteed" "Resources guaranteed to the queue.",
-    QUEUE_MAX: Gauge "allot_queue_max" "The most resources that the queue may have.",
-    QUEUE_ASKS: Gauge "allot_queue_pending_asks" "Asks that wait in the queue's subtree.",
-    QUEUE_WAITING: Gauge "allot_queue_waiting_applications" "Applications with a pending ask in the queue's subtree.",
-    QUEUE_GATED: Gauge "allot_queue_gated_applications" "Applications held at the overcommit gate in the queue's subtree.",
-    ADMITTED: Counter "allot_admitted_applications_total" "Applications that passed the overcommit gate.",
-    COMPLETED: Counter "allot_completed_applications_total" "Applications that completed.",
-    FAILED: Counter "allot_failed_applications_total" "Applications that failed.",
-    ALLOCATIONS: Counter "allot_allocations_total" "Allocations that were made.",
-    RELEASES: Counter "allot_releases_total" "Allocations that were released.",
-    PREEMPTIONS: Counter "allot_preemptions_total" "Allocations of the queue that were preempted.",
 }
 
 pub struct Metrics {
@@ -101,6 +84,10 @@ impl Metrics {
     pub fn install(registry: Arc<Registry>, yunikorn: bool) -> anyhow::Result<Self> {
         let process = install_recorder()?;
         describe_gauge!("allot_shims", "Shims that are registered.");
+        describe_gauge!("allot_series_left_out", "Series of queues that did not fit this scrape.");
+        describe_gauge!("allot_memory_limit_bytes", "Near this much memory, new work is refused.");
+        describe_gauge!("allot_memory_used_bytes", "The resident memory of the server.");
+        gauge!("allot_memory_limit_bytes").set(registry.memory.bytes as f64);
         Ok(Self { registry, yunikorn, process, previous: Arc::default() })
     }
 
@@ -112,14 +99,17 @@ impl Metrics {
             shims.push((snapshot(&shim, self.yunikorn).await.unwrap_or_default(), shim));
         }
         gauge!("allot_shims").set(shims.len() as f64);
+        gauge!("allot_memory_used_bytes").set(self.registry.memory.resident(0) as f64);
         let (process, yunikorn) = (self.process.clone(), self.yunikorn);
         let render = move || {
             let mut series = Exposition::default();
             for (snapshot, shim) in &shims {
                 add_shim(&mut series, shim, snapshot);
             }
-            let mut text = process.render();
-            series.write(&previous, &mut text)?;
+            let mut text = String::new();
+            let left_out = series.write(&previous, SERIES_BYTES, &mut text)?;
+            gauge!("allot_series_left_out").set(left_out as f64);
+            text.insert_str(0, &process.render());
             *previous = series;
             if yunikorn {
                 under_yunikorn_names(&shims).write(&mut text)?;
@@ -180,9 +170,7 @@ fn add_shim(series: &mut Exposition, shim: &Shim, snapshot: &Snapshot) {
     for (partition, queues) in &snapshot.partitions {
         let labels = labels.with("partition", &partition.name);
         add_partition(series, &labels, partition);
-        for queue in queues {
-            add_queue(series, &labels.with("queue", &queue.path), queue, &partition.capacity);
-        }
+        scrape_queues::add(series, &labels, queues, &partition.capacity);
     }
 }
 
@@ -225,8 +213,11 @@ fn add_partition(series: &mut Exposition, labels: &Labels, partition: &Partition
     let schedulable = partition.nodes.saturating_sub(partition.drained_nodes);
     series.add(NODES, labels.with("state", "schedulable"), schedulable as f64);
     series.add(NODES, labels.with("state", "drained"), partition.drained_nodes as f64);
-    add_amounts(series, CAPACITY, labels, &partition.capacity, None);
-    add_amounts(series, FOREIGN, labels, &partition.foreign, Some(&partition.capacity));
+    for (family, amounts) in [(CAPACITY, &partition.capacity), (FOREIGN, &partition.foreign)] {
+        for (resource, amount) in scrape_queues::with_zeros(amounts, &partition.capacity) {
+            series.add(family, labels.with("resource", &resource), amount);
+        }
+    }
     for state in ApplicationState::ALL {
         use ApplicationState::{Completed, Failed, Rejected};
         if !matches!(state, Completed | Failed | Rejected) {
@@ -237,40 +228,4 @@ fn add_partition(series: &mut Exposition, labels: &Labels, partition: &Partition
     series.add(PENDING_ASKS, labels.clone(), partition.pending_asks as f64);
     series.add(RUNNING, labels.clone(), partition.allocations as f64);
     series.add(RESERVATIONS, labels.clone(), partition.reservations as f64);
-}
-
-fn add_queue(series: &mut Exposition, labels: &Labels, queue: &QueueView, capacity: &Quantities) {
-    add_amounts(series, QUEUE_ALLOCATED, labels, &queue.allocated, Some(capacity));
-    add_amounts(series, QUEUE_PENDING, labels, &queue.pending, Some(capacity));
-    add_amounts(series, QUEUE_RELEASING, labels, &queue.releasing, None);
-    add_amounts(series, QUEUE_GUARANTEED, labels, &queue.guaranteed, None);
-    add_amounts(series, QUEUE_MAX, labels, &queue.max, None);
-    let counts = [
-        (QUEUE_ASKS, queue.pending_asks),
-        (QUEUE_WAITING, queue.waiting_applications),
-        (QUEUE_GATED, queue.gated_applications),
-        (ADMITTED, queue.counters.admitted_applications),
-        (COMPLETED, queue.counters.completed_applications),
-        (FAILED, queue.counters.failed_applications),
-        (ALLOCATIONS, queue.counters.allocations),
-        (RELEASES, queue.counters.releases),
-        (PREEMPTIONS, queue.counters.preemptions),
-    ];
-    for (family, count) in counts {
-        series.add(family, labels.clone(), count as f64);
-    }
-}
-
-/// A resource that only `zeros` names is shown at zero.
-fn add_amounts(
-    series: &mut Exposition,
-    family: Family,
-    labels: &Labels,
-    amounts: &Quantities,
-    zeros: Option<&Quantities>,
-) {
-    let zeros = zeros.into_iter().flat_map(Quantities::in_units).map(|(name, _)| (name, 0.0));
-    for (resource, amount) in zeros.chain(amounts.in_units()).collect::<BTreeMap<_, _>>() {
-        series.add(family, labels.with("resource", resource), amount);
-    }
 }

@@ -3,16 +3,21 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
 
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::MemoryBudget;
 use super::outbox::{Outbox, StreamId};
 use super::{Clock, Input, Journal, Lane, Outgoing, Part};
 use crate::engine::{Command, Decision, Engine, Time};
 
 /// Requests are applied whole, until this many commands have been, and then a slice is due.
 const COMMANDS_PER_TURN: usize = 2048;
-const STEPS_PER_SLICE: usize = 2048;
+/// How long scheduling goes on before the inbox is read again,
+const SLICE: Duration = Duration::from_millis(2);
+/// and how often it looks at the clock.
+const STEPS_AT_ONCE: usize = 64;
 
 pub(super) type Query = Box<dyn FnOnce(&mut Engine, Time) + Send>;
 
@@ -41,6 +46,7 @@ pub(super) enum Message {
 pub(super) struct Driver {
     engine: Engine,
     clock: Clock,
+    memory: Arc<MemoryBudget>,
     outbox: Arc<Outbox>,
     journal: Arc<Journal>,
     staged: [VecDeque<Outgoing>; Lane::ALL.len()],
@@ -55,10 +61,17 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub fn new(engine: Engine, clock: Clock, outbox: Arc<Outbox>, journal: Arc<Journal>) -> Self {
+    pub fn new(
+        engine: Engine,
+        clock: Clock,
+        memory: Arc<MemoryBudget>,
+        outbox: Arc<Outbox>,
+        journal: Arc<Journal>,
+    ) -> Self {
         Self {
             engine,
             clock,
+            memory,
             outbox,
             journal,
             staged: Default::default(),
@@ -78,15 +91,24 @@ impl Driver {
                 applied += self.handle(message);
                 next = (applied < COMMANDS_PER_TURN).then(|| inbox.try_recv().ok()).flatten();
             }
-            self.busy = self.paused
-                || self.within_request
-                || self.engine.schedule(self.clock.now(), STEPS_PER_SLICE);
+            self.busy = self.paused || self.within_request || self.schedule();
             self.publish();
             self.finish_streams();
         }
         // The next registration counts on from here.
         let counted = self.engine.take_counters();
         self.journal.update(|stats| counted.for_each(|more| stats.add_counters(more)));
+    }
+
+    /// Returns whether there is more to do.
+    fn schedule(&mut self) -> bool {
+        let (now, began) = (self.clock.now(), Instant::now());
+        while self.engine.schedule(now, STEPS_AT_ONCE) {
+            if began.elapsed() >= SLICE {
+                return true;
+            }
+        }
+        false
     }
 
     fn wait(&self, inbox: &Receiver<Message>) -> Option<Message> {
@@ -110,9 +132,10 @@ impl Driver {
             Message::Request { lane, stream, .. } | Message::HalfClosed { lane, stream }
                 if stream < self.newest[lane as usize] => {}
             Message::Request {
-                lane, part: Part { inputs, sequence, last, .. }, permit, ..
+                lane, part: Part { inputs, sequence, last, bytes }, permit, ..
             } => {
                 let commands = inputs.len();
+                self.engine.refuse_new_work(self.memory.refusal(bytes));
                 self.apply(now, inputs);
                 drop(permit);
                 if sequence != 0 {

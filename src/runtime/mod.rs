@@ -4,6 +4,7 @@ mod clock;
 mod driver;
 mod foresight;
 mod journal;
+mod memory;
 mod outbox;
 mod pages;
 mod registry;
@@ -16,6 +17,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub(crate) use clock::Clock;
 
 pub(crate) use journal::{Journal, Stats, WAIT_BUCKETS};
+pub use memory::MemoryBudget;
 pub(crate) use outbox::{Attachment, Lane, Taken};
 pub use outbox::{Closed, Outgoing};
 pub(crate) use pages::{Pages, QueryError};

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use dashmap::DashMap;
 use tokio::sync::watch;
 
+use super::MemoryBudget;
 use super::{Clock, Closed, ConfigSource, ConfigState, Shim, Tenure, lock};
 use crate::config::{Config, ConfigError};
 use crate::engine::Command;
@@ -45,6 +46,7 @@ pub enum LookupError {
 
 pub struct Registry {
     shims: DashMap<Name, Arc<Shim>>,
+    pub(crate) memory: Arc<MemoryBudget>,
     clock: Clock,
     /// Held for every change, so that a registration cannot miss a reload.
     shared: Mutex<Shared>,
@@ -66,7 +68,7 @@ type Opening = Box<dyn Fn(&Shim) -> Vec<Command> + Send>;
 
 impl Registry {
     /// `file` is the server's `--config`.
-    pub fn new(file: Option<Config>) -> Result<Self, ConfigError> {
+    pub fn new(file: Option<Config>, memory: MemoryBudget) -> Result<Self, ConfigError> {
         let config = match file {
             Some(config) => ConfigState::new(ConfigSource::File, Arc::new(config)),
             None => ConfigState::new(ConfigSource::Default, Arc::new(Config::parse("")?)),
@@ -75,7 +77,13 @@ impl Registry {
         let shared =
             Mutex::new(Shared { config, epoch: 0, tenure: None, openings: BTreeMap::new() });
         let leading = watch::Sender::new(true);
-        Ok(Self { shims: DashMap::new(), clock: Clock::start(), shared, leading })
+        Ok(Self {
+            shims: DashMap::new(),
+            memory: Arc::new(memory),
+            clock: Clock::start(),
+            shared,
+            leading,
+        })
     }
 
     /// Forgets every shim, and takes no other until [`Self::lead`].
@@ -125,7 +133,14 @@ impl Registry {
         let config = shared.config_for(registration.config.take());
         let journal = earlier.as_ref().map(|shim| Arc::clone(&shim.journal)).unwrap_or_default();
         let (epoch, tenure) = (shared.epoch, shared.tenure.clone());
-        let shim = Arc::new(Shim::start(registration, config, epoch, self.clock, journal, tenure)?);
+        let shim = Arc::new(Shim::start(
+            registration,
+            config,
+            epoch,
+            (self.clock, Arc::clone(&self.memory)),
+            journal,
+            tenure,
+        )?);
         let commands = shared.openings.values().flat_map(|opening| opening(&shim));
         commands.for_each(|command| shim.command(command));
         shim.journal.update(|stats| stats.registrations += 1);

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::MemoryBudget;
 use super::driver::{Driver, Message};
 use super::foresight::Forecasts;
 use super::outbox::{Outbox, StreamId};
@@ -85,7 +86,7 @@ impl Shim {
         registration: Registration,
         config: ConfigState,
         epoch: u64,
-        clock: Clock,
+        (clock, memory): (Clock, Arc<MemoryBudget>),
         journal: Arc<Journal>,
         tenure: Option<Arc<dyn Tenure>>,
     ) -> std::io::Result<Self> {
@@ -114,7 +115,7 @@ impl Shim {
                 if registration.recovering {
                     engine.handle(clock.now(), Command::BeginRecovery);
                 }
-                Driver::new(engine, clock, Arc::clone(&outbox), Arc::clone(&journal))
+                Driver::new(engine, clock, memory, Arc::clone(&outbox), Arc::clone(&journal))
                     .run(&messages);
             }));
             if outcome.is_err() {

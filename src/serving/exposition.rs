@@ -11,6 +11,9 @@ use metrics_exporter_prometheus::formatting::{
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
+/// The rank of a gauge that is shown for the last time.
+const GONE: usize = usize::MAX;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Counter,
@@ -52,11 +55,17 @@ struct Sample {
     suffix: &'static str,
     labels: Labels,
     value: f64,
+    /// Where not all fit, the lower ranks are kept. 0 always is.
+    rank: usize,
 }
 
 /// The series of one scrape.
 #[derive(Default)]
-pub struct Exposition(BTreeMap<Family, Vec<Sample>>);
+pub struct Exposition {
+    families: BTreeMap<Family, Vec<Sample>>,
+    /// Of what is added next.
+    pub rank: usize,
+}
 
 impl Exposition {
     pub fn add(&mut self, family: Family, labels: Labels, value: f64) {
@@ -65,26 +74,64 @@ impl Exposition {
 
     /// For the `_bucket`, `_sum` and `_count` of a histogram.
     pub fn add_part(&mut self, family: Family, suffix: &'static str, labels: Labels, value: f64) {
-        self.0.entry(family).or_default().push(Sample { suffix, labels, value });
+        self.families.entry(family).or_default().push(Sample {
+            suffix,
+            labels,
+            value,
+            rank: self.rank,
+        });
     }
 
-    /// A gauge that has gone since `previous` is shown once more, at zero.
-    pub fn write(&mut self, previous: &Self, out: &mut String) -> std::fmt::Result {
-        for family in previous.0.keys() {
-            self.0.entry(*family).or_default();
+    /// A gauge that has gone since `previous` is shown once more, at zero. Whole ranks are left out
+    /// for the series to stay within `most_bytes`. Returns how many were.
+    pub fn write(
+        &mut self,
+        previous: &Self,
+        most_bytes: usize,
+        out: &mut String,
+    ) -> Result<usize, std::fmt::Error> {
+        for (family, before) in &previous.families {
+            let samples = self.families.entry(*family).or_default();
+            let live: foldhash::HashSet<_> = samples.iter().map(|now| &now.labels).collect();
+            let gone = before.iter().filter(|it| {
+                family.kind == Kind::Gauge && it.rank != GONE && !live.contains(&it.labels)
+            });
+            let gone: Vec<_> = gone
+                .map(|it| Sample { suffix: "", labels: it.labels.clone(), value: 0.0, rank: GONE })
+                .collect();
+            samples.extend(gone);
         }
-        for (family, samples) in &self.0 {
+        let (last_rank, mut left_out) = (self.last_rank_within(most_bytes), 0);
+        for (family, samples) in &mut self.families {
+            left_out += samples.extract_if(.., |it| it.rank > last_rank).count();
             write_header(out, family.name, family.kind, family.help);
-            for Sample { suffix, labels, value } in samples {
+            for Sample { suffix, labels, value, .. } in samples {
                 writeln!(out, "{}{suffix}{{{}}} {value}", family.name, labels.0)?;
             }
-            if let Some(before) = previous.0.get(family).filter(|_| family.kind == Kind::Gauge) {
-                let live: foldhash::HashSet<_> = samples.iter().map(|now| &now.labels).collect();
-                for gone in before.iter().filter(|sample| !live.contains(&sample.labels)) {
-                    writeln!(out, "{}{{{}}} 0", family.name, gone.labels.0)?;
-                }
+        }
+        Ok(left_out)
+    }
+
+    fn last_rank_within(&self, most_bytes: usize) -> usize {
+        let (mut by_rank, mut sum) = (BTreeMap::<usize, usize>::new(), 0);
+        for (family, samples) in &self.families {
+            for Sample { suffix, labels, value, rank } in samples {
+                let text =
+                    [family.name, suffix, &labels.0, "{} \n", &value.to_string()].map(str::len);
+                *by_rank.entry(*rank).or_default() += text.iter().sum::<usize>();
             }
         }
-        Ok(())
+        let fitting = by_rank.into_iter().take_while(|(_, bytes)| {
+            sum += bytes;
+            sum <= most_bytes
+        });
+        fitting.last().map_or(0, |(rank, _)| rank)
     }
 }
+
+macro_rules! families {
+    ($($id:ident: $kind:ident $name:literal $help:literal,)+) => {
+        $(const $id: Family = Family { name: $name, kind: $crate::serving::exposition::Kind::$kind, help: $help };)+
+    };
+}
+pub(crate) use families;

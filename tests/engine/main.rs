@@ -1,5 +1,6 @@
 //! Checks the engine against `docs/scheduling.md`. `docs/testing.md` is the guide.
 
+mod cliffs;
 mod devices;
 mod forecasts;
 mod gang_search;

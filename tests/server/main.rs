@@ -4,6 +4,7 @@ mod admin;
 mod bad_input;
 mod gpus;
 mod image;
+mod memory;
 mod metrics;
 mod pressure;
 mod process;

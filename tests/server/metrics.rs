@@ -130,3 +130,31 @@ async fn a_scrape_covers_ten_thousand_queues() {
     let series = text.lines().filter(|line| line.starts_with("allot_admitted_applications_total{"));
     assert_eq!(series.filter(|line| line.contains("root.q")).count(), 10_000);
 }
+
+#[tokio::test]
+async fn six_thousand_queues_fit_five_mebibytes_with_what_the_alerts_need() {
+    let server = Server::start().await;
+    let names: Vec<_> = (0..6000).map(|it| format!("namespace-of-a-team-{it}")).collect();
+    let leaf = |name| format!("{{name: {name}, resources: {{guaranteed: {{vcore: 2}}}}}}");
+    let leaves: Vec<_> = names.iter().map(leaf).collect();
+    let shim =
+        server.shim("rm", &queues(&leaves.iter().map(String::as_str).collect::<Vec<_>>())).await;
+    shim.nodes([node("n1", "vcore=3000,memory=6000Gi,nvidia.com/gpu=8,pods=9000")]).await;
+    shim.submit(names.iter().map(|name| application(name, &format!("root.{name}")))).await;
+    let asks = names.iter().map(|name| ask(name, "only", "vcore=1,memory=1Gi"));
+    assert_eq!(shim.allocation_call(asking(asks)).await.new.len(), 3000);
+
+    let scrape = server.scrape().await;
+    assert!(scrape.0.len() < 5 << 20, "{} bytes", scrape.0.len());
+    assert!(scrape.sum("allot_series_left_out", &[]) > Some(0.0));
+    let cores = |name| scrape.sum(name, &[("resource", "vcore")]);
+    // Each leaf's and root's.
+    assert_eq!(cores("allot_queue_allocated"), Some(6000.0));
+    assert_eq!(cores("allot_queue_pending"), Some(6000.0));
+    assert_eq!(cores("allot_queue_guaranteed"), Some(12_000.0));
+    assert_eq!(scrape.sum("allot_queue_waiting_applications", &[]), Some(6000.0));
+    let idle =
+        |line: &&str| line.starts_with("allot_queue_allocated") && line.ends_with("vcore\"} 0");
+    assert_eq!(scrape.0.lines().filter(idle).count(), 3000);
+    assert_eq!(scrape.sum("allot_failed_applications_total", &[("queue", "root")]), Some(0.0));
+}

@@ -75,7 +75,7 @@ async fn unread_changes_of_state_keep_only_the_latest() {
 /// No request can make the engine panic, so this server runs inside the test.
 #[tokio::test]
 async fn a_fault_in_one_engine_ends_only_its_streams() {
-    let registry = Arc::new(Registry::new(None).unwrap());
+    let registry = Arc::new(Registry::new(None, allot::runtime::MemoryBudget::new(None)).unwrap());
     let security = Security::load(Settings::default()).unwrap();
     let listener = security.bind("--listen", "127.0.0.1:0").await.unwrap();
     let address = listener.address.to_string();

@@ -1,5 +1,6 @@
 //! The owner of what comes next: who stands in line, who is parked and for what, and the timers.
 
+mod doubts;
 mod state;
 mod ticket;
 mod timers;
@@ -7,6 +8,6 @@ mod waits;
 mod waking;
 
 pub(crate) use state::Agenda;
-pub(crate) use ticket::{Demand, Demands, EmptyFit, LaneKey, LineKind, Site, Ticket, Work};
+pub(crate) use ticket::{Demand, Demands, LaneKey, LineKind, Site, Ticket, Work};
 pub(crate) use waits::{Block, Condition, Conditions, GateBlock, Obstacle, Parking};
 pub(crate) use waking::{Offer, Rooms};

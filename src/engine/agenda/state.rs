@@ -6,11 +6,14 @@ use std::ops::{Index, IndexMut};
 
 use smallvec::SmallVec;
 
-use super::ticket::{Demand, Demands, EmptyFit, LaneEntry, LaneKey, LineKind, Ticket, Work};
+use super::doubts::Doubts;
+use super::ticket::{Demand, Demands, LaneEntry, LaneKey, LineKind, Ticket, Work};
 use super::timers::Timers;
 use super::waits::{Block, Obstacle, Parking, Wait, Waits};
 use crate::engine::api::Time;
+use crate::engine::collections::BlockClass;
 use crate::engine::collections::*;
+use crate::engine::common::ShapeId;
 use crate::engine::common::*;
 
 #[derive(Clone, Default)]
@@ -20,16 +23,14 @@ pub(crate) struct Agenda {
     pub(super) apps: SideTable<AppId, AppEntry>,
     pub(super) tickets: Arena<TicketId, Ticket>,
     tickets_made: u64,
-    demands: Interner<DemandId, Demand>,
-    /// Whether the empty cluster would hold each demand, where that is known.
-    fits_empty: SideTable<DemandId, Option<EmptyFit>>,
-    /// Tickets that may have become stuck, or ceased to be.
-    unchecked: Vec<TicketId>,
+    pub(super) demands: Interner<DemandId, Demand>,
+    pub(super) doubts: Doubts,
     pub(super) lines: Lines,
     pub(super) waits: Waits,
     pub(super) timers: Timers,
     /// When each ticket that has waited long enough to reserve is next looked at.
     reviews: BTreeSet<(Time, u64, TicketId)>,
+    pub effort: Effort,
     pub(super) news: News,
 }
 
@@ -88,6 +89,14 @@ pub(crate) struct AppEntry {
     pub(super) waited_for_slot: bool,
 }
 
+/// What has gone into reservations since the last start, or since rest.
+#[derive(Clone, Default)]
+pub(crate) struct Effort {
+    pub looks: usize,
+    /// A review has searched for nodes.
+    pub has_searched: bool,
+}
+
 /// What those who wait have not been told yet.
 #[derive(Clone, Default)]
 pub(super) struct News {
@@ -96,9 +105,6 @@ pub(super) struct News {
     /// The layout of node groups that the waits were filed under.
     pub layout: u64,
     pub victims: bool,
-    pub changed_nodes: MarkedIds<NodeId>,
-    /// The nodes count differently, as after a reload.
-    pub all_nodes: bool,
     /// The last turn that the current retry of preemption must reach.
     pub retry_through: i64,
     /// The earliest that failed searches for victims are repeated.
@@ -149,6 +155,13 @@ impl Agenda {
         self.waits.waits[self.lines[LineKind::Preemption].wait_of(self.tickets[id].rank)?].obstacle
     }
 
+    /// What a class of preemptors has run into, if it has had its search since the last retry.
+    pub fn recent_obstacle(&self, top: RankId, class: BlockClass) -> Option<Obstacle> {
+        let wait = &self.waits.waits[self.lines[LineKind::Preemption].wait_of_class(top, class)?];
+        wait.obstacle
+            .filter(|_| wait.conditions.iter().all(|it| it.amount > self.news.retry_through))
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
         self.timers.next()
     }
@@ -172,15 +185,6 @@ impl Agenda {
             heads.extend(entry(index, &mut lanes[index]));
             Some(id)
         })
-    }
-
-    /// Like [`Self::queued_asks`], but quicker where no two lanes have the same priority.
-    pub fn visit_queued(&self, app: AppId, mut visit: impl FnMut(AskId)) {
-        let lanes = &self.apps[app].lanes;
-        if lanes.keys().zip(lanes.keys().skip(1)).any(|(a, b)| a.priority == b.priority) {
-            return self.queued_asks(app).for_each(visit);
-        }
-        self.lanes(app).for_each(|(_, asks)| asks.for_each(|(_, _, id)| visit(*id)));
     }
 
     fn lanes(
@@ -248,6 +252,7 @@ impl Agenda {
             rank,
             demands,
             demand,
+            proxies: None,
             work,
             line,
             waited,
@@ -255,7 +260,7 @@ impl Agenda {
             review_at,
             number,
         });
-        self.unchecked.push(id);
+        self.doubt(id);
         self.enter_line(id);
         id
     }
@@ -271,7 +276,7 @@ impl Agenda {
             Work::Gate { .. } => entry.gate = None,
         }
         self.ranking.remove(ticket.rank);
-        ticket.demands.into_iter().for_each(|demand| _ = self.demands.release(demand));
+        ticket.demands.into_iter().for_each(|demand| self.unshare(demand));
     }
 
     /// The ticket stops waiting for what blocked it, and is tried afresh.
@@ -280,10 +285,26 @@ impl Agenda {
         let new: SmallVec<[_; 1]> = demands.into_iter().map(|it| self.share(it)).collect();
         self.choose_demand(id, new[0]);
         for old in std::mem::replace(&mut self.tickets[id].demands, new) {
-            self.demands.release(old);
+            self.unshare(old);
         }
-        self.unchecked.push(id);
+        self.doubt(id);
         self.enter_line(id);
+    }
+
+    pub fn set_proxies(&mut self, id: TicketId, proxies: Vec<Demand>) {
+        self.tickets[id].proxies = Some(proxies.into_iter().map(|it| self.share(it)).collect());
+    }
+
+    pub fn prefer_proxy(&mut self, id: TicketId, proxy: DemandId) {
+        self.tickets[id].proxies.iter_mut().for_each(|all| all.sort_by_key(|it| *it != proxy));
+    }
+
+    /// The ticket must be in no line. Returns their shapes.
+    pub fn drop_proxies(&mut self, id: TicketId) -> SmallVec<[ShapeId; 2]> {
+        let proxies = self.tickets[id].proxies.take().unwrap_or_default();
+        let shapes = proxies.iter().map(|it| self.demands[*it].runs[0].0).collect();
+        proxies.into_iter().for_each(|it| self.unshare(it));
+        shapes
     }
 
     pub fn set_work(&mut self, id: TicketId, work: Work) {
@@ -295,58 +316,15 @@ impl Agenda {
         let known = self.demands.share(hash, |known| *known == demand);
         known.unwrap_or_else(|| {
             let id = self.demands.insert(hash, demand);
-            self.fits_empty[id] = None;
+            self.doubts.forget(id);
             id
         })
     }
 
-    /// What a ticket's quotas allow has changed.
-    pub fn doubt(&mut self, id: TicketId) {
-        self.unchecked.push(id);
-    }
-
-    pub fn next_unchecked(&mut self) -> Option<TicketId> {
-        std::iter::from_fn(|| self.unchecked.pop()).find(|id| self.tickets.get(*id).is_some())
-    }
-
-    /// Returns whether that is new.
-    pub fn set_stuck(&mut self, id: TicketId, is_stuck: bool) -> bool {
-        let ticket = &mut self.tickets[id];
-        let is_new = std::mem::replace(&mut ticket.is_stuck, is_stuck) != is_stuck;
-        if is_new {
-            if is_stuck { Sign::Plus } else { Sign::Minus }.step(&mut self.apps[ticket.app].stuck);
+    fn unshare(&mut self, id: DemandId) {
+        if self.demands.release(id).is_some() {
+            self.doubts.forget(id);
         }
-        is_new
-    }
-
-    pub fn fits_empty(&self, id: DemandId) -> Option<EmptyFit> {
-        self.fits_empty[id]
-    }
-
-    pub fn set_fits_empty(&mut self, id: DemandId, fits: EmptyFit) {
-        self.fits_empty[id] = Some(fits);
-    }
-
-    /// The demands to check against the empty cluster again, since nodes have changed.
-    pub fn take_doubtful_demands(&mut self) -> Vec<DemandId> {
-        let changed = &mut self.news.changed_nodes;
-        if !std::mem::take(&mut self.news.all_nodes) && changed.as_slice().is_empty() {
-            return Vec::new();
-        }
-        let is_sure = |id: &DemandId| matches!(self.fits_empty[*id], Some(EmptyFit::On(node)) if !changed.contains(node));
-        let doubtful = self.demands.iter().map(|(id, _)| id).filter(|id| !is_sure(id)).collect();
-        while changed.pop().is_some() {}
-        doubtful
-    }
-
-    /// The answers for these demands have changed.
-    pub fn forget_fits_empty(&mut self, demands: &[DemandId]) {
-        demands.iter().for_each(|id| self.fits_empty[*id] = None);
-        let tickets = self
-            .tickets
-            .iter()
-            .filter(|(_, it)| it.demands.iter().any(|it| self.fits_empty[*it].is_none()));
-        self.unchecked.extend(tickets.map(|(id, _)| id));
     }
 
     /// Puts an ask in a lane or takes it out. Returns the lane's head.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::engine::api::{Domain, Ladder, Time};
 use crate::engine::collections::{Key, RankId, SortedDeque};
-use crate::engine::common::{AppId, AskId, DemandId, NodeId, QueueId, ShapeId};
+use crate::engine::common::{AppId, AskId, DemandId, QueueId, ShapeId};
 use crate::policy::priority_key;
 use crate::resource::Vector;
 
@@ -45,6 +45,8 @@ pub(crate) struct Ticket {
     pub demands: SmallVec<[DemandId; 1]>,
     /// The one that it stands for now.
     pub(super) demand: Cell<DemandId>,
+    /// Made when it is first blocked. The one that last stood for it is first.
+    pub proxies: Option<SmallVec<[DemandId; 2]>>,
     pub work: Work,
     /// Where it is served. `None` while its application's lanes are closed.
     pub line: Option<LineKind>,
@@ -104,19 +106,12 @@ pub(crate) struct Demand {
     pub may_reclaim: bool,
     /// Its members are a gang's.
     pub is_gang: bool,
+    /// It stands for larger demands, of up to twice its size.
+    pub is_proxy: bool,
     pub run_time: Option<Duration>,
     /// Unlike `run_time`, nothing enforces it.
     pub run_time_bound: Option<Duration>,
     pub site: Site,
-}
-
-/// Whether the empty cluster would hold a demand.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum EmptyFit {
-    No,
-    Yes,
-    /// It is one ask, which this node would hold.
-    On(NodeId),
 }
 
 #[derive(Clone, PartialEq, Hash)]

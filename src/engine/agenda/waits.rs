@@ -7,12 +7,10 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::ticket::LineKind;
+use crate::engine::collections::count_step;
 use crate::engine::collections::{Arena, BlockClass, BranchId, RankId, WaitId};
 use crate::engine::common::{Passage, QueueId, QuotaId, ShapeId, WakeCause};
 use crate::resource::{Kind, Total};
-
-/// How many of those who wait for a rationed cause are woken by one signal, the longest parked first.
-const WOKEN_IN_A_TURN: usize = 128;
 
 /// The one thing that holds a ticket.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,7 +49,7 @@ pub(crate) enum Obstacle {
 }
 
 /// A ticket is woken when `cause` offers at least `amount` of `kind`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(crate) struct Condition {
     pub cause: WakeCause,
     pub kind: Kind,
@@ -191,8 +189,13 @@ impl Waits {
         }
     }
 
-    /// The conditions on a cause that `room` satisfies.
-    pub fn satisfied(&self, cause: WakeCause, room: impl Fn(Kind) -> i128) -> Vec<(WaitId, usize)> {
+    /// The conditions on a cause that `room` satisfies, for each kind the first `most`.
+    pub fn satisfied(
+        &self,
+        cause: WakeCause,
+        most: usize,
+        room: impl Fn(Kind) -> i128,
+    ) -> Vec<(WaitId, usize)> {
         let mut found = Vec::new();
         let Some(waiters) = self.index.get(&cause) else { return found };
         let from = |kind| waiters.entries.range((kind, i64::MIN, WaitId::default(), 0)..);
@@ -200,8 +203,10 @@ impl Waits {
         while let Some(&(kind, ..)) = from(next).next() {
             let room = Total::clamp(room(kind));
             let within = from(kind).take_while(|entry| entry.0 == kind && entry.1 <= room);
-            let most = if cause.is_rationed() { WOKEN_IN_A_TURN } else { usize::MAX };
-            found.extend(within.take(most).map(|&(_, _, id, index)| (id, index)));
+
+            found.extend(
+                within.take(most).inspect(|_| count_step()).map(|&(_, _, id, index)| (id, index)),
+            );
             next = kind.next();
         }
         found

@@ -80,17 +80,14 @@ impl Agenda {
             }
             Change::NodeFreed(node) => self.news.freed_nodes.mark(node),
             Change::QuotaEased(quota) => self.news.eased_quotas.mark(quota),
-            Change::NodeChanged(node) => {
-                self.news.changed_nodes.mark(node);
+            Change::NodesChanged => {
+                self.doubt_all_demands();
                 [WakeCause::Nodes, WakeCause::Shrinkage]
                     .into_iter()
                     .for_each(|it| self.waits.signal(it));
             }
             Change::Victims => self.news.victims = true,
-            Change::Signal(cause) => {
-                self.news.all_nodes |= cause == WakeCause::Nodes;
-                self.waits.signal(cause);
-            }
+            Change::Signal(cause) => self.waits.signal(cause),
             Change::SetTimer(timer, at) => self.timers.set(timer, at),
             Change::HastenTimer(timer, at) => self.timers.hasten(timer, at),
             Change::CancelTimer(timer) => self.timers.cancel(timer),
@@ -108,7 +105,7 @@ impl Agenda {
 
     /// Wakes whoever the absorbed changes may have unblocked. It is put off until
     /// scheduling, so that a batch of commands wakes each ticket once at most.
-    pub fn wake(&mut self, rooms: &impl Rooms) {
+    pub fn wake(&mut self, rooms: &impl Rooms, turn: usize) {
         if self.has_new_room() {
             self.waits.signal(WakeCause::Backfill);
         }
@@ -118,10 +115,12 @@ impl Agenda {
         while let Some(quota) = self.news.eased_quotas.pop() {
             let Some(queue) = rooms.queue_of(quota) else { continue };
             self.waits.signal(WakeCause::Quota(quota));
+            self.waits.signal(WakeCause::Use(quota));
             self.waits.signal(WakeCause::Gate(queue, Passage::Admission));
             self.waits.signal(WakeCause::Gate(queue, Passage::LetThrough));
             if queue == QueueId::ROOT {
                 self.waits.signal(WakeCause::Room);
+                self.waits.signal(WakeCause::Shares);
             }
         }
         while let Some(node) = self.news.freed_nodes.pop() {
@@ -136,14 +135,17 @@ impl Agenda {
             // A node is signalled only when it has gone, which every waiter must learn.
             let has_amount = !matches!(cause, WakeCause::Node(_));
             let room = |kind| has_amount.then(|| rooms.room(cause, kind)).flatten();
-            let satisfied = self.waits.satisfied(cause, |kind| room(kind).unwrap_or(i128::MAX));
+            // Those who take turns are woken the longest parked first.
+            let most = if cause.is_rationed() { turn } else { usize::MAX };
+            let satisfied =
+                self.waits.satisfied(cause, most, |kind| room(kind).unwrap_or(i128::MAX));
             satisfied.into_iter().for_each(|(id, _)| self.end(id));
         }
     }
 
     fn wake_for_node(&mut self, rooms: &impl Rooms, cause: WakeCause, node: NodeId) {
         let free = |kind| rooms.room(WakeCause::Node(node), kind).unwrap_or_default();
-        for (id, index) in self.waits.satisfied(cause, free) {
+        for (id, index) in self.waits.satisfied(cause, usize::MAX, free) {
             let Some(old) = self.waits.waits.get(id).map(|it| it.conditions[index]) else {
                 continue;
             };
@@ -198,7 +200,7 @@ impl Agenda {
     /// Wakes those who need more than a start leaves. `left` is `None` for a kind that it does not take.
     pub fn note_scarcity(&mut self, quota: Option<QuotaId>, left: impl Fn(Kind) -> Option<i128>) {
         let negated = |kind| left(kind).map_or(i128::MIN, |left| -left);
-        let set_back = self.waits.satisfied(WakeCause::Scarcity(quota), negated);
+        let set_back = self.waits.satisfied(WakeCause::Scarcity(quota), usize::MAX, negated);
         set_back.into_iter().for_each(|(id, _)| self.end(id));
     }
 

@@ -12,6 +12,9 @@ pub struct Limits {
     pub applications: usize,
     pub nodes: usize,
     pub queues: usize,
+    /// No limit on input: how many of those who wait an event looks at, where it could be any
+    /// number. The other bounds on one event's work are parts of this.
+    pub turn: usize,
 }
 
 impl Default for Limits {
@@ -22,6 +25,7 @@ impl Default for Limits {
             applications: 1_000_000,
             nodes: 500_000,
             queues: 100_000,
+            turn: 128,
         }
     }
 }

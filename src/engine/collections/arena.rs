@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
+use super::count_step;
 use slab::Slab;
 
 pub(crate) trait Id: Copy + Eq {
@@ -73,10 +74,12 @@ impl<I: Id, T> Arena<I, T> {
     }
 
     pub fn get(&self, id: I) -> Option<&T> {
+        count_step();
         self.slab.get(id.index())
     }
 
     pub fn get_mut(&mut self, id: I) -> Option<&mut T> {
+        count_step();
         self.slab.get_mut(id.index())
     }
 
@@ -85,11 +88,17 @@ impl<I: Id, T> Arena<I, T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
-        self.slab.iter().map(|(index, record)| (I::from_index(index), record))
+        self.slab
+            .iter()
+            .inspect(|_| count_step())
+            .map(|(index, record)| (I::from_index(index), record))
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (I, &mut T)> {
-        self.slab.iter_mut().map(|(index, record)| (I::from_index(index), record))
+        self.slab
+            .iter_mut()
+            .inspect(|_| count_step())
+            .map(|(index, record)| (I::from_index(index), record))
     }
 
     pub fn iter_from(&self, start: usize) -> impl Iterator<Item = (I, &T)> {
@@ -105,12 +114,14 @@ impl<I: Id, T> Index<I> for Arena<I, T> {
     type Output = T;
 
     fn index(&self, id: I) -> &T {
+        count_step();
         &self.slab[id.index()]
     }
 }
 
 impl<I: Id, T> IndexMut<I> for Arena<I, T> {
     fn index_mut(&mut self, id: I) -> &mut T {
+        count_step();
         &mut self.slab[id.index()]
     }
 }

@@ -67,6 +67,10 @@ impl<I: Id, T> Interner<I, T> {
         self.entries.len()
     }
 
+    pub fn ids_from(&self, start: I) -> impl Iterator<Item = I> {
+        self.entries.iter_from(start.index()).map(|(id, _)| id)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
         self.entries.iter().map(|(id, entry)| (id, &entry.record))
     }

@@ -147,6 +147,13 @@ impl<T: Copy> Line<T> {
         }
     }
 
+    pub fn wait_of_class(&self, top: RankId, class: BlockClass) -> Option<WaitId> {
+        match self.branches[*self.inner.get(&(top, class))?].link {
+            Link::Parked(wait) => Some(wait),
+            _ => None,
+        }
+    }
+
     pub fn wake(&mut self, ranking: &Ranking, id: BranchId) {
         self.unhook(id);
         let Branch { rank, ticket, .. } = self.branches[id];

@@ -10,6 +10,7 @@ mod ranking;
 mod side_table;
 mod sign;
 mod sorted_deque;
+mod steps;
 
 pub(crate) use arena::{Arena, Id, id, indexed};
 pub(crate) use fingerprint::fingerprint;
@@ -20,3 +21,5 @@ pub(crate) use ranking::{Key, Order, RankId, Ranking};
 pub(crate) use side_table::{MarkedIds, SideTable};
 pub(crate) use sign::Sign;
 pub(crate) use sorted_deque::SortedDeque;
+pub use steps::{Steps, steps_taken};
+pub(crate) use steps::{count_step, for_victims};

@@ -60,10 +60,6 @@ impl<I: Id> MarkedIds<I> {
         self.ids.pop().inspect(|id| self.is_marked[*id] = false)
     }
 
-    pub fn contains(&self, id: I) -> bool {
-        self.is_marked[id]
-    }
-
     pub fn as_slice(&self) -> &[I] {
         &self.ids
     }

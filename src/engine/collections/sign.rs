@@ -1,5 +1,7 @@
 //! The direction in which a total changes.
 
+use std::collections::BTreeSet;
+
 /// Whether something is counted in or out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sign {
@@ -20,6 +22,11 @@ impl Sign {
             Self::Plus => Self::Minus,
             Self::Minus => Self::Plus,
         }
+    }
+
+    /// Puts an item in a set, or takes it out.
+    pub fn mark<T: Ord>(self, set: &mut BTreeSet<T>, item: T) {
+        _ = if self == Self::Plus { set.insert(item) } else { set.remove(&item) };
     }
 
     pub fn step(self, count: &mut u64) {

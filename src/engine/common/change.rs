@@ -28,8 +28,8 @@ pub(crate) enum Change {
     /// The application now counts against `maxapplications`.
     SlotTaken(AppId),
     NodeFreed(NodeId),
-    /// It has come, gone or changed.
-    NodeChanged(NodeId),
+    /// One has come, gone or changed, or they count differently.
+    NodesChanged,
     QuotaEased(QuotaId),
     /// A search for victims that failed may now succeed.
     Victims,
@@ -45,6 +45,10 @@ pub(crate) enum Change {
 pub(crate) enum WakeCause {
     Quota(QuotaId),
     Slots(QuotaId),
+    /// No more than this is allocated and staying. The amount is negated.
+    Use(QuotaId),
+    /// Work has ended, which changes every weighted share.
+    Shares,
     Gate(QueueId, Passage),
     /// The claim at a gate has ended.
     Claim(QueueId),
@@ -62,7 +66,7 @@ pub(crate) enum WakeCause {
     Roster,
     /// A node has come, gone or changed.
     Nodes,
-    /// The reservation of this leaf, user or group has ended.
+    /// A reservation in this queue, or of this user or group, has ended.
     Reservation(QuotaId),
     /// More of the nodes can be reserved.
     Reservable,
@@ -99,6 +103,8 @@ pub(crate) enum Timer {
     IdleQueue(QueueId),
     OverMax(QueueId),
     RetryPreemption,
+    /// More demands are to be checked against the empty cluster.
+    Doubts,
     Backfill,
     Place(PlaceId),
     Move(HoldId),
@@ -110,6 +116,6 @@ pub(crate) enum Timer {
 impl WakeCause {
     /// Nearly any change signals these, and few of those who wait are helped. So they take turns.
     pub fn is_rationed(self) -> bool {
-        matches!(self, Self::Reservable | Self::Backfill | Self::Preemption)
+        matches!(self, Self::Reservable | Self::Backfill | Self::Preemption | Self::Shares)
     }
 }

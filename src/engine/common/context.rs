@@ -2,7 +2,9 @@
 
 use super::budgets::Budgets;
 use super::change::{Change, WakeCause};
+use crate::engine::api::{Cause, Rejection};
 use crate::engine::api::{Decision, Limits, Time};
+use crate::resource::Name;
 
 #[derive(Clone, Default)]
 pub(crate) struct Context {
@@ -10,6 +12,8 @@ pub(crate) struct Context {
     pub limits: Limits,
     /// The shim is replaying its state, so nothing is scheduled.
     pub is_recovering: bool,
+    /// Why no new work is taken, if none is.
+    pub refusal: Option<Name>,
     pub decisions: Vec<Decision>,
     /// What the agenda has yet to absorb. It is empty between calls.
     pub changes: Vec<Change>,
@@ -26,6 +30,12 @@ impl Context {
     pub fn next_sequence(&mut self) -> u64 {
         self.sequence += 1;
         self.sequence
+    }
+
+    pub fn check_new_work(&self) -> Result<(), Rejection> {
+        self.refusal
+            .as_ref()
+            .map_or(Ok(()), |reason| Err(Rejection::new(Cause::Limit, reason.as_str())))
     }
 
     pub fn decide(&mut self, decision: Decision) {

@@ -9,6 +9,7 @@ use super::places::Places;
 use crate::engine::api::Time;
 use crate::engine::collections::{Arena, SideTable, Sign, indexed};
 use crate::engine::common::*;
+use crate::engine::common::{Assignment, ShapeId};
 use crate::resource::Total;
 
 #[derive(Clone, Default)]
@@ -18,6 +19,7 @@ pub(crate) struct Holds {
     of_place: SideTable<PlaceId, Option<HoldId>>,
     on_node: SideTable<NodeId, SmallVec<[HoldId; 2]>>,
     in_quota: SideTable<QuotaId, HeldQuota>,
+    of_shape: BTreeSet<(ShapeId, HoldId)>,
     /// The reservations that have nodes.
     reserved: BTreeSet<HoldId>,
     reservations: usize,
@@ -33,6 +35,8 @@ pub(crate) struct HeldQuota {
     /// The part of `total` that firm holds keep.
     pub firm: Total,
     pub holds: BTreeSet<HoldId>,
+    /// Those of `holds` that are not firm.
+    pub reservations: BTreeSet<HoldId>,
     /// The one reservation that this leaf, user or group may have.
     pub reservation: Option<HoldId>,
 }
@@ -57,6 +61,22 @@ impl Holds {
 
     pub fn on(&self, node: NodeId) -> &[HoldId] {
         &self.on_node[node]
+    }
+
+    /// Each hold that keeps room for a shape, with the members of that shape.
+    pub fn of_shape(
+        &self,
+        shape: ShapeId,
+    ) -> impl Iterator<Item = (HoldId, impl Iterator<Item = Assignment>)> {
+        let from = self.of_shape.range((shape, HoldId::default())..);
+        from.take_while(move |(of, _)| *of == shape).map(move |&(_, id)| {
+            (id, self.holds[id].assignments.iter().copied().filter(move |(_, of)| *of == shape))
+        })
+    }
+
+    /// The reservations that compete with work under these quotas, in no order.
+    pub fn reserved_in(&self, quotas: &[QuotaId]) -> BTreeSet<HoldId> {
+        quotas.iter().flat_map(|quota| &self.in_quota[*quota].reservations).copied().collect()
     }
 
     pub fn reserved(&self) -> impl Iterator<Item = HoldId> {
@@ -86,7 +106,8 @@ impl Holds {
         self.link(id, Some(id));
         self.count_quota(id, Sign::Plus);
         let hold = &self.holds[id];
-        for (node, _) in &hold.assignments {
+        for (node, shape) in &hold.assignments {
+            self.of_shape.insert((*shape, id));
             let there = &mut self.on_node[*node];
             there.extend((!there.contains(&id)).then_some(id));
         }
@@ -101,13 +122,15 @@ impl Holds {
         self.link(id, None);
         self.count_quota(id, Sign::Minus);
         let hold = self.holds.remove(id);
-        for (node, _) in &hold.assignments {
+        for (node, shape) in &hold.assignments {
+            self.of_shape.remove(&(*shape, id));
             self.on_node[*node].retain(|other| *other != id);
         }
         report_loosened(cx, &hold);
         if let HoldKind::Reservation { counted_by, .. } = hold.kind {
             self.reservations -= 1;
-            cx.signal(WakeCause::Reservation(counted_by));
+            let quotas = hold.quotas.iter().chain([&counted_by]);
+            quotas.for_each(|quota| cx.signal(WakeCause::Reservation(*quota)));
         }
         if let HoldKind::Move = hold.kind {
             cx.report(Change::CancelTimer(Timer::Move(id)));
@@ -158,7 +181,10 @@ impl Holds {
             let held = &mut self.in_quota[quota];
             held.total.add_times(hold.need.iter(), sign.times());
             held.firm.add_times(hold.need.iter().filter(|_| hold.is_firm()), sign.times());
-            _ = if sign == Sign::Plus { held.holds.insert(id) } else { held.holds.remove(&id) };
+            sign.mark(&mut held.holds, id);
+            if !hold.is_firm() {
+                sign.mark(&mut held.reservations, id);
+            }
         }
         if let HoldKind::Reservation { counted_by, .. } = hold.kind {
             self.in_quota[counted_by].reservation = (sign == Sign::Plus).then_some(id);

@@ -4,7 +4,7 @@ use super::explain::{find_application, first_pending};
 use super::views::ask_view;
 use crate::engine::api::{AskView, NotFound};
 use crate::engine::partition::Engine;
-use crate::engine::plan::shares::Shares;
+use crate::engine::plan::shares::share_of;
 use crate::resource::{Name, Quantities};
 
 /// Queues times resources. Siblings' shares depend on each other, so they cannot be paged.
@@ -20,12 +20,12 @@ impl Engine {
 
     /// Each queue's weighted share, by its path. Empty if that would hold up scheduling.
     pub fn shares(&self, partition: &str) -> Result<Vec<(Name, Quantities)>, NotFound> {
-        let (view, shares) = (self.partition(partition)?, Shares::default());
+        let view = self.partition(partition)?;
         let (queues, kinds) = (view.ledger.queues(), view.nodes.totals().capacity.iter().count());
         if queues.len().saturating_mul(kinds.max(1)) > SHARES_MAX {
             return Ok(Vec::new());
         }
-        let share = |id| view.nodes.kinds().quantities(shares.of(view, id).iter());
+        let share = |id| view.nodes.kinds().quantities(share_of(view, id).iter());
         Ok(queues.iter().map(|(id, queue)| (queue.path.clone(), share(id))).collect())
     }
 }

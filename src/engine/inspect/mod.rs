@@ -12,4 +12,3 @@ mod views;
 
 pub use audit::AuditCursor;
 pub use for_forecasts::Standing;
-pub use queries::PendingAsk;

@@ -4,12 +4,11 @@ use super::audit::{self, AuditCursor};
 use super::explain::{self, find_application};
 use super::views::*;
 use crate::engine::api::*;
-use crate::engine::collections::{Arena, Id, Key};
-use crate::engine::common::{AskId, NodeId};
-use crate::engine::ledger::{Application, Ledger};
+use crate::engine::collections::{Arena, Id};
+use crate::engine::common::NodeId;
 use crate::engine::nodes::Capacity;
 use crate::engine::partition::Engine;
-use crate::engine::plan::{View, keys};
+use crate::engine::plan::View;
 use crate::resource::Name;
 
 type Found<T> = Result<T, NotFound>;
@@ -39,19 +38,6 @@ fn page_of<I: Id, T, V>(
 fn find_node_named(view: View, name: &str) -> Result<NodeId, NotFound> {
     let id = view.nodes.named(name);
     id.ok_or_else(|| NotFound { what: "node", name: name.into() })
-}
-
-/// An ask that waits. Its record is read only on demand.
-#[derive(Clone, Copy)]
-pub struct PendingAsk<'a> {
-    ledger: &'a Ledger,
-    id: AskId,
-}
-
-impl<'a> PendingAsk<'a> {
-    pub fn key(self) -> &'a Name {
-        &self.ledger[self.id].key
-    }
 }
 
 impl Engine {
@@ -191,38 +177,6 @@ impl Engine {
         ask: Option<&str>,
     ) -> Found<Explanation> {
         explain::explain(&mut self.scene(now, self.index_of(partition)?), application, ask)
-    }
-
-    /// The applications that wait in a leaf, in scheduling order. It computes every key and sorts afresh.
-    pub fn application_order(&self, partition: &str, path: &str) -> Found<Vec<Name>> {
-        let view = self.partition(partition)?;
-        let queue =
-            view.ledger.queue_named(path).ok_or(NotFound { what: "queue", name: path.into() })?;
-        let apps = view[queue].apps.iter().map(|id| &view.ledger[*id]);
-        let key = |app: &Application| keys::of_app(view.nodes, view.ledger, app, &app.allocated);
-        let mut keyed = Vec::with_capacity(apps.len());
-        keyed.extend(apps.filter(|app| app.pending_asks > 0).map(|app| (key(app), app)));
-        let start = |key: &Key| u128::from(key[0]) << 64 | u128::from(key[1]);
-        let mut order: Vec<_> = keyed.iter().map(|entry| (start(&entry.0), entry)).collect();
-        // Most keys differ at their start, and comparing only that needs no branch.
-        order.sort_unstable_by_key(|(start, _)| *start);
-        for tied in order.chunk_by_mut(|a, b| a.0 == b.0) {
-            tied.sort_unstable_by_key(|(_, (key, _))| key);
-        }
-        Ok(order.into_iter().map(|(_, (_, app))| app.spec.id.clone()).collect())
-    }
-
-    /// Calls `visit` with each pending ask of an application, in scheduling order.
-    pub fn visit_pending(
-        &self,
-        partition: &str,
-        application: &str,
-        mut visit: impl FnMut(PendingAsk<'_>),
-    ) -> Found<()> {
-        let view = self.partition(partition)?;
-        let app = find_application(view, application)?;
-        view.agenda.visit_queued(app, |id| visit(PendingAsk { ledger: view.ledger, id }));
-        Ok(())
     }
 
     /// Recomputes every total from its parts, and lists what disagrees.

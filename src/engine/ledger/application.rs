@@ -70,6 +70,7 @@ pub(crate) struct Application {
     pub(super) lingers: bool,
     /// Its sort key is out of date.
     pub(super) stale: bool,
+    pub(super) is_reconfigured: bool,
     /// Its tickets may not match its state.
     pub unsettled: bool,
 }

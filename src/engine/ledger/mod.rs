@@ -14,6 +14,7 @@ mod meter;
 mod queue;
 mod queue_tree;
 mod run_times;
+mod splits;
 mod state;
 mod totals;
 mod usage;

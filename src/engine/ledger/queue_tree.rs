@@ -1,6 +1,7 @@
 //! How queues come, change and go: from the configuration, and on demand.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use foldhash::HashSet;
 
 use super::queue::{Queue, Quota};
 use super::state::{Ledger, PartitionSettings};
+use crate::config::QueueConfig;
 use crate::config::bounds::MAX_QUEUE_DEPTH;
 use crate::config::*;
 use crate::engine::api::{Cause, EventKind, Rejection};
@@ -30,7 +32,38 @@ impl QueueLookup for Ledger {
 }
 
 impl Ledger {
-    /// Limits must be detached first. What the configuration drops is left draining.
+    /// The queues that a configuration has other rules for, and those of them with other limits.
+    pub fn changed_by(
+        &self,
+        kinds: &mut Kinds,
+        config: &PartitionConfig,
+    ) -> [BTreeSet<QueueId>; 2] {
+        let (old, [mut changed, mut limited]) =
+            (&self.settings, <[BTreeSet<QueueId>; 2]>::default());
+        let differs_for_all = (old.preemption_enabled, old.quota_preemption_enabled)
+            != (config.preemption_enabled, config.quota_preemption_enabled);
+        for new in config.root.subtree() {
+            let Some(id) = self.queue_named(&new.path) else { continue };
+            let (queue, quota) = (&self.queues[id], self.quota_of(id));
+            let has_new_limits = queue.limits.entries() != new.limits;
+            let differs = *queue.settings != new.settings
+                || queue.guaranteed != kinds.limit(&new.guaranteed)
+                || (&quota.max, quota.max_applications)
+                    != (&kinds.limit(&new.max), new.max_applications);
+            for (set, is_in) in [
+                (&mut changed, differs_for_all || differs || has_new_limits),
+                (&mut limited, has_new_limits),
+            ] {
+                if is_in && !set.contains(&id) {
+                    set.extend(self.subtree(id));
+                }
+            }
+        }
+        [changed, limited]
+    }
+
+    /// The limits that it changes must be detached first.
+    /// What the configuration drops is left draining.
     pub fn configure(&mut self, cx: &mut Context, kinds: &mut Kinds, config: &PartitionConfig) {
         self.settings = PartitionSettings {
             name: config.name.clone(),
@@ -40,7 +73,14 @@ impl Ledger {
             quota_preemption_enabled: config.quota_preemption_enabled,
             properties: config.root.settings.partition.clone().unwrap_or_default(),
         };
-        self.close_accounts(cx.now);
+        let has_new_half_life = |new: &QueueConfig| {
+            self.queue_named(&new.path)
+                .is_some_and(|id| self.queues[id].settings.half_life != new.settings.half_life)
+        };
+        if config.root.subtree().any(has_new_half_life) {
+            self.close_accounts(cx.now);
+        }
+        self.splits.get_mut().clear();
         let mut listed = HashSet::default();
         for config in config.root.subtree() {
             let id = self.queue_named(&config.path);
@@ -206,6 +246,8 @@ impl Ledger {
         {
             self.watch_max(cx, id);
             self.charge_queue(cx.now, id, |_| 0.0);
+            self.note_wants(id);
+            self.splits.get_mut().remove(&id);
             let queue = self.queues.remove(id);
             self.queue_ids.remove(&queue.path);
             self.queues[parent].children.remove(&id);
@@ -259,6 +301,7 @@ impl Ledger {
             nearest.entry(kind).or_insert(Total::clamp(amount));
         }
         self.queues[id].divisors = nearest.into_iter().collect();
+        self.note_wants(id);
         self.touch_queue(id);
     }
 

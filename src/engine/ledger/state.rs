@@ -1,5 +1,6 @@
 //! The ledger's records, the ways to look them up, and which of them are out of date.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::BuildHasher;
 
@@ -11,6 +12,7 @@ use super::ask::Ask;
 use super::meter::Meter;
 use super::queue::{Queue, Quota, QuotaOwner};
 use super::run_times::RunTimes;
+use super::splits::Splits;
 use super::usage::Usage;
 use super::users::KnownGroups;
 use crate::config::{PartitionProperties, PlacementRules, SortPolicy};
@@ -53,6 +55,8 @@ pub(crate) struct Ledger {
     pub(super) exempt_until: HashMap<AskId, Time>,
     /// When each of the latest moves stops counting against `moves.per.hour`.
     pub(super) moves: VecDeque<Time>,
+    /// A cache, for weighted shares.
+    pub(super) splits: RefCell<Splits>,
     stale: Stale,
 }
 
@@ -78,6 +82,7 @@ pub(crate) struct PartitionSettings {
 #[derive(Clone, Default)]
 struct Stale {
     unsettled: VecDeque<AppId>,
+    reconfigured: VecDeque<AppId>,
     apps: Vec<AppId>,
     queues: Vec<QueueId>,
     shares: bool,
@@ -303,6 +308,7 @@ impl Ledger {
 
     /// Its key and those of its queues may have changed.
     pub fn touch_key(&mut self, id: AppId) {
+        self.note_wants(self.apps[id].queue);
         let app = &mut self.apps[id];
         if !std::mem::replace(&mut app.stale, true) {
             self.stale.apps.push(id);
@@ -329,6 +335,24 @@ impl Ledger {
         if !std::mem::replace(&mut self.apps[id].unsettled, true) {
             self.stale.unsettled.push_back(id);
         }
+    }
+
+    /// The rules for it have changed, and its tickets are to be tried afresh when it is next settled.
+    pub fn note_reconfigured(&mut self, id: AppId) {
+        if !std::mem::replace(&mut self.apps[id].is_reconfigured, true) {
+            self.stale.reconfigured.push_back(id);
+        }
+    }
+
+    /// Unsettles the next of those.
+    pub fn next_reconfigured(&mut self) -> Option<AppId> {
+        let is_due = |id: &AppId| self.apps.get(*id).is_some_and(|app| app.is_reconfigured);
+        let next = std::iter::from_fn(|| self.stale.reconfigured.pop_front()).find(is_due);
+        next.inspect(|id| self.unsettle(*id))
+    }
+
+    pub fn take_reconfigured(&mut self, id: AppId) -> bool {
+        std::mem::take(&mut self.apps[id].is_reconfigured)
     }
 
     /// It may have gone or been settled since.

@@ -37,7 +37,7 @@ impl Nodes {
             ..Node::default()
         });
         self.ids.insert(name, id);
-        self.by_last_start.insert((Default::default(), id));
+        self.orders.changed.mark(id);
         self.count_labels(cx, id, Sign::Plus);
         self.count_node(id, Sign::Plus);
         self.regroup_node(id);
@@ -54,7 +54,7 @@ impl Nodes {
         self.regroup_node(id);
         self.count_labels(cx, id, Sign::Minus);
         self.report_changed(cx, id);
-        self.by_last_start.remove(&(self.nodes[id].last_start[1], id));
+        self.orders.changed.mark(id);
         self.ids.remove(&self.nodes.remove(id).name);
         cx.signal(WakeCause::Node(id));
     }
@@ -126,7 +126,7 @@ impl Nodes {
     fn report_changed(&mut self, cx: &mut Context, id: NodeId) {
         self.note_gain(id, None);
         self.held_changed.mark(id);
-        cx.report(Change::NodeChanged(id));
+        cx.report(Change::NodesChanged);
         report_more_capacity(cx, id);
     }
 
@@ -178,6 +178,7 @@ impl Nodes {
     /// Counts an allocation in or out. One that `is_leaving` frees its room once the shim confirms.
     pub fn count(&mut self, cx: &mut Context, on: Assignment, is_leaving: bool, sign: Sign) {
         self.apply(Effect::Runs, on, sign);
+        self.orders.changed.mark(on.0);
         if !self.nodes[on.0].held.is_zero() {
             self.held_changed.mark(on.0);
         }
@@ -189,6 +190,7 @@ impl Nodes {
         if is_leaving {
             self.nodes[node].releasing.add_times(shape.size.iter(), sign.times());
             self.totals.vacating.count(node, sign);
+            self.count_leaving(on, sign);
         }
     }
 
@@ -196,6 +198,7 @@ impl Nodes {
     pub fn hold(&mut self, held: &[Assignment], sign: Sign) {
         for &on in held {
             self.apply(Effect::Holds, on, sign);
+            self.count_flux(on.1, sign);
             self.held_changed.mark(on.0);
             self.note_gain(on.0, None);
         }
@@ -203,21 +206,15 @@ impl Nodes {
 
     /// Returns its index among the node's residents.
     pub fn add_resident(&mut self, id: NodeId, resident: Resident) -> u32 {
-        let Node { residents, last_start: [last_start, _], .. } = &mut self.nodes[id];
+        let Node { residents, last_start, .. } = &mut self.nodes[id];
         *last_start = resident.since.max(*last_start);
-        self.started_on.mark(id);
+
         residents.push(resident);
         residents.len() as u32 - 1
     }
 
-    /// Put off until a search needs it, so that a start costs next to nothing.
-    pub(super) fn sort_by_last_start(&mut self) {
-        while let Some(id) = self.started_on.pop() {
-            if let Some(Node { last_start: [new, old], .. }) = self.nodes.get_mut(id) {
-                self.by_last_start.remove(&(std::mem::replace(old, *new), id));
-                self.by_last_start.insert((*new, id));
-            }
-        }
+    pub fn set_releasing(&mut self, node: NodeId, index: u32, is_releasing: bool) {
+        self.nodes[node].residents[index as usize].is_releasing = is_releasing;
     }
 
     /// Returns the allocation that now has this index.

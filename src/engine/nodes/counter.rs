@@ -2,6 +2,8 @@
 //!
 //! With one for each distinct term, checking a node costs a look-up for each term.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
 use super::matcher::Filing;
@@ -9,6 +11,7 @@ use super::node::Node;
 use crate::engine::api::{Constraints, Selector};
 use crate::engine::collections::Multiset;
 use crate::engine::common::NodeId;
+use crate::engine::common::ShapeId;
 use crate::resource::Name;
 
 #[derive(Clone)]
@@ -23,6 +26,7 @@ pub(super) struct Counter {
     pub matched_domains: usize,
     pub domains: usize,
     pub filings: Vec<Filing>,
+    pub in_flux: BTreeSet<ShapeId>,
     /// The roster of nodes that `by_domain` was made for.
     pub roster: Option<u64>,
 }

@@ -3,6 +3,7 @@
 
 use std::ops::ControlFlow;
 
+use crate::engine::collections::count_step;
 use crate::engine::common::NodeId;
 use crate::resource::Name;
 
@@ -203,6 +204,7 @@ impl FitTree {
     }
 
     fn entry(&self, position: Position) -> &Entry {
+        count_step();
         &self.entries[position as usize]
     }
 

@@ -24,7 +24,7 @@ fn filings_of(labels: &Labels) -> impl Iterator<Item = Filing> {
 
 fn file<I: Ord>(files: &mut HashMap<Filing, BTreeSet<I>>, filing: Filing, id: I, sign: Sign) {
     let ids = files.entry(filing).or_default();
-    _ = if sign == Sign::Plus { ids.insert(id) } else { ids.remove(&id) };
+    sign.mark(ids, id);
     if ids.is_empty() {
         files.remove(&filing);
     }

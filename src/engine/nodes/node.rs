@@ -42,8 +42,8 @@ pub(crate) struct Node {
     pub(super) position: Option<(GroupId, Position)>,
     /// Its position is out of date.
     pub(super) moved: bool,
-    /// When an allocation last started on it, and that time as `Nodes::by_last_start` has it.
-    pub(super) last_start: [Time; 2],
+    /// When an allocation last started on it.
+    pub(super) last_start: Time,
 }
 
 /// An allocation as its node knows it, so that a search for victims need not fetch it.
@@ -54,6 +54,7 @@ pub(crate) struct Resident {
     pub queue: QueueId,
     pub priority: i32,
     pub class: VictimClass,
+    pub is_releasing: bool,
     pub since: Time,
     /// Higher for one that was placed later.
     pub sequence: u64,
@@ -98,10 +99,6 @@ impl Node {
                 Capacity::WhenEmpty => self.foreign_used.get(kind),
                 Capacity::Whole => 0,
             }
-    }
-
-    pub fn last_start(&self) -> Time {
-        self.last_start[0]
     }
 
     pub fn group(&self) -> Option<GroupId> {

@@ -111,8 +111,22 @@ impl Nodes {
             }
         }
         let (by_domain, levels, matched_domains, domains, roster) = Default::default();
-        let counter =
-            Counter { term, by_node, by_domain, levels, matched_domains, domains, filings, roster };
+        let in_flux = matching
+            .iter()
+            .copied()
+            .filter(|it| !is_soft && self.shapes[*it].in_flux > 0)
+            .collect();
+        let counter = Counter {
+            term,
+            by_node,
+            by_domain,
+            levels,
+            matched_domains,
+            domains,
+            filings,
+            in_flux,
+            roster,
+        };
         let id = self.counters.insert(hash, counter);
         self.matcher.count_counter(id, &self.counters[id].filings, Sign::Plus);
         matching.into_iter().for_each(|it| self.shapes[it].counters.of_others(is_soft).push(id));
@@ -145,11 +159,6 @@ impl Nodes {
                 domains.collect::<HashSet<_>>().len()
             });
         }
-    }
-
-    /// Whether any shape has affinity, anti-affinity or spread.
-    pub fn has_terms(&self) -> bool {
-        self.counters.len() > 0
     }
 
     /// Each affinity term of a shape, with the domain in which it must be met on a node.

@@ -4,6 +4,7 @@
 //! up. From then on its nodes tell it when they change, and it catches up at its next use.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use foldhash::HashMap;
 
@@ -75,6 +76,12 @@ impl Pools {
 
     pub fn values(&self, key: &Name) -> impl Iterator<Item = PoolId> {
         self.by_key.get(key).into_iter().flat_map(|values| values.values().copied())
+    }
+
+    pub fn value_after(&self, key: &Name, last: Option<PoolId>) -> Option<PoolId> {
+        let last = last.and_then(|it| self.pools[it].value.as_ref());
+        let later = (last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        self.by_key.get(key)?.range::<Name, _>(later).next().map(|(_, pool)| *pool)
     }
 
     pub fn has_few_values(&self, key: &Name) -> bool {

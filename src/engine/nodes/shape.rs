@@ -26,6 +26,8 @@ pub(crate) struct Shape {
     /// Only those that some selector names.
     pub(super) labels: Labels,
     pub(super) counters: PeerCounters,
+    /// How many of its members are held for, or on their way out.
+    pub(super) in_flux: u64,
     /// The groups that may suit it, the least avoided first.
     pub(super) reach: Vec<Reach>,
     /// The layout of groups that `reach` was made for.

@@ -27,18 +27,17 @@ fn peer_keys(of: &Constraints) -> impl Iterator<Item = &Name> {
 }
 
 impl Nodes {
-    /// Notes the labels that these constraints look at. Returns whether any is new,
-    /// in which case everything that has labels needs its shape made again.
-    pub fn name_labels(&mut self, constraints: &Constraints) -> bool {
-        if peer_keys(constraints).all(|key| self.named_labels.contains(key)) {
-            return false;
-        }
-        if self.named_labels.len() > NAMED_LABELS_KEPT {
+    /// Notes the labels that these constraints look at. Returns the new ones. Whatever has one of
+    /// those needs its shape made again.
+    pub fn name_labels(&mut self, constraints: &Constraints) -> Vec<Name> {
+        let new = peer_keys(constraints).filter(|key| !self.named_labels.contains(*key));
+        let new: Vec<Name> = new.cloned().collect();
+        if !new.is_empty() && self.named_labels.len() > NAMED_LABELS_KEPT {
             let in_use = self.shapes.iter().flat_map(|(_, shape)| peer_keys(&shape.constraints));
             self.named_labels = in_use.cloned().collect::<BTreeSet<Name>>();
         }
-        self.named_labels.extend(peer_keys(constraints).cloned());
-        true
+        self.named_labels.extend(peer_keys(constraints).take_while(|_| !new.is_empty()).cloned());
+        new
     }
 
     /// Finds or makes a shape, which the caller must release.

@@ -122,10 +122,15 @@ impl Nodes {
         of_peers.chain(shape.constraints.preferences.iter().flat_map(|it| it.term.keys()))
     }
 
-    /// The nodes that a prepared shape is confined to, if it is.
-    pub fn shortlist(&self, shape: ShapeId, within: Option<&Domain>) -> Option<Vec<NodeId>> {
-        let mut nodes = Vec::new();
-        for source in self.suitable(&self.shapes[shape], within) {
+    /// The nodes that a prepared shape is confined to, if there are no more than `most`.
+    pub fn shortlist(
+        &self,
+        shape: ShapeId,
+        within: Option<&Domain>,
+        most: usize,
+    ) -> Option<Vec<NodeId>> {
+        let (sources, mut nodes) = (self.suitable(&self.shapes[shape], within), Vec::new());
+        for source in (self.count_in(&sources) <= most).then_some(sources)? {
             nodes.extend(self.nodes_in(source)?);
         }
         Some(nodes)

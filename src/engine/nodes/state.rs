@@ -7,13 +7,14 @@ use foldhash::HashMap;
 use super::capacity::Capacity;
 use super::counter::{Counter, Scope};
 use super::devices::{Holder, Unseated};
+use super::flux::Flux;
 use super::matcher::Matcher;
 use super::mix::Mix;
 use super::models::Models;
 use super::node::{Group, Node};
+use super::orders::Orders;
 use super::pool::Pools;
 use super::shape::Shape;
-use crate::engine::api::Time;
 use crate::engine::collections::{Arena, Interner, MarkedIds, Multiset, Sign, indexed};
 use crate::engine::common::{AskId, Assignment, CounterId, GroupId, NodeId, ShapeId};
 use crate::policy::{NodePolicy, ratio};
@@ -51,9 +52,8 @@ pub(crate) struct Nodes {
     /// Rises whenever a shape's list of groups may be out of date.
     pub(super) layout: u64,
     pub(super) moved: Vec<NodeId>,
-    pub(super) by_last_start: BTreeSet<(Time, NodeId)>,
-    /// Those whose entry there is out of date.
-    pub(super) started_on: MarkedIds<NodeId>,
+    pub(super) orders: Orders,
+    pub(super) flux: Flux,
 
     pub(super) counters: Interner<CounterId, Counter>,
     pub(super) matcher: Matcher,
@@ -181,10 +181,12 @@ impl Nodes {
     }
 
     pub fn set_policy(&mut self, policy: Option<NodePolicy>, weights: &BTreeMap<Name, f64>) {
-        self.policy = policy.unwrap_or_default();
-        self.weights =
-            weights.iter().map(|(name, weight)| (self.kinds.intern(name), *weight)).collect();
-        self.nodes.ids().into_iter().for_each(|node| self.mark_moved(node));
+        let weights = weights.iter().map(|(name, weight)| (self.kinds.intern(name), *weight));
+        let new = (policy.unwrap_or_default(), weights.collect::<Vec<_>>());
+        if (self.policy, &self.weights) != (new.0, &new.1) {
+            (self.policy, self.weights) = new;
+            self.nodes.ids().into_iter().for_each(|node| self.mark_moved(node));
+        }
         if std::mem::replace(&mut self.packs_gpus, policy.is_none()) != policy.is_none() {
             self.regroup_all();
         }

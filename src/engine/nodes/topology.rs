@@ -79,6 +79,20 @@ impl Nodes {
         ranked.into_iter().map(|(_, it)| Domain { key: key.clone(), value: it.clone() }).collect()
     }
 
+    /// Whether all the nodes of any domain of a label would together hold this much.
+    pub(super) fn has_domain(&mut self, key: &Name, need: &Total) -> bool {
+        let mut last = None;
+        while let Some(pool) = self.pools.value_after(key, last) {
+            self.sum_pool(pool);
+            let room = self.room_in(pool, Capacity::Whole);
+            if room.is_some_and(|room| need.iter().all(|(kind, it)| room.get(kind) >= it)) {
+                return true;
+            }
+            last = Some(pool);
+        }
+        false
+    }
+
     fn pools_inside(&self, key: &Name, within: Option<&Domain>) -> Vec<PoolId> {
         let Some(within) = within else { return self.pools.values(key).collect() };
         let Some(outer) = self.pools.find(&within.key, &within.value) else { return Vec::new() };

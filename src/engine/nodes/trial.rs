@@ -2,6 +2,7 @@
 
 use std::ops::{ControlFlow, Deref};
 
+use super::Exposure;
 use super::capacity::Capacity;
 use super::search::Search;
 use super::state::{Effect, Nodes};
@@ -92,10 +93,23 @@ impl<'a> Trial<'a> {
         self.nodes.domains(key_within, need, capacity)
     }
 
+    pub fn has_domain(&mut self, key: &Name, need: &Total) -> bool {
+        self.nodes.has_domain(key, need)
+    }
+
     /// All nodes, the one on which something last started first.
     pub fn by_last_start(&mut self) -> impl Iterator<Item = NodeId> {
-        self.nodes.sort_by_last_start();
-        self.nodes.by_last_start.iter().rev().map(|(_, node)| *node)
+        self.nodes.by_last_start()
+    }
+
+    /// These nodes, the most exposed first.
+    pub fn exposures(&mut self, nodes: Vec<NodeId>) -> Vec<Exposure> {
+        self.nodes.exposures(nodes)
+    }
+
+    /// The next of all nodes in that order.
+    pub fn exposed_after(&mut self, last: Option<Exposure>, count: usize) -> Vec<Exposure> {
+        self.nodes.exposed_after(last, count)
     }
 
     fn step(&mut self, effect: Effect, assignment: Assignment, sign: Sign) {

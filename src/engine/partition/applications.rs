@@ -22,6 +22,10 @@ impl Partition {
             return self.ledger.repeat_application(cx, known, &spec);
         }
         let tags = ApplicationTags::read(&spec.tags);
+        if !cx.is_recovering && !tags.forced {
+            // It is not kept among the rejected, which would take memory too.
+            cx.check_new_work()?;
+        }
         let mut place = || {
             if spec.id.is_empty() {
                 return checks::invalid("the application id is empty");
@@ -165,6 +169,9 @@ impl Partition {
     pub(super) fn settle(&mut self, cx: &mut Context, id: AppId) {
         if !self.ledger.apps().get(id).is_some_and(|app| app.unsettled) {
             return;
+        }
+        if self.ledger.take_reconfigured(id) {
+            self.reconsider(cx, id);
         }
         let gang = self.ledger[id].gang.as_ref().filter(|_| !self.ledger[id].is_assembling());
         let groups =

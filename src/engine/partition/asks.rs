@@ -124,10 +124,14 @@ impl Partition {
         spec: &AskSpec,
         details: Option<&AskDetails>,
     ) -> ShapeId {
-        if details.is_some_and(|details| self.nodes.name_labels(&details.constraints)) {
+        let new = details.map(|it| self.nodes.name_labels(&it.constraints)).unwrap_or_default();
+        if !new.is_empty() {
             // A selector has named a label that shapes used to leave out.
-            let has_labels =
-                |ask: &Ask| ask.details.as_ref().is_some_and(|it| !it.labels.is_empty());
+            let has_labels = |ask: &Ask| {
+                ask.details
+                    .as_ref()
+                    .is_some_and(|it| new.iter().any(|key| it.labels.contains_key(key)))
+            };
             let labelled = self.ledger.asks().iter().filter(|(_, ask)| has_labels(ask));
             labelled
                 .map(|(id, _)| id)
@@ -301,7 +305,16 @@ impl Partition {
         }
         let (queue, class, sequence) =
             (self.ledger[app].queue, VictimClass::of(flags), cx.next_sequence());
-        let resident = Resident { ask: id, shape, queue, priority, class, since, sequence };
+        let resident = Resident {
+            ask: id,
+            shape,
+            queue,
+            priority,
+            class,
+            is_releasing: false,
+            since,
+            sequence,
+        };
         let resident = self.nodes.add_resident(node, resident);
         if !self.nodes[shape].gpus.is_empty() {
             self.nodes.seat((node, shape), &Holder::Ask(id), devices);
@@ -513,6 +526,9 @@ impl Partition {
     ) {
         self.count_placed(cx, id, Sign::Minus);
         self.ledger.change_placement(id, |placement| placement.releasing = releasing);
+        if let Some(at) = self.ledger[id].placement() {
+            self.nodes.set_releasing(at.node, at.resident, releasing.is_some());
+        }
         self.count_placed(cx, id, Sign::Plus);
     }
 }

@@ -144,6 +144,8 @@ pub(super) fn new_ask(
             Cause::Limit,
             format!("the shim is at its limit of {most} pending asks"),
         ))
+    } else if spec.node.is_none() {
+        cx.check_new_work()
     } else {
         Ok(())
     }

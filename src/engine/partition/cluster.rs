@@ -2,7 +2,6 @@
 
 use super::checks;
 use super::state::Partition;
-use crate::config::PartitionConfig;
 use crate::engine::api::*;
 use crate::engine::common::*;
 use crate::engine::nodes::{Foreign, Holder, Models};
@@ -201,40 +200,5 @@ impl Partition {
             self.reconsider(cx, app);
         }
         self.review_shares();
-    }
-
-    /// Applies a configuration, or with `None` drains the partition. No running work is lost.
-    pub fn reconfigure(&mut self, cx: &mut Context, config: Option<&PartitionConfig>) {
-        let Some(config) = config else { return self.ledger.drain(cx) };
-        self.nodes.set_policy(config.node_policy, &config.resource_weights);
-        // Holds and waits name the quotas of users and groups, which are all made anew.
-        for hold in self.holds.all().ids() {
-            match self.holds[hold].is_firm() {
-                true => self.holds.set_quotas(hold, Quotas::new()),
-                false => self.revoke(cx, hold),
-            }
-        }
-        let mut apps = self.ledger.apps().ids();
-        apps.sort_by_key(|id| self.ledger[*id].sequence);
-        for &app in &apps {
-            self.ledger.drop_claims(cx, app);
-            self.agenda(cx).tickets_of(app).into_iter().for_each(|it| self.agenda.leave_lines(it));
-            self.ledger.detach_limits(app, &self.view(cx).leaving_of(app));
-        }
-        self.ledger.configure(cx, self.nodes.kinds_mut(), config);
-        for &app in &apps {
-            let leaving = self.view(cx).leaving_of(app);
-            self.ledger.attach_limits(self.nodes.kinds_mut(), app, &leaving);
-        }
-        for hold in self.holds.all().ids() {
-            let quotas = self.holds[hold].app.map(|app| self.ledger[app].quotas.clone());
-            self.holds.set_quotas(hold, quotas.unwrap_or_default());
-        }
-        self.review_scheme(cx, config.limited_resources());
-        apps.into_iter().for_each(|app| self.reconsider(cx, app));
-        cx.signal(WakeCause::Nodes);
-        self.ledger.drop_drained_queues(cx);
-        self.holds.places_mut().mark_where(|_| true);
-        cx.report(Change::Victims);
     }
 }

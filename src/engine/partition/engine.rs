@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::reload;
 use super::state::Partition;
 use super::{actions, preempting};
 use crate::config::{Config, DEFAULT_PARTITION};
@@ -27,6 +28,17 @@ impl Engine {
             Self { config: config.clone(), partitions: Vec::new(), cx: Context::default() };
         engine.reconfigure(config);
         engine
+    }
+
+    /// While there is a reason, new applications and asks are rejected with it. Work that already
+    /// runs is still taken in.
+    pub fn refuse_new_work(&mut self, reason: Option<Name>) {
+        self.cx.refusal = reason;
+    }
+
+    /// With a short turn, a small cluster reaches the bounds that else only a large one does.
+    pub fn set_turn(&mut self, turn: usize) {
+        self.cx.limits.turn = turn.max(8);
     }
 
     /// Applies a command. It places nothing: call [`Self::schedule`] after a batch.
@@ -240,11 +252,11 @@ impl Engine {
         for wanted in &config.partitions {
             let index = self.position(&wanted.name).unwrap_or(self.partitions.len());
             self.partitions.resize_with(self.partitions.len().max(index + 1), Partition::default);
-            _ = self.within(Ok(index), |it, cx| it.reconfigure(cx, Some(wanted)));
+            _ = self.within(Ok(index), |it, cx| reload::reconfigure(it, cx, Some(wanted)));
             kept.push(index);
         }
         for index in (0..self.partitions.len()).filter(|index| !kept.contains(index)) {
-            _ = self.within(Ok(index), |it, cx| it.reconfigure(cx, None));
+            _ = self.within(Ok(index), |it, cx| reload::reconfigure(it, cx, None));
         }
         self.config = config;
     }

@@ -8,12 +8,14 @@ mod cluster;
 mod engine;
 mod keeper;
 mod preempting;
+mod reload;
 mod reserving;
 mod restore;
 mod schedule;
 mod snapshot;
 mod state;
 mod timers;
+mod waiting;
 
 pub use engine::Engine;
 pub use snapshot::Snapshot;

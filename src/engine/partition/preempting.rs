@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use super::keeper;
 use super::state::Partition;
+use crate::engine::agenda::Parking;
 use crate::engine::agenda::{LineKind, Work};
 use crate::engine::api::*;
+use crate::engine::common::DemandId;
 use crate::engine::common::*;
 use crate::engine::holds::HoldKind;
 use crate::engine::plan::preemption::{self, Evictions, Outcome};
+use crate::engine::plan::{models, proxy};
 use crate::engine::plan::{parking, precedence};
 use crate::resource::Name;
 
@@ -19,6 +22,22 @@ const EXEMPT_FOR: Duration = Duration::from_secs(60);
 pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, mut id: TicketId) {
     if !partition.is_due(cx, LineKind::Preemption, id) {
         return;
+    }
+    let proxy = proxy::usable(partition.view(cx), id).first().copied();
+    let proxy = proxy.filter(|_| !partition.view(cx).app_of(id).is_gated());
+    let parking_as = |partition: &mut Partition, demand: DemandId| {
+        models::with(&mut partition.scene(cx), (id, demand), |it| {
+            parking::without_victims(it.view(), id)
+        })
+    };
+    let mut by_proxy = proxy.map(|proxy| parking_as(partition, proxy));
+    let known = by_proxy.as_ref().and_then(|it| partition.agenda.recent_obstacle(it.top, it.class));
+    if let Some(parking) = by_proxy.take_if(|_| known.is_some()) {
+        return partition.agenda(cx).park(
+            LineKind::Preemption,
+            id,
+            Parking { obstacle: known, ..parking },
+        );
     }
     let (demand, outcome) = preemption::plan(&mut partition.scene(cx), id);
     let (obstacle, mut eligible_at) = match outcome {
@@ -51,9 +70,18 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, mut id: T
             false => partition.revoke(cx, hold),
         }
     }
+    let by_proxy = by_proxy.zip(proxy).filter(|(_, proxy)| {
+        let (_, outcome) = preemption::plan_among(&mut partition.scene(cx), id, &[*proxy]);
+        let Outcome::Fail { obstacle: its, eligible_at: at } = outcome else { return false };
+        eligible_at = eligible_at.into_iter().chain(at).min();
+        Some(its) == obstacle
+    });
     let (view, now) = (partition.view(cx), cx.now);
     let pause = RETRY_PAUSE.min(view.leaf_of(id).settings.preemption_delay);
-    let parking = parking::without_victims(view, id, obstacle);
+    let parking = Parking {
+        obstacle,
+        ..by_proxy.map_or_else(|| parking::without_victims(view, id), |it| it.0)
+    };
     partition.agenda(cx).park(LineKind::Preemption, id, parking);
     partition.agenda.pause_preemption(now, pause, eligible_at);
 }

@@ -5,10 +5,15 @@ use crate::engine::agenda::LineKind;
 use crate::engine::api::EventKind;
 use crate::engine::common::*;
 use crate::engine::plan::harm::Start;
+use crate::engine::plan::overdue::Review;
+use crate::engine::plan::reservation::Refusal;
 use crate::engine::plan::reservation::{self, Reservation};
 use crate::engine::plan::{gate, overdue, parking};
 
 const REVIEWS_PER_PLACEMENT: usize = 8;
+/// Before one start, half a turn of looks is spent on those who might reserve. A search for nodes
+/// counts as this many.
+const LOOKS_PER_SEARCH: usize = 8;
 
 /// Has a gated application that has waited keep its minimum from those behind it.
 pub(super) fn claim(partition: &mut Partition, cx: &mut Context, id: TicketId) {
@@ -57,19 +62,28 @@ pub(super) fn reserve_before(
             )
         });
     }
-    let first =
-        partition.holds.of(next).is_none().then(|| partition.agenda.first(LineKind::Starving));
-    if let Some(id) = first.flatten().filter(|starving| *starving != next) {
+    while partition.holds.of(next).is_none()
+        && partition.agenda.effort.looks < cx.limits.turn / 2
+        && let Some(id) = partition.agenda.first(LineKind::Starving).filter(|it| *it != next)
+    {
+        partition.agenda.effort.looks += 1;
         if !partition.is_due(cx, LineKind::Starving, id) {
-            return true;
+            continue;
         }
         let planned = reservation::in_turn(&mut partition.scene(cx), id, (next, &start));
-        if let Some(planned) = planned {
-            match planned.map_err(|refusal| parking::unreserved(partition.view(cx), id, refusal)) {
-                Ok(reservation) => reserve(partition, cx, id, reservation),
-                Err(parking) => partition.agenda(cx).park(LineKind::Starving, id, parking),
+        match planned {
+            Some(Ok(reservation)) => {
+                partition.agenda.effort.looks += LOOKS_PER_SEARCH;
+                reserve(partition, cx, id, reservation);
+                return true;
             }
-            return true;
+            Some(Err(refusal)) => {
+                partition.agenda.effort.looks +=
+                    LOOKS_PER_SEARCH * usize::from(matches!(refusal, Refusal::NoNodes));
+                let parking = parking::unreserved(partition.view(cx), id, refusal);
+                partition.agenda(cx).park(LineKind::Starving, id, parking);
+            }
+            None => break,
         }
     }
     if partition.agenda.first_review().is_some() {
@@ -78,12 +92,16 @@ pub(super) fn reserve_before(
             .agenda
             .note_served(view.app_of(next).queue, view.waiting_since(next).unwrap_or_default());
     }
+    // Reviews have a search of their own, so that a long line cannot keep it from overdue work.
     for _ in 0..REVIEWS_PER_PLACEMENT {
-        let Some((_, id)) = partition.agenda.first_review().filter(|(due, _)| *due <= cx.now)
-        else {
+        let review =
+            partition.agenda.first_review().filter(|_| !partition.agenda.effort.has_searched);
+        let Some((_, id)) = review.filter(|(due, _)| *due <= cx.now) else {
             break;
         };
-        let (planned, again) = overdue::review(&mut partition.scene(cx), id, next);
+        let Review { planned, has_searched, again } =
+            overdue::review(&mut partition.scene(cx), id, next);
+        partition.agenda.effort.has_searched = has_searched;
         partition.agenda.plan_review(id, Some(again));
         if let Some(reservation) = planned {
             reserve(partition, cx, id, reservation);

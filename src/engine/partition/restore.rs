@@ -23,11 +23,16 @@ impl Engine {
         for (name, allowed) in snapshot.budgets {
             engine.cx.budgets.report(name, Some(allowed));
         }
+        let mut is_any_known = false;
         for state in snapshot.partitions {
             // One that has left the configuration has no queues to restore.
             let Ok(index) = engine.find(&state.name) else { continue };
+            is_any_known = true;
             engine.cx.now = snapshot.at;
             engine.within(Ok(index), |it, cx| restore(it, cx, state)).flatten()?;
+        }
+        if !is_any_known {
+            return invalid("none of its partitions is in its configuration");
         }
         engine.take_decisions();
         engine.start_afresh();
@@ -47,6 +52,9 @@ fn restore(it: &mut Partition, cx: &mut Context, state: PartitionState) -> Resul
         cx.now = memory.submitted.min(now);
         add_application(it, cx, memory)?;
     }
+    let is_replaced = |ask: &&AskState| ask.releasing == Some(Termination::PlaceholderReplaced);
+    let replaced = state.asks.iter().filter(is_replaced).map(|ask| &ask.spec);
+    let replaced: Vec<_> = replaced.map(|it| (it.application.clone(), it.key.clone())).collect();
     let (running, waiting): (Vec<_>, _) =
         state.asks.into_iter().partition(|it| it.spec.node.is_some());
     for asks in [running, waiting] {
@@ -55,6 +63,15 @@ fn restore(it: &mut Partition, cx: &mut Context, state: PartitionState) -> Resul
         for memory in &state.applications {
             let app = it.ledger.app_named(&memory.spec.id);
             app.into_iter().for_each(|app| it.ledger.recall_application(cx, app, memory));
+        }
+    }
+    for (application, key) in replaced {
+        // It goes even if its successor has been withdrawn.
+        let ask = it.ledger.app_named(&application).and_then(|app| it.ledger.ask_named(app, &key));
+        if let Some(id) =
+            ask.filter(|id| it.ledger[*id].releasing().is_none() && it.ledger[*id].node().is_some())
+        {
+            it.set_releasing(cx, id, Some(Termination::PlaceholderReplaced));
         }
     }
     state.places.into_iter().for_each(|place| add_place(it, cx, place));

@@ -1,8 +1,9 @@
 //! The scheduling loop: take the next from the agenda, plan, and commit or park.
 
 use super::state::Partition;
+use super::waiting;
 use super::{preempting, reserving, timers};
-use crate::engine::agenda::{Block, EmptyFit, LineKind, Work};
+use crate::engine::agenda::{Block, LineKind, Work};
 use crate::engine::api::*;
 use crate::engine::collections::RankId;
 use crate::engine::common::*;
@@ -43,7 +44,7 @@ impl Partition {
             eased.for_each(|quota| self.ledger.note_quota_eased(cx, *quota));
             self.agenda.absorb(cx);
         }
-        self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger));
+        self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger), cx.limits.turn);
         self.nodes.forget_gains();
         let may_lend = self.holds.reservations() > 0 || self.ledger.has_claims();
         let first =
@@ -58,6 +59,8 @@ impl Partition {
         } else if let Some((ticket, line)) = first.and_then(|it| Some((it, self.agenda[it].line?)))
         {
             return Some(self.serve(cx, line, ticket));
+        } else if let Some(app) = self.ledger.next_reconfigured() {
+            self.settle(cx, app);
         } else if let Some(ticket) = self.agenda.first(LineKind::Claims) {
             reserving::claim(self, cx, ticket);
         } else if let Some(ticket) = self.agenda.first(LineKind::LetThrough) {
@@ -68,6 +71,7 @@ impl Partition {
             preempting::preempt_for(self, cx, ticket);
             return Some(STEPS_PER_PREEMPTION);
         } else {
+            self.agenda.effort = Default::default();
             if !may_lend {
                 self.agenda.stop_lending();
             }
@@ -104,12 +108,12 @@ impl Partition {
     }
 
     fn find_stuck_work(&mut self, cx: &Context) {
-        let mut changed = self.agenda.take_doubtful_demands();
+        let mut changed = self.agenda.take_doubtful_demands(cx);
         changed.retain(|&id| {
             let Some(known) = self.agenda.fits_empty(id) else { return false };
             let fits = stuck::fits_empty_cluster(&mut self.scene(cx), id);
             self.agenda.set_fits_empty(id, fits);
-            (known == EmptyFit::No) != (fits == EmptyFit::No)
+            known != fits
         });
         if !changed.is_empty() {
             self.agenda.forget_fits_empty(&changed);
@@ -121,8 +125,7 @@ impl Partition {
                 let fits =
                     known.unwrap_or_else(|| stuck::fits_empty_cluster(&mut self.scene(cx), demand));
                 self.agenda.set_fits_empty(demand, fits);
-                let judge =
-                    |scene: &mut Scene| stuck::is_stuck(scene.view(), id, fits != EmptyFit::No);
+                let judge = |scene: &mut Scene| stuck::is_stuck(scene.view(), id, fits);
                 is_stuck &= models::with(&mut self.scene(cx), (id, demand), judge);
             }
             if self.agenda.set_stuck(id, is_stuck) {
@@ -189,6 +192,7 @@ impl Partition {
             // It may put a reservation off, which leaves longer for others.
             cx.signal(WakeCause::Backfill);
         }
+        self.agenda.effort = Default::default();
         self.commit(cx, id, found);
         found.len()
     }
@@ -277,11 +281,11 @@ impl Partition {
             self.ledger.drop_claims(cx, self.agenda[id].app);
         }
         let terms = if self.agenda[id].line == Some(line) { Terms::Nothing } else { Terms::All };
-        let parking = models::blocked(&mut self.scene(cx), id, block, terms);
-        self.agenda(cx).park(line, id, parking);
+        waiting::park_blocked(self, cx, (line, id), block, terms);
         if self.agenda[id].line != Some(line) {
             return;
         }
+        waiting::park_if_uncovered(self, cx, id);
         self.escalate(cx, id);
         let revised = reservation::revise(&mut self.scene(cx), id, block);
         match revised {
@@ -299,7 +303,11 @@ impl Partition {
             let (app, key) = (view[id].app, loans::backfill_key(view, id));
             self.agenda(cx).set_backfill_key(app, key);
         }
+        let was_starving = self.agenda.is_in(LineKind::Starving, id);
         self.agenda(cx).escalate(now, id, due);
+        if !was_starving {
+            waiting::park_until_harmed(self, cx, id);
+        }
     }
 
     /// Whether the first of a line belongs there still. If not, it leaves until it does.

@@ -77,8 +77,16 @@ impl Partition {
         runs.map(|(shape, _)| *shape).collect()
     }
 
+    fn drop_proxies(&mut self, cx: &mut Context, id: TicketId) {
+        if self.agenda[id].proxies.is_some() {
+            self.agenda(cx).leave_lines(id);
+            self.agenda.drop_proxies(id).into_iter().for_each(|it| self.nodes.release_shape(it));
+        }
+    }
+
     pub(super) fn drop_ticket(&mut self, cx: &mut Context, id: TicketId) {
         self.drop_hold_of(cx, id);
+        self.drop_proxies(cx, id);
         let shapes = self.shapes_of(id);
         self.agenda(cx).remove_ticket(id);
         shapes.into_iter().for_each(|shape| self.nodes.release_shape(shape));
@@ -94,6 +102,7 @@ impl Partition {
             if !old().cloned().eq(new.iter().map(as_before)) {
                 self.drop_hold_of(cx, id);
             }
+            self.drop_proxies(cx, id);
             self.agenda(cx).set_demands(id, new);
         }
         shapes.into_iter().for_each(|shape| self.nodes.release_shape(shape));

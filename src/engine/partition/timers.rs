@@ -42,6 +42,7 @@ pub(super) fn fire(partition: &mut Partition, cx: &mut Context, timer: Timer) {
             partition.escalate(cx, ticket);
         }
         Timer::Backfill => cx.signal(WakeCause::Backfill),
+        Timer::Doubts => partition.agenda.resume_doubts(),
         Timer::Kill(app) => actions::kill(partition, cx, app),
         Timer::ForgetControls => partition.ledger.forget_controls(),
         Timer::Move(hold) => partition.revoke(cx, hold),

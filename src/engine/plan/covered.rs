@@ -26,6 +26,13 @@ pub(crate) fn is_exposed(view: View, id: TicketId) -> bool {
     view.leaf_of(id).may_lose_work() && !is_covered_by_its_leaf(view, id)
 }
 
+/// As far as can be told without working out the shares.
+pub(crate) fn is_surely_uncovered(view: View, id: TicketId) -> bool {
+    view[id].demands.len() == 1
+        && !view.leaf_of(id).settings.reclaims_share
+        && !Rights::of(view, id).may_reclaim()
+}
+
 pub(crate) fn judge(view: View, id: TicketId, next: TicketId) -> Verdict {
     let rights = Rights::of(view, id);
     if !rights.may_reclaim() {

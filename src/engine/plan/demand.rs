@@ -32,6 +32,7 @@ fn bare(view: View, app: AppId, priority: i32) -> Demand {
         may_preempt: false,
         may_reclaim: false,
         is_gang: false,
+        is_proxy: false,
         run_time: app.spec.max_run_time,
         run_time_bound: None,
         site: match near.is_empty() {

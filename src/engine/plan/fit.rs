@@ -7,7 +7,6 @@ use super::precedence::is_pressing;
 use super::view::{Scene, View};
 use crate::engine::agenda::Block;
 use crate::engine::common::*;
-use crate::engine::holds::Hold;
 use crate::engine::nodes::Capacity;
 use crate::resource::{Kind, Total};
 
@@ -15,10 +14,7 @@ use crate::resource::{Kind, Total};
 pub(crate) fn attempt(scene: &mut Scene, id: TicketId, terms: Terms) -> Result<Assignments, Block> {
     let view = scene.view();
     let need = view.need(id);
-    let lacks =
-        |quota: &QuotaId| Some(Block::Quota(*quota, lacks_quota(view, id, *quota, &need, terms)?));
-    let out_of_slots = lacks_slot(view, id, terms).map(Block::Slots);
-    if let Some(block) = out_of_slots.or_else(|| view.app_of(id).quotas.iter().find_map(lacks)) {
+    if let Some(block) = lacks_limit(view, id, &need, terms) {
         return Err(block);
     }
     let free = &view.nodes.totals().schedulable.free;
@@ -31,6 +27,15 @@ pub(crate) fn attempt(scene: &mut Scene, id: TicketId, terms: Terms) -> Result<A
     let found = find_nodes(scene, id, terms);
     let found = found.filter(|it| scene.nodes.seat_together(it).is_some()).ok_or(Block::Nodes)?;
     claimed_gate(scene.view(), id, &need, terms).map_or(Ok(found), |gate| Err(Block::Claimed(gate)))
+}
+
+/// The `maxapplications` or the `max` that holds a ticket.
+#[inline]
+pub(super) fn lacks_limit(view: View, id: TicketId, need: &Total, terms: Terms) -> Option<Block> {
+    let lacks =
+        |quota: &QuotaId| Some(Block::Quota(*quota, lacks_quota(view, id, *quota, need, terms)?));
+    let out_of_slots = lacks_slot(view, id, terms).map(Block::Slots);
+    out_of_slots.or_else(|| view.app_of(id).quotas.iter().find_map(lacks))
 }
 
 /// The `maxapplications` that holds a ticket. A reservation keeps a slot if its owner has none.
@@ -119,17 +124,9 @@ fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignmen
 /// Has holds keep away a ticket that would clash with their ports or anti-affinity.
 pub(super) fn ward(scene: &mut Scene, id: TicketId, keeps_out: impl Fn(View, HoldId) -> bool) {
     let view = scene.view();
-    if !view.has_peer_rules(id) {
-        return;
-    }
-    let mut wards = Vec::new();
-    for (hold, Hold { assignments, .. }) in view.holds.all().iter() {
-        let members = assignments.iter();
-        let mut members = members.filter(|(_, shape)| view[*shape].has_peer_rules()).peekable();
-        if members.peek().is_some() && keeps_out(view, hold) {
-            wards.extend(members);
-        }
-    }
+    let held = view.in_flux_around(id).flat_map(|shape| view.holds.of_shape(shape));
+    let binding = held.filter(|(hold, _)| keeps_out(view, *hold));
+    let wards: Vec<_> = binding.flat_map(|(_, members)| members).collect();
     wards.into_iter().for_each(|member| scene.nodes.ward(member));
 }
 

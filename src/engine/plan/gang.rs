@@ -1,6 +1,7 @@
 //! Finds a node for each member of some work, all at once.
 
 use std::cmp::Reverse;
+use std::ops::ControlFlow;
 
 use super::close;
 use super::packing::{self, Members};
@@ -20,9 +21,20 @@ pub(crate) fn assign(scene: &mut Scene, id: TicketId) -> Option<Assignments> {
         return Some(Assignments::from_buf([(node, shape)]));
     }
     let runs = largest_first(scene.view(), id);
+    if let ([(shape, ..), ..], Site::OneDomain(_)) = (&runs[..], &demand.site)
+        && !scene.nodes[*shape].has_peer_rules()
+    {
+        // On a full cluster this spares a look at each domain.
+        scene.nodes.find(*shape, Search::default())?;
+    }
     sites::closest(scene, id, Capacity::Unheld, |scene, Tier { sites, below }| {
         sites.iter().find_map(|within| {
             let within = within.as_ref();
+            if within.is_some()
+                && !runs.iter().all(|run| has_room_for(&mut scene.nodes, run, within))
+            {
+                return None;
+            }
             let close =
                 (!below.is_empty()).then(|| close::assign(&mut scene.nodes, &runs, within, below));
             let close = close.flatten().map(|found| in_demand_order(&runs, &found));
@@ -39,6 +51,17 @@ pub(crate) fn assign(scene: &mut Scene, id: TicketId) -> Option<Assignments> {
             })
         })
     })
+}
+
+/// A quick look at a domain, which errs on the side of yes and changes nothing.
+fn has_room_for(nodes: &mut Trial, &(shape, count, _): &Members, within: Option<&Domain>) -> bool {
+    let mut homeless = i128::from(count);
+    nodes.visit_suitable((shape, within), true, |nodes, node| {
+        let room = |kind| nodes[node].unused(Capacity::Unheld, kind);
+        homeless -= nodes[shape].size.iter().map(|(kind, it)| room(kind) / it).min().unwrap_or(0);
+        if homeless > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    homeless <= 0 || nodes[shape].has_share()
 }
 
 /// The parts go before the other members, each with its runs together.

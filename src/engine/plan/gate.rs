@@ -66,7 +66,7 @@ pub(crate) fn room_for(
             && named
                 .all(|(kind, amount)| taken(*id, kind) + amount <= queue.guaranteed.amount(kind))
     };
-    let claimant = view[gate].gate.claimant.filter(|it| claim_binds(view, *it, id, passage));
+    let claimant = claimant_against(view, id, gate, passage);
     let by_all = taken(gate, kind) + claimant.map_or(0, |it| view[it].lacking().amount(kind));
     // Under a guarantee that covers it, only that queue's work counts. That includes
     // work on draining nodes, which the root leaves out, so either figure may be the less.
@@ -105,6 +105,16 @@ pub(crate) fn block_after(
 pub(super) fn outranks(view: View, a: AppId, b: AppId) -> bool {
     let standing = |id: AppId| (view[id].priority(), view[id].queue);
     view.ledger.outranks(standing(a), standing(b))
+}
+
+/// The application for which this one must leave room at a gate.
+pub(super) fn claimant_against(
+    view: View,
+    id: AppId,
+    gate: QueueId,
+    passage: Passage,
+) -> Option<AppId> {
+    view[gate].gate.claimant.filter(|it| claim_binds(view, *it, id, passage))
 }
 
 /// Whether `other` must leave room at the gate for a claimant.

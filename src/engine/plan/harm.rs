@@ -1,5 +1,6 @@
 //! Whether a start sets waiting work back. Room is kept idle only against starts that would.
 
+use super::rounding::round_up;
 use super::view::View;
 use crate::engine::agenda::Block;
 use crate::engine::common::{Assignment, QuotaId, TicketId};
@@ -48,13 +49,19 @@ impl Start {
 
     /// What a ticket needs to be left, unless this start sets it back or any start could.
     pub fn spares(&self, view: View, id: TicketId, block: Block) -> Option<Vec<Need>> {
-        let needs = needs(view, id, block)?;
-        let is_left = |&(quota, kind, amount): &Need| {
+        let roundest = |(quota, kind, amount): Need| {
             let room = |it: QuotaId| Some(view[it].room(kind)? - view.holds[it].total.get(kind));
-            self.leaves(room, (quota, kind)).is_none_or(|left| left >= amount)
+            let left = self.leaves(room, (quota, kind)).unwrap_or(i128::MAX);
+            Some((quota, kind, [round_up(amount), amount].into_iter().find(|it| *it <= left)?))
         };
-        needs.iter().all(is_left).then_some(needs)
+        needs(view, id, block)?.into_iter().map(roundest).collect()
     }
+}
+
+/// What a ticket needs to be left, or a little more.
+pub(crate) fn rounded_needs(view: View, id: TicketId, block: Block) -> Option<Vec<Need>> {
+    let round = |(quota, kind, amount): Need| (quota, kind, round_up(amount));
+    Some(needs(view, id, block)?.into_iter().map(round).collect())
 }
 
 /// `None` if more than amounts can keep it out.

@@ -175,7 +175,8 @@ pub(super) fn claim_keeps_out(view: View, gate: QueueId, id: TicketId, terms: Te
 
 /// When time alone may next let a ticket borrow what it was refused.
 pub(crate) fn next_change(view: View, id: TicketId) -> Option<Time> {
-    let holds = view.holds.all().iter().filter_map(|(_, hold)| {
+    let holds = view.holds.reserved_in(&view.app_of(id).quotas).into_iter();
+    let holds = holds.map(|hold| &view.holds[hold]).filter_map(|hold| {
         // Only those that were just asked have an outlook.
         let (_, outlook) =
             hold.outlook.get().filter(|(made, _)| *made == (view.cx.now, view.cx.sequence))?;

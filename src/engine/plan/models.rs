@@ -14,7 +14,7 @@ use super::parking;
 use super::rights::Rights;
 use super::stuck;
 use super::view::{Scene, View};
-use crate::engine::agenda::{Block, EmptyFit, Parking};
+use crate::engine::agenda::{Block, Parking};
 use crate::engine::common::{AppId, Assignments, DemandId, ShapeId, TicketId};
 use crate::engine::ledger::Quota;
 use crate::resource::Kind;
@@ -60,8 +60,7 @@ pub(crate) fn by_promise(scene: &mut Scene, id: TicketId) -> SmallVec<[DemandId;
                 |quota: &_| fit::lacks_quota(view, id, *quota, &need, Terms::Nothing).is_some();
             (
                 view.hold_of(id).is_none_or(|hold| hold.need != need),
-                view.agenda.fits_empty(demand) == Some(EmptyFit::No)
-                    || stuck::is_above_a_max(view, id),
+                view.agenda.fits_empty(demand) == Some(false) || stuck::is_above_a_max(view, id),
                 view.app_of(id).quotas.iter().any(lacks),
                 !Rights::of(view, id).may_reclaim(),
                 Reverse(model_of(view, id).map(|it| view.nodes.totals().capacity.get(it))),

@@ -19,12 +19,14 @@ use crate::engine::common::{QueueId, TicketId};
 /// How often overdue work is reviewed in the time that it took to become overdue.
 const REVIEWS: u32 = 32;
 
+pub(crate) struct Review {
+    pub planned: Option<Reservation>,
+    pub has_searched: bool,
+    pub again: Time,
+}
+
 /// What a ticket reserves before `next` starts, and when it is reviewed again.
-pub(crate) fn review(
-    scene: &mut Scene,
-    id: TicketId,
-    next: TicketId,
-) -> (Option<Reservation>, Time) {
+pub(crate) fn review(scene: &mut Scene, id: TicketId, next: TicketId) -> Review {
     let (view, now) = (scene.view(), scene.cx.now);
     let waited = now.since(view.waiting_since(id).unwrap_or(now));
     let after = |pause: Duration| now + pause.max(Duration::from_nanos(1));
@@ -36,25 +38,28 @@ pub(crate) fn review(
         due => due.map_or(after(waited), |(at, _)| at.min(after(waited))),
     };
     let reason = if is_overdue { ReserveReason::Overdue } else { ReserveReason::InTurn };
-    match view.hold_of(id) {
-        Some(hold) if hold.is_firm() || id == next => (None, again),
+    let (planned, has_searched, again) = match view.hold_of(id) {
+        Some(hold) if hold.is_firm() || id == next => (None, false, again),
         Some(hold) if !hold.assignments.is_empty() => {
             // Once it trusts no estimate, moving for one would put its start off without end.
             let owner = Owner::new(view, id);
             let may_move = !owner.is_strict() || owner.outlook_of(hold).is_blocked_for_long;
-            (may_move.then(|| reservation::moved(scene, id, reason)).flatten(), seldom)
+            (may_move.then(|| reservation::moved(scene, id, reason)).flatten(), may_move, seldom)
         }
         _ if is_overdue && is_passed_over(view, id, next) => {
             // It reserves even if it fits, or `next` would take that room.
             let block = reservation::starving_block(scene, id).unwrap_or(Block::Nodes);
 
             match reservation::plan(scene, id, block, reason) {
-                Err(Refusal::TooLarge | Refusal::NoNodes) => (None, seldom),
-                planned => (planned.ok(), again),
+                Ok(planned) => (Some(planned), true, again),
+                Err(Refusal::NoNodes) => (None, true, seldom),
+                Err(Refusal::TooLarge) => (None, false, seldom),
+                Err(_) => (None, false, again),
             }
         }
-        _ => (None, again),
-    }
+        _ => (None, false, again),
+    };
+    Review { planned, has_searched, again }
 }
 
 /// Whether an application may claim at a gate, which has one claim at a time.

@@ -1,15 +1,21 @@
 //! How a blocked ticket waits: for which changes, and with which other tickets.
 
+use std::hash::Hash;
+
 use super::fit::lacks_slot;
+use super::gate;
 use super::harm::Need;
 use super::loans::{Terms, has_budget};
 use super::reservation::Refusal;
+use super::rounding::round_down;
 use super::view::{Scene, View};
 use crate::config::PriorityReach;
-use crate::engine::agenda::{Block, Condition, Conditions, GateBlock, Obstacle, Parking};
+use crate::engine::agenda::{Block, Condition, Conditions, GateBlock, Parking};
+use crate::engine::collections::fingerprint;
 use crate::engine::collections::{BlockClass, Id, RankId};
 use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, TicketId, WakeCause};
 use crate::engine::ledger::{Queue, QuotaOwner};
+use crate::resource::Kind;
 
 /// Why the tickets of a class are blocked alike.
 #[derive(Clone, Copy)]
@@ -20,14 +26,17 @@ enum Alike {
     Loan,
     LoanWithBudget,
     Cover,
-    Unharmed,
-    /// The numbers after this one are its too.
-    Reservation,
+    /// They agree in what the class is a fingerprint of.
+    Terms,
 }
 
 fn class(alike: Alike, demand: Option<DemandId>, quota: Option<QuotaId>) -> BlockClass {
     let number = |index: Option<usize>| index.map_or(0, |index| index as u64 + 1);
     BlockClass(number(demand.map(Id::index)) << 32 | number(quota.map(Id::index)), alike as u32)
+}
+
+fn class_of(terms: impl Hash) -> BlockClass {
+    BlockClass(fingerprint(terms), Alike::Terms as u32)
 }
 
 fn until(cause: WakeCause) -> Conditions {
@@ -49,10 +58,7 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
         Conditions::from_iter([Condition::amount(cause, kind, view.need(id).get(kind))])
     };
     let (class, top, mut conditions) = match block {
-        Block::Gate(gate) => {
-            let (top, conditions) = at_gate(view, id, gate);
-            (class(Alike::Gate, demand, None), top, conditions)
-        }
+        Block::Gate(gate) => at_gate(view, id, gate),
         Block::Claimed(gate) => {
             let causes = [WakeCause::Gate(gate, Passage::Admission), WakeCause::Backfill];
 
@@ -100,16 +106,39 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
 }
 
 /// Below a guarantee the gate has other rules, so a class reaches only up to the first one.
-fn at_gate(view: View, id: TicketId, block: GateBlock) -> (RankId, Conditions) {
-    let (app, GateBlock { queue: gate, kind, passage, never }) = (view.app_of(id), block);
-    let path = view.ledger.below(app.queue, gate);
-    let guaranteed = path.filter(|(_, queue)| !queue.guaranteed.is_empty()).map(|(id, _)| id);
-    let top = guaranteed.clone().next().unwrap_or(gate);
-    let room = Condition::amount(WakeCause::Gate(gate, passage), kind, app.lacking().amount(kind));
-    let guarantees = guaranteed.map(|queue| Condition::on(WakeCause::Gate(queue, passage)));
+fn at_gate(view: View, id: TicketId, block: GateBlock) -> (BlockClass, RankId, Conditions) {
+    let (app, GateBlock { queue: gate, kind, passage, never }) = (view[id].app, block);
+    let guaranteed =
+        view.ledger.below(view[app].queue, gate).filter(|(_, queue)| !queue.guaranteed.is_empty());
+    let (top, lacking) =
+        (guaranteed.clone().next().map_or(gate, |(id, _)| id), view[app].lacking());
+    if never {
+        return (
+            class(Alike::Gate, Some(view[id].demand()), None),
+            view.agenda[top].rank,
+            until(WakeCause::Nodes),
+        );
+    }
+    // It waits with all that need a little less, if the gate holds those too.
+    let left = gate::room_for(view, app, gate, kind, passage).unwrap_or(0);
+    let amount = Some(round_down(lacking.amount(kind)))
+        .filter(|it| *it > left)
+        .unwrap_or(lacking.amount(kind));
+    let room = Condition::amount(WakeCause::Gate(gate, passage), kind, amount);
+    let is_named = |(kind, _): &(Kind, i128)| {
+        guaranteed.clone().any(|(_, it)| it.guaranteed.get(*kind).is_some())
+    };
+    let named: Vec<_> = lacking.iter().filter(is_named).collect();
+    let claimant = gate::claimant_against(view, app, gate, passage)
+        .map(|it| (view[it].priority(), view[it].queue));
+
+    let guarantees = guaranteed.map(|(queue, _)| Condition::on(WakeCause::Gate(queue, passage)));
     let growth = (top != gate).then_some(Condition::on(WakeCause::Nodes));
-    let conditions = guarantees.chain([room]).chain(growth).collect();
-    (view.agenda[top].rank, if never { until(WakeCause::Nodes) } else { conditions })
+    (
+        class_of((room, named, claimant)),
+        view.agenda[top].rank,
+        guarantees.chain([room]).chain(growth).collect(),
+    )
 }
 
 fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
@@ -156,8 +185,21 @@ pub(crate) fn uncovered(view: View, id: TicketId) -> Parking {
     };
     let mut floors = view.ledger.path(leaf).filter(has_floor).peekable();
     let nearest = floors.peek().map_or(leaf, |(id, _)| *id);
-    let conditions =
-        floors.map(|(_, queue)| Condition::on(WakeCause::Quota(queue.quota))).collect();
+    let need = view.need(id);
+    let within = |(_, queue): (QueueId, &Queue)| {
+        let slack = |(kind, floor): (Kind, i128)| (kind, floor - need.get(kind));
+        let named = queue.guaranteed.iter().filter(|(kind, _)| need.get(*kind) > 0).map(slack);
+        match named.clone().find(|(kind, most)| view[queue.quota].staying(*kind) > *most) {
+            Some((kind, most)) if view[id].demands.len() == 1 => {
+                Some(Condition::amount(WakeCause::Use(queue.quota), kind, -most))
+            }
+            _ => {
+                (!queue.guaranteed.is_empty()).then_some(Condition::on(WakeCause::Use(queue.quota)))
+            }
+        }
+    };
+    let shares = view[leaf].settings.reclaims_share.then_some(Condition::on(WakeCause::Shares));
+    let conditions = floors.filter_map(within).chain(shares).collect();
     let class = class(Alike::Cover, Some(view[id].demand()), Some(view[nearest].quota));
     let top = if view.holds.of(id).is_some() { view[id].rank } else { view.agenda[nearest].rank };
     Parking::new(class, top, conditions)
@@ -171,18 +213,17 @@ pub(crate) fn unclaimed(view: View, id: TicketId, block: GateBlock) -> Parking {
 }
 
 /// For a starving ticket that no start has set back yet.
-fn unharmed(view: View, id: TicketId, block: Block, needs: Vec<Need>) -> Parking {
+pub(crate) fn unharmed(view: View, id: TicketId, block: Block, needs: Vec<Need>) -> Parking {
     let short = |(quota, kind, amount): Need| {
         Condition::less_than(WakeCause::Scarcity(quota), kind, amount)
     };
     let mut conditions: Conditions = needs.into_iter().map(short).collect();
     if let Block::Quota(quota, kind) = block {
         // From then on, nodes matter too.
-        conditions.push(Condition::amount(WakeCause::Quota(quota), kind, view.need(id).get(kind)));
+        let amount = round_down(view.need(id).get(kind));
+        conditions.push(Condition::amount(WakeCause::Quota(quota), kind, amount));
     }
-    let has_limit = view.app_of(id).quotas.len() > view.leaf_of(id).depth + 1;
-    let top = if has_limit { view[id].rank } else { rank_of_leaf(view, id) };
-    Parking::new(class(Alike::Unharmed, Some(view[id].demand()), None), top, conditions)
+    Parking::new(class_of(&conditions), view.agenda[QueueId::ROOT].rank, conditions)
 }
 
 /// For a ticket that cannot reserve.
@@ -192,12 +233,10 @@ pub(crate) fn unreserved(view: View, id: TicketId, refusal: Refusal) -> Parking 
     let (class, top, conditions) = match refusal {
         Refusal::Unharmed(block, needs) => return unharmed(view, id, block, needs),
         Refusal::Taken(quota) => {
-            // Whether a ticket displaces the reservation depends on these alone.
-            let BlockClass(by_quota, first) = class(Alike::Reservation, None, Some(quota));
-            let priority = u64::from(demand.priority.cast_unsigned()) << 32;
-            let haste = 2 * u32::from(demand.urgent) + u32::from(view.pinned_shape(id).is_some());
-            let class = BlockClass(priority | by_quota, first + haste);
-            (class, leaf, until(WakeCause::Reservation(quota)))
+            // Whether a ticket displaces a reservation depends on these alone.
+            let haste = (demand.urgent, view.pinned_shape(id).is_some());
+            let class = class_of((quota, demand.priority, demand.priority_domain, haste));
+            (class, view.agenda[view[quota].queue].rank, until(WakeCause::Reservation(quota)))
         }
         Refusal::TooLarge => {
             // Its user's limit may be what it is too large for.
@@ -226,7 +265,7 @@ pub(crate) fn unreserved(view: View, id: TicketId, refusal: Refusal) -> Parking 
 }
 
 /// For a ticket that has no more victims to take.
-pub(crate) fn without_victims(view: View, id: TicketId, obstacle: Option<Obstacle>) -> Parking {
+pub(crate) fn without_victims(view: View, id: TicketId) -> Parking {
     let app = view.app_of(id);
     // An application is never its own victim, so others may find more than it did.
     let spares_itself = view.leaf_of(id).settings.preempt_by_priority != PriorityReach::Nowhere
@@ -243,5 +282,5 @@ pub(crate) fn without_victims(view: View, id: TicketId, obstacle: Option<Obstacl
         Some(quota) => class(Alike::Slots, None, Some(quota)),
         None => class(Alike::Demand, Some(view[id].demand()), limits.first().copied()),
     };
-    Parking { obstacle, ..Parking::new(class, top, until(WakeCause::Preemption)) }
+    Parking::new(class, top, until(WakeCause::Preemption))
 }

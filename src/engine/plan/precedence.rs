@@ -45,10 +45,11 @@ pub(crate) fn binds(view: View, id: HoldId, asker: TicketId) -> bool {
 /// Whenever such an ask fits, so does the owner, and scheduling order decides between them.
 pub(crate) fn is_no_smaller(view: View, asker: TicketId, owner: TicketId) -> bool {
     let shapes = view.demand(asker).single().zip(view.demand(owner).single());
+    let times = if view.demand(asker).is_proxy { 2 } else { 1 };
     shapes.is_some_and(|(own, held)| {
         !is_pressing(view, owner)
             && !view[held].has_peer_rules()
-            && view[held].lacks(|kind| view[own].size.amount(kind)).is_none()
+            && view[held].lacks(|kind| times * view[own].size.amount(kind)).is_none()
     })
 }
 

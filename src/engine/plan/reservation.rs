@@ -3,6 +3,8 @@
 //! A ticket that has waited reserves only when something is about to overtake
 //! it, so a plain backlog, which is served in order anyway, reserves nothing.
 
+use std::cmp::Reverse;
+
 use foldhash::HashSet;
 
 use super::harm::{Need, Start};
@@ -34,7 +36,7 @@ pub(crate) struct Reservation {
 pub(crate) enum Refusal {
     /// It need not, as long as so much is left.
     Unharmed(Block, Vec<Need>),
-    /// This leaf, user or group has its one reservation.
+    /// This queue, user or group has all the reservations that it may.
     Taken(QuotaId),
     /// It would not fit even the empty cluster or quota.
     TooLarge,
@@ -66,7 +68,11 @@ pub(crate) fn in_turn(
 
 /// What a reservation would be for. A gated application is tried last, so it is overtaken even when it fits.
 pub(crate) fn starving_block(scene: &mut Scene, id: TicketId) -> Option<Block> {
-    let is_gated = scene.view().app_of(id).is_gated();
+    let view = scene.view();
+    if let Some(parked_for @ (Block::Nodes | Block::Room(_))) = view.agenda.block_of(id) {
+        return fit::lacks_limit(view, id, &view.need(id), Terms::Nothing).or(Some(parked_for));
+    }
+    let is_gated = view.app_of(id).is_gated();
     fit::attempt(scene, id, Terms::Nothing).err().or(is_gated.then_some(Block::Nodes))
 }
 
@@ -111,8 +117,9 @@ fn is_too_large(view: View, id: TicketId) -> bool {
     let (need, totals) = (view.need(id), view.nodes.totals());
     let is_above_nodes = |(kind, amount): (Kind, i128)| {
         let nodes = view.nodes.all().iter().map(|(_, node)| node).filter(|node| node.schedulable);
-        amount > totals.schedulable.capacity.get(kind) - totals.foreign.get(kind)
-            && amount > nodes.map(|node| node.unused(Capacity::WhenEmpty, kind).max(0)).sum()
+        amount > totals.schedulable.capacity.get(kind)
+            || amount > totals.schedulable.capacity.get(kind) - totals.foreign.get(kind)
+                && amount > nodes.map(|node| node.unused(Capacity::WhenEmpty, kind).max(0)).sum()
     };
     stuck::is_above_a_max(view, id)
         || (!view.has_pinned_member(id) && need.iter().any(is_above_nodes))
@@ -159,32 +166,61 @@ pub(crate) fn plan(
     if is_too_large(view, id) {
         return Err(Refusal::TooLarge);
     }
-    let (_, mut assignments) = choose_nodes(scene, id, reason)?;
-    let view = scene.view();
     let (own, need, mut quotas) = (view.hold_of(id), view.need(id), view.app_of(id).quotas.clone());
-    if let Block::Quota(..) = block {
-        // Nodes, and quota that others could use, would stand idle while it waits for its own.
-        assignments.clear();
-        quotas.retain(|quota| {
-            own.is_some_and(|own| own.quotas.contains(quota))
-                || fit::lacks_quota(view, id, *quota, &need, Terms::Nothing).is_some()
-        });
-    }
-    let since = match own.map(|own| own.kind) {
+    // Nodes, and quota that others could use, would stand idle while it waits for its own.
+    let lacks_quota = matches!(block, Block::Quota(..));
+    quotas.retain(|quota| {
+        !lacks_quota
+            || own.is_some_and(|own| own.quotas.contains(quota))
+            || fit::lacks_quota(view, id, *quota, &need, Terms::Nothing).is_some()
+    });
+    let rivals = make_way(view, id, (&quotas, rival), reason)?;
+    let (_, mut assignments) = choose_nodes(scene, id, reason)?;
+    assignments.retain(|_| !lacks_quota);
+    let view = scene.view();
+    let since = match view.hold_of(id).map(|own| own.kind) {
         Some(HoldKind::Reservation { since, .. }) => since,
         _ => view.cx.now,
     };
     let kind = HoldKind::Reservation { ticket: id, counted_by, since };
-    Ok(reservation(view, id, Hold { quotas, ..hold_for(view, id, kind, assignments) }, rival))
+    Ok(reservation(view, id, Hold { quotas, ..hold_for(view, id, kind, assignments) }, rivals))
 }
 
-fn reservation(view: View, id: TicketId, hold: Hold, rival: Option<HoldId>) -> Reservation {
+/// The reservations that must end, so that no queue or group has more than half a turn of them.
+/// That bounds the idle room, and what a start has to mind.
+fn make_way(
+    view: View,
+    id: TicketId,
+    (quotas, rival): (&[QuotaId], Option<HoldId>),
+    reason: ReserveReason,
+) -> Result<Vec<HoldId>, Refusal> {
+    let mut rivals = Vec::from_iter(rival);
+    for &quota in quotas {
+        let all = &view.holds[quota].reservations;
+        let mut ending = rivals.iter().copied().chain(view.holds.of(id));
+        if all.len() >= view.cx.limits.turn / 2 && !ending.any(|it| all.contains(&it)) {
+            let standing = |hold: &HoldId| {
+                let owner = view[*hold].reserver()?;
+                Some((
+                    view.demand(owner).priority,
+                    Reverse(view.waiting_since(owner)),
+                    Reverse(view[*hold].sequence),
+                ))
+            };
+            let yielding = all.iter().copied().filter(|it| displaces(view, id, *it, reason));
+            rivals.push(yielding.min_by_key(standing).ok_or(Refusal::Taken(quota))?);
+        }
+    }
+    Ok(rivals)
+}
+
+fn reservation(view: View, id: TicketId, hold: Hold, rivals: Vec<HoldId>) -> Reservation {
     // A reservation that it outranks can stay, since that yields to it anyway.
     let is_in_the_way = |owner| owner != id && !goes_before(view, id, owner);
     let beside = hold.assignments.iter().flat_map(|(node, _)| view.holds.on(*node)).copied();
     let beside = beside.filter(|hold| view[*hold].reserver().is_some_and(is_in_the_way));
     let mut seen = HashSet::default();
-    let displaced = rival.into_iter().chain(beside).filter(|hold| seen.insert(*hold)).collect();
+    let displaced = rivals.into_iter().chain(beside).filter(|hold| seen.insert(*hold)).collect();
     Reservation { hold, displaced }
 }
 
@@ -195,7 +231,7 @@ pub(crate) fn moved(scene: &mut Scene, id: TicketId, reason: ReserveReason) -> O
     let own = view.hold_of(id)?;
     let hold = Hold { assignments, outlook: Default::default(), ..own.clone() };
     (moment < soonest::moment_on(view, id, &own.assignments))
-        .then(|| reservation(view, id, hold, None))
+        .then(|| reservation(view, id, hold, Vec::new()))
 }
 
 fn choose_nodes(
@@ -238,9 +274,10 @@ pub(crate) fn hold_for(view: View, id: TicketId, kind: HoldKind, assignments: As
 /// The reservations that must count as newer than this ticket's, oldest first. Otherwise, between
 /// fences, rank and age together could make a ring of reservations that each wait for the next.
 pub(crate) fn outranked_by(view: View, id: TicketId) -> Vec<HoldId> {
-    let is_outranked = |hold: &Hold| hold.reserver().is_some_and(|it| goes_before(view, id, it));
-    let outranked = view.holds.all().iter().filter(|(_, hold)| is_outranked(hold));
-    let mut outranked: Vec<_> = outranked.map(|(id, _)| id).collect();
+    let is_outranked =
+        |it: &HoldId| view[*it].reserver().is_some_and(|it| goes_before(view, id, it));
+    let rivals = view.holds.reserved_in(&view.app_of(id).quotas);
+    let mut outranked: Vec<_> = rivals.into_iter().filter(is_outranked).collect();
     outranked.sort_unstable_by_key(|hold| view[*hold].sequence);
     let own = view.hold_of(id).map(|own| own.sequence);
     let any_is_older = outranked.first().is_some_and(|it| Some(view[*it].sequence) < own);

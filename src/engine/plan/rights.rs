@@ -6,7 +6,7 @@
 
 use smallvec::SmallVec;
 
-use super::shares::Shares;
+use super::shares::share_of;
 use super::view::View;
 use crate::config::{PreemptionPolicy, PriorityReach};
 use crate::engine::common::{QueueId, QuotaId, TicketId};
@@ -39,6 +39,11 @@ impl Right {
         Self { top: leaf, reclaim: None, outranked: Some(priority) }
     }
 
+    /// Whether the other side's weighted shares protect it, whatever its priority.
+    pub fn is_by_share(self) -> bool {
+        self.reclaim == Some(Ground::Share) && self.outranked.is_none()
+    }
+
     pub fn ground(self, priority: i32) -> Option<Ground> {
         let by_priority = self.outranked.is_some_and(|highest| priority <= highest);
         self.reclaim
@@ -68,7 +73,6 @@ pub(super) struct Rights {
     /// From its leaf up to the nearest preemption fence. Empty if it may not preempt.
     standings: SmallVec<[Standing; 4]>,
     reach: PriorityReach,
-    shares: Shares,
 }
 
 /// Whether a floor names any of these kinds, and `level` exceeds it in none of those.
@@ -89,11 +93,7 @@ pub(super) fn committed(view: View, id: QuotaId, kind: Kind, asker: TicketId) ->
 
 impl Rights {
     pub fn none() -> Self {
-        Self {
-            standings: SmallVec::new(),
-            reach: PriorityReach::Nowhere,
-            shares: Shares::default(),
-        }
+        Self { standings: SmallVec::new(), reach: PriorityReach::Nowhere }
     }
 
     pub fn of(view: View, id: TicketId) -> Self {
@@ -127,7 +127,7 @@ impl Rights {
             if covers(&queue.guaranteed) {
                 it.reclaim = Some(Ground::Guarantee);
             } else if settings.reclaims_share && it.reclaim.is_none() {
-                it.reclaim = covers(&rights.shares.of(view, it.at)).then_some(Ground::Share);
+                it.reclaim = covers(&share_of(view, it.at)).then_some(Ground::Share);
             }
             (it.at, it.offset, it.priority) =
                 (parent, queue.carry(it.offset), queue.carry(it.priority));
@@ -184,7 +184,7 @@ impl Rights {
             let is_guaranteed = !queue.guaranteed.is_empty();
             floors
                 .extend(is_guaranteed.then(|| floor(queue.guaranteed.clone(), Ground::Guarantee)));
-            floors.extend(minds_share.then(|| floor(self.shares.of(view, id), Ground::Share)));
+            floors.extend(minds_share.then(|| floor(share_of(view, id), Ground::Share)));
         }
         floors
     }

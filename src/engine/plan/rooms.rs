@@ -27,6 +27,7 @@ impl Rooms for CurrentRooms<'_> {
         match cause {
             WakeCause::Node(node) => Some(nodes[node].room(Capacity::Free, kind)),
             WakeCause::Quota(quota) => ledger[quota].room(kind),
+            WakeCause::Use(quota) => Some(-ledger[quota].staying(kind)),
             WakeCause::Shrinkage => Some(
                 nodes.totals().foreign.get(kind) - nodes.totals().schedulable.capacity.get(kind),
             ),

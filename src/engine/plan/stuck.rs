@@ -6,54 +6,38 @@ use foldhash::HashMap;
 
 use super::gate::{self, Gate};
 use super::view::{Scene, View};
-use crate::engine::agenda::{EmptyFit, Site, Work};
+use crate::engine::agenda::{Site, Work};
+use crate::engine::common::ShapeId;
 use crate::engine::common::{AppId, DemandId, Passage, QueueId, QuotaId, TicketId};
 use crate::engine::nodes::Capacity;
 use crate::resource::Total;
 
 /// Whether the nodes are large and many enough for each shape, and together for all.
 /// Before the first node has come, nothing is known to be stuck.
-pub(crate) fn fits_empty_cluster(scene: &mut Scene, id: DemandId) -> EmptyFit {
-    if scene.nodes.all().len() == 0 {
-        return EmptyFit::Yes;
-    }
-    let (demand, mut size) = (&scene.agenda[id], Total::default());
-    for &(shape, count) in &demand.runs {
-        size.add_times(scene.nodes[shape].size.iter(), count as i32);
-        let (mut homeless, mut home) = (i128::from(count), None);
-        scene.nodes.visit_suitable((shape, demand.within()), false, |nodes, node| {
-            homeless -= nodes[shape].copies_in(|kind| nodes[node].room(Capacity::Whole, kind));
-            if homeless > 0 {
-                return ControlFlow::Continue(());
-            }
-            home.get_or_insert(node);
-            ControlFlow::Break(())
-        });
-        match home {
-            None => return EmptyFit::No,
-            Some(node)
-                if demand.single().is_some()
-                    && demand.minimum.is_empty()
-                    && !matches!(demand.site, Site::OneDomain(_)) =>
-            {
-                return EmptyFit::On(node);
-            }
-            Some(_) => {}
-        }
-    }
-    let view = scene.view();
+pub(crate) fn fits_empty_cluster(scene: &mut Scene, id: DemandId) -> bool {
+    let (view, demand, mut size) = (scene.view(), &scene.agenda[id], Total::default());
+    demand.runs.iter().for_each(|(it, count)| size.add_times(view[*it].size.iter(), *count as i32));
     let passes_root = |(kind, amount)| {
         Gate::at(view, QueueId::ROOT, kind).limit().is_none_or(|(_, limit)| amount <= limit)
     };
     let fits_all = demand.minimum.iter().all(passes_root)
         && size.iter().all(|(kind, amount)| amount <= view.nodes.totals().capacity.get(kind));
+    let mut has_nodes = |&(shape, count): &(ShapeId, u32)| {
+        let mut homeless = i128::from(count);
+        scene.nodes.visit_suitable((shape, demand.within()), false, |nodes, node| {
+            homeless -= nodes[shape].copies_in(|kind| nodes[node].room(Capacity::Whole, kind));
+            if homeless > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        homeless <= 0
+    };
     let required = match &demand.site {
         Site::OneDomain(ladder) if ladder.required => ladder.keys.first(),
         _ => None,
     };
-    let whole = Some(Capacity::Whole);
-    let has_domain = |key| !scene.nodes.domains((key, None), &size, whole).is_empty();
-    if fits_all && required.is_none_or(has_domain) { EmptyFit::Yes } else { EmptyFit::No }
+    (fits_all
+        && demand.runs.iter().all(&mut has_nodes)
+        && required.is_none_or(|key| scene.nodes.has_domain(key, &size)))
+        || scene.nodes.all().len() == 0
 }
 
 pub(crate) fn is_above_a_max(view: View, id: TicketId) -> bool {

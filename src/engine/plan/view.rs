@@ -109,6 +109,13 @@ impl<'a> View<'a> {
         self.demand(ticket).runs.iter().any(|(shape, _)| self[*shape].has_peer_rules())
     }
 
+    /// The shapes that are held for or on their way out, and bear on a ticket's ports and terms.
+    pub fn in_flux_around(self, ticket: TicketId) -> impl Iterator<Item = ShapeId> {
+        self.nodes
+            .in_flux_around(self.demand(ticket).runs.iter().map(|(shape, _)| *shape))
+            .into_iter()
+    }
+
     /// Whether room is held for an application's gang or minimum.
     pub fn holds_its_minimum(self, app: AppId) -> bool {
         self.agenda[app].all_at_once.is_some_and(|ticket| self.holds.of(ticket).is_some())

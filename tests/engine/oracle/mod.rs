@@ -97,17 +97,16 @@ impl Pair {
             if view.is_leaf {
                 let mut order = world.order(queue);
                 order.retain(|app| world.pending_of(app).next().is_some());
-                let order: Vec<_> = order.iter().map(|app| app.spec.id.clone()).collect();
-                assert_eq!(self.engine.application_order("default", &view.path).unwrap(), order);
+                for (place, app) in (1..).zip(order) {
+                    let explained =
+                        self.engine.explain(world.now, "default", &app.spec.id, None).unwrap();
+                    assert_eq!(explained.position.unwrap().place, place, "{}", app.spec.id);
+                }
             }
         }
         for (id, app) in &world.apps {
             let view = self.engine.application("default", id).unwrap();
             assert_eq!((view.state, view.gated), (app.state, app.gate == Gate::Gated), "{id}");
-            let mut expected = world.asks_in_order(app).into_iter().map(|ask| &ask.spec.key);
-            let check = |ask: PendingAsk<'_>| assert_eq!(Some(ask.key()), expected.next());
-            self.engine.visit_pending("default", id, check).unwrap();
-            assert_eq!(expected.next(), None);
         }
     }
 }

@@ -92,7 +92,6 @@ fn fair_applications_are_compared_by_share_and_not_by_bytes() {
 fn an_application_is_as_old_as_its_oldest_ask() {
     let mut sim = Sim::new(&["a"], &[]);
     sim.submit("x", "a", 1, "1").tell(app("y", "a")).send(ask("y", "1").created(1_000));
-    assert_eq!(sim.engine.application_order("default", "root.a").unwrap(), ["y", "x"]);
     assert_eq!(sim.send(node("n1", "2")).placed(), "y/1 x/1");
 }
 
@@ -103,9 +102,6 @@ fn asks_stand_by_priority_then_creation_then_arrival() {
     for (priority, created) in [(0, 20), (0, 10), (5, 30), (0, 10)] {
         sim.send(ask("x", "1").priority(priority).created(created));
     }
-    let mut pending = Vec::new();
-    sim.engine.visit_pending("default", "x", |ask| pending.push(ask.key().clone())).unwrap();
-    assert_eq!(pending, ["x/3", "x/2", "x/4", "x/1"]);
     assert_eq!(sim.send(node("n1", "4")).placed(), "x/3 x/2 x/4 x/1");
 }
 

@@ -1,6 +1,7 @@
 //! What the tests and benchmarks share: a server process, a shim that talks to it, and the
 //! messages that they exchange.
 
+pub mod hard;
 mod messages;
 mod pki;
 pub mod rig;

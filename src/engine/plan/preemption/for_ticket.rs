@@ -6,6 +6,7 @@ use super::scope::VictimScope;
 use super::victims::{Evictions, Unit, VictimSet};
 use crate::engine::agenda::Obstacle;
 use crate::engine::api::{Subject, Time};
+use crate::engine::collections::for_victims;
 use crate::engine::common::{DemandId, NodeId, TicketId};
 use crate::engine::holds::{Hold, HoldKind};
 use crate::engine::plan::loans::Terms;
@@ -30,8 +31,16 @@ pub(crate) enum Outcome {
 pub(crate) fn plan(scene: &mut Scene, id: TicketId) -> (DemandId, Outcome) {
     let mut demands = models::by_promise(scene, id);
     demands.truncate(if scene.view().firm_hold_of(id).is_some() { 1 } else { demands.len() });
+    plan_among(scene, id, &demands)
+}
+
+pub(crate) fn plan_among(
+    scene: &mut Scene,
+    id: TicketId,
+    demands: &[DemandId],
+) -> (DemandId, Outcome) {
     let (mut first_obstacle, mut soonest) = (None, None);
-    for &demand in &demands {
+    for &demand in demands {
         let mut note = |at: Option<Time>| soonest = soonest.into_iter().chain(at).min();
         let plan = |scene: &mut Scene| match moves::plan(scene, id) {
             Ok(moves) => with_moves(scene.view(), id, moves),
@@ -40,7 +49,7 @@ pub(crate) fn plan(scene: &mut Scene, id: TicketId) -> (DemandId, Outcome) {
                 evict(scene, id)
             }
         };
-        match models::with(scene, (id, demand), plan) {
+        match for_victims(|| models::with(scene, (id, demand), plan)) {
             Outcome::Fail { obstacle, eligible_at } => {
                 first_obstacle.get_or_insert(obstacle);
                 note(eligible_at);

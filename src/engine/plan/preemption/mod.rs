@@ -1,9 +1,11 @@
 //! Plans preemptions.
 //!
 //! `scope` says whose work may be taken, and `victims` takes it on trial. `choice` picks the
-//! mildest victims for one node or quota, and `room` the nodes that let a ticket start.
+//! mildest victims for one node or quota, `cheapest` the nodes for one shape, and `room`
+//! those that let a ticket start.
 //! `moves` takes only victims that can run elsewhere.
 
+mod cheapest;
 mod choice;
 mod for_ticket;
 mod moves;
@@ -12,7 +14,7 @@ mod room;
 mod scope;
 mod victims;
 
-pub(crate) use for_ticket::{Outcome, plan};
+pub(crate) use for_ticket::{Outcome, plan, plan_among};
 pub(crate) use moves::place_for;
 pub(crate) use over_max::plan_over_max;
 pub(crate) use scope::is_full;

@@ -5,21 +5,20 @@ use std::collections::BinaryHeap;
 
 use foldhash::{HashMap, HashSet};
 
+use super::cheapest::{Walk, cheapest_nodes, might_clear};
 use super::choice::{self, Cost, Want};
-use super::scope::Severity;
 use super::victims::{Unit, VictimSet};
 use crate::engine::api::Domain;
 use crate::engine::collections::Sign;
 use crate::engine::common::*;
-use crate::engine::nodes::{Capacity, Nodes, Search, Trial};
+use crate::engine::nodes::Exposure;
+use crate::engine::nodes::{Capacity, Search, Trial};
 use crate::engine::plan::packing::{self, Counts, Members, Packing};
 use crate::engine::plan::rights::committed;
 use crate::engine::plan::view::{Scene, View};
 use crate::engine::plan::{fit, gang, sites};
 use crate::resource::Total;
 
-/// How many nodes with the mildest victims are compared, the newest work first.
-const TIES_COMPARED: usize = 64;
 /// How many loads and victims the exact search tries.
 const STEPS_MAX: usize = 4096;
 
@@ -66,7 +65,7 @@ pub(super) fn make_room(
             false => lifted.extend(&view[hold].assignments),
         }
     }
-    if view.nodes.has_terms() && view.pinned_shape(id).is_none() {
+    if view.pinned_shape(id).is_none() {
         set.anchors = anchors_of_others(view, id);
     }
     coming_and_going(view, id).into_iter().for_each(|(on, sign)| scene.nodes.count_peer(on, sign));
@@ -103,17 +102,22 @@ pub(super) fn make_room(
     Some(found)
 }
 
-fn room_of_other_preemptors(view: View<'_>, id: TicketId) -> impl Iterator<Item = Assignment> {
-    let holds = view.holds.all().iter().map(|(_, hold)| hold);
-    holds
-        .filter(move |it| it.is_firm() && it.ticket() != Some(id))
-        .flat_map(|it| it.assignments.clone())
+fn room_of_other_preemptors(
+    view: View<'_>,
+    id: TicketId,
+    shape: ShapeId,
+) -> impl Iterator<Item = Assignment> {
+    let is_anothers = move |hold: HoldId| view[hold].is_firm() && view[hold].ticket() != Some(id);
+    view.holds.of_shape(shape).filter(move |it| is_anothers(it.0)).flat_map(|(_, members)| members)
 }
 
 /// The oldest match for each affinity of another preemptor, whose victims would
 /// otherwise have gone for nothing.
 fn anchors_of_others(view: View, id: TicketId) -> HashSet<AskId> {
-    let terms = room_of_other_preemptors(view, id).flat_map(|on| view.nodes.affinities(on));
+    let shapes = view.nodes.in_flux_with_affinity();
+    let terms = shapes
+        .flat_map(|it| room_of_other_preemptors(view, id, it))
+        .flat_map(|on| view.nodes.affinities(on));
     let oldest = terms.collect::<HashSet<_>>().into_iter().filter_map(|(counter, domain)| {
         let staying =
             view.nodes.matches_in(counter, domain).filter(|it| !view[it.ask].is_leaving());
@@ -124,15 +128,11 @@ fn anchors_of_others(view: View, id: TicketId) -> HashSet<AskId> {
 
 /// The ports and labels that are about to leave their nodes, or to come with other preemptors.
 fn coming_and_going(view: View, id: TicketId) -> Vec<(Assignment, Sign)> {
-    if !view.demand(id).runs.iter().any(|(shape, _)| view[*shape].has_peer_rules()) {
-        return Vec::new();
-    }
-    let going = view.nodes.totals().vacating.counts().keys().flat_map(|node| {
-        let leaving = view.nodes[*node].residents.iter().filter(|it| view[it.ask].is_leaving());
-        leaving.map(|resident| ((*node, resident.shape), Sign::Minus))
-    });
-    let coming = room_of_other_preemptors(view, id).map(|on| (on, Sign::Plus));
-    going.chain(coming).filter(|((_, shape), _)| view[*shape].has_peer_rules()).collect()
+    let of_shape = |shape| {
+        let going = view.nodes.leaving(shape).map(|on| (on, Sign::Minus));
+        going.chain(room_of_other_preemptors(view, id, shape).map(|on| (on, Sign::Plus)))
+    };
+    view.in_flux_around(id).flat_map(of_shape).collect()
 }
 
 /// `find` occupies a node for each member, in the order of the runs. The set is left as it was.
@@ -228,7 +228,13 @@ fn clear_for(
                 continue;
             }
             if cheapest.is_empty() {
-                cheapest = cheapest_nodes(scene, set, goal, shape, end - found.len());
+                cheapest = cheapest_nodes(
+                    scene,
+                    set,
+                    (shape, goal.within),
+                    goal.closed,
+                    end - found.len(),
+                );
             }
             let (Reverse((expected, node)), before) = (cheapest.pop()?, set.units.len());
             // Earlier members have changed what this node costs.
@@ -247,101 +253,17 @@ fn clear_for(
     Some(())
 }
 
-/// The nodes that a shape may go to, those with the newest work first.
-fn nodes_for(scene: &mut Scene, goal: &Goal, shape: ShapeId) -> Vec<NodeId> {
-    scene.nodes.prepare(shape);
-    match scene.nodes.shortlist(shape, goal.within) {
-        Some(mut nodes) => {
-            nodes.sort_unstable_by_key(|node| Reverse((scene.nodes[*node].last_start(), *node)));
-            nodes.dedup();
-            nodes
-        }
-        None => scene.nodes.by_last_start().collect(),
-    }
-}
-
-fn cheapest_nodes(
-    scene: &mut Scene,
-    set: &mut VictimSet,
-    goal: &Goal,
-    shape: ShapeId,
-    members: usize,
-) -> BinaryHeap<Reverse<(Cost, NodeId)>> {
-    let (mut found, Some(mildest)) = (BinaryHeap::new(), set.scope.mildest) else {
-        return BinaryHeap::new();
-    };
-    // The costs of the best nodes so far, one for each member.
-    let (mut best, mut ties) = (BinaryHeap::<Cost>::new(), 0);
-    for node in nodes_for(scene, goal, shape) {
-        let bar = best.peek().copied().filter(|it| best.len() == members && !it.undershoots);
-        let has_enough_ties = ties >= members - 1 + TIES_COMPARED;
-        if has_enough_ties && bar.is_some_and(|bar| bar.worst <= Some(mildest)) {
-            break;
-        }
-        let could_win = |it: Severity| {
-            bar.is_none_or(|bar| {
-                Some(it) < bar.worst || (Some(it) == bar.worst && !has_enough_ties)
-            })
-        };
-        if !might_clear(&scene.nodes, set, (node, shape), could_win)
-            || !scene.nodes.suits((node, shape), goal.within)
-            || goal.closed.contains(&node)
-        {
-            continue;
-        }
-        let want = Want::Member((node, shape));
-        let candidates = want.candidates(scene.view(), set);
-        let cheapest =
-            candidates.iter().map(|it| (Some(it.severity), it.lost_work.to_bits())).min();
-        let is_hopeless = |bar: Cost| cheapest >= Some((bar.worst, bar.lost_work));
-        // Trying a large gang is dear, so a node that has nothing else does not count as compared.
-        if bar.is_some_and(is_hopeless) {
-            ties += usize::from(candidates.iter().any(|it| !it.is_whole));
-            continue;
-        }
-        let Some(units) = choice::choose(scene, set, want, &candidates) else { continue };
-        let cost = Cost::of(&units);
-        found.push(Reverse((cost, node)));
-        best.push(cost);
-        if best.len() > members {
-            best.pop();
-        }
-        let is_milder = bar.zip(best.peek()).is_some_and(|(old, new)| new.worst < old.worst);
-        ties = if is_milder { members } else { ties + 1 };
-    }
-    found
-}
-
-/// A quick look at a node, which errs on the side of yes.
-fn might_clear(
-    nodes: &Nodes,
-    set: &VictimSet,
-    (node, shape): Assignment,
-    is_allowed: impl Fn(Severity) -> bool,
-) -> bool {
-    nodes[shape].size.iter().all(|(kind, amount)| {
-        let mut short = amount - nodes[node].unused(Capacity::AfterReleases, kind);
-        let residents = nodes[node].residents.iter();
-        let mut allowed =
-            residents.filter(|it| set.scope.severity(nodes, it).is_some_and(&is_allowed));
-        short <= 0
-            || (set.scope.most(kind).is_none_or(|most| short <= most)
-                && allowed.any(|resident| {
-                    short -= nodes[resident.shape].size.amount(kind);
-                    short <= 0
-                }))
-    })
-}
-
 /// Tries the ways in which the members would fit if every candidate went, until the rules allow one.
 fn find_exactly(scene: &mut Scene, set: &mut VictimSet, goal: &Goal) -> Option<Vec<Assignment>> {
     let (mut nodes, mut freed) = (Vec::new(), HashMap::<NodeId, Total>::default());
     for &(shape, ..) in goal.runs {
         let end = nodes.len() + 2 * packing::member_count(goal.runs);
-        for node in nodes_for(scene, goal, shape) {
-            if nodes.len() < end
-                && !freed.contains_key(&node)
-                && might_clear(&scene.nodes, set, (node, shape), |_| true)
+        let mut walk = Walk::new(scene, (shape, goal.within));
+        while nodes.len() < end
+            && let Some(Exposure { node: Reverse(node), .. }) = walk.next(scene)
+        {
+            if !freed.contains_key(&node)
+                && might_clear(&scene.nodes, set, (node, shape), |_, _| true)
                 && scene.nodes.suits((node, shape), goal.within)
             {
                 let residents =

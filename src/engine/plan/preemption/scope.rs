@@ -8,6 +8,7 @@ use crate::engine::nodes::{Nodes, Resident};
 use crate::engine::plan::gate;
 use crate::engine::plan::loans::{Terms, keeps_out};
 use crate::engine::plan::rights::{Floor, Ground, Right, Rights, committed};
+use crate::engine::plan::shares::share_of;
 use crate::engine::plan::view::View;
 use crate::resource::{Kind, Total};
 
@@ -19,7 +20,7 @@ pub(super) struct Severity(pub Ground, VictimClass, i64);
 struct Access {
     right: Right,
     offset: i32,
-    /// Work with one of these is covered by a guarantee that is exceeded in nothing.
+    /// Work with one of these is covered by a floor that is exceeded in nothing.
     covered: SmallVec<[Kind; 2]>,
 }
 
@@ -29,6 +30,9 @@ pub(super) struct VictimScope {
     pub app: Option<AppId>,
     /// `None` when there is no victim.
     pub mildest: Option<Severity>,
+    pub has_min_runtime: bool,
+    /// The least that the operator adds to any victim's priority, or 0.
+    least_offset: i32,
     leaves: SideTable<QueueId, Option<Access>>,
     /// The most that victims could free, under each of the asker's queues from the leaf upward.
     most: Vec<(QueueId, Total)>,
@@ -36,8 +40,8 @@ pub(super) struct VictimScope {
 
 impl Default for VictimScope {
     fn default() -> Self {
-        let (app, mildest, leaves, most) = Default::default();
-        Self { rights: Rights::none(), app, mildest, leaves, most }
+        let (app, mildest, has_min_runtime, least_offset, leaves, most) = Default::default();
+        Self { rights: Rights::none(), app, mildest, has_min_runtime, least_offset, leaves, most }
     }
 }
 
@@ -94,8 +98,15 @@ impl VictimScope {
         let classes = [VictimClass::Willing, VictimClass::Unwilling, VictimClass::Originator];
         let Some(mildest) = classes.into_iter().filter_map(mildest_of).min() else { return false };
         self.mildest = Some(self.mildest.map_or(mildest, |other| other.min(mildest)));
+        self.has_min_runtime |= !view[id].settings.preemption_min_runtime.is_zero();
+        self.least_offset = offset.min(self.least_offset);
         self.leaves[id] = Some(access);
         true
+    }
+
+    /// No victim of this class and priority, or of higher ones, is milder.
+    pub fn at_least(&self, mildest: Severity, (class, priority): (VictimClass, i32)) -> Severity {
+        mildest.max(Severity(mildest.0, class, i64::from(priority) + i64::from(self.least_offset)))
     }
 
     /// `None` for what is surely no victim.
@@ -161,11 +172,16 @@ impl Access {
 }
 
 fn covered_kinds(view: View, leaf: QueueId, right: Right) -> SmallVec<[Kind; 2]> {
-    let far_side = view.ledger.below(leaf, right.top).map(|(_, queue)| queue);
-    let unexceeded = far_side.filter(|queue| {
-        queue.guaranteed.iter().all(|(kind, floor)| view[queue.quota].staying(kind) <= floor)
-    });
-    unexceeded.flat_map(|queue| queue.guaranteed.kinds()).collect()
+    let far_side = view.ledger.below(leaf, right.top);
+    let mut covered = SmallVec::new();
+    for (id, queue) in far_side {
+        let share = right.is_by_share().then(|| share_of(view, id));
+        for floor in share.iter().chain([&queue.guaranteed]) {
+            let is_kept = floor.iter().all(|(kind, it)| view[queue.quota].staying(kind) <= it);
+            covered.extend(floor.kinds().filter(|_| is_kept));
+        }
+    }
+    covered
 }
 
 pub(crate) fn is_full(view: View, quota: QuotaId, asker: TicketId, need: &Total) -> bool {

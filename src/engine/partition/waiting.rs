@@ -1,0 +1,62 @@
+//! Parks a blocked ticket in each of its lines, so that no later start has to look at it.
+
+use super::state::Partition;
+use crate::engine::agenda::{Block, Demand, LineKind};
+use crate::engine::common::{Context, TicketId};
+use crate::engine::plan::loans::Terms;
+use crate::engine::plan::proxy::{self, Proxy};
+use crate::engine::plan::{covered, harm, models, parking};
+
+pub(super) fn park_blocked(
+    partition: &mut Partition,
+    cx: &mut Context,
+    (line, id): (LineKind, TicketId),
+    block: Block,
+    terms: Terms,
+) {
+    let mut by_proxy = None;
+    if let Block::Nodes | Block::Room(_) | Block::Quota(..) = block {
+        make_proxies(partition, cx, id);
+        by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
+    }
+    let parking = match by_proxy {
+        Some((proxy, parking)) => {
+            partition.agenda.prefer_proxy(id, proxy);
+            parking
+        }
+        None => models::blocked(&mut partition.scene(cx), id, block, terms),
+    };
+    partition.agenda(cx).park(line, id, parking);
+}
+
+fn make_proxies(partition: &mut Partition, cx: &Context, id: TicketId) {
+    if partition.agenda[id].proxies.is_none() && proxy::may_stand_for(partition.view(cx), id) {
+        let wanted = proxy::wanted(partition.view(cx), id);
+        let make = |Proxy { resources, details, count, demand }| {
+            let shape = partition.nodes.shape(&resources, Some(&details));
+            Demand { runs: [(shape, count)].into(), ..demand }
+        };
+        let proxies = wanted.into_iter().map(make).collect();
+        partition.agenda.set_proxies(id, proxies);
+    }
+}
+
+pub(super) fn park_if_uncovered(partition: &mut Partition, cx: &mut Context, id: TicketId) {
+    let view = partition.view(cx);
+    if view.agenda.is_in(LineKind::Covered, id) && covered::is_surely_uncovered(view, id) {
+        let parking = parking::uncovered(view, id);
+        partition.agenda(cx).park(LineKind::Covered, id, parking);
+    }
+}
+
+/// For a ticket that may just have begun to starve.
+pub(super) fn park_until_harmed(partition: &mut Partition, cx: &mut Context, id: TicketId) {
+    let view = partition.view(cx);
+    let block = view.agenda.is_in(LineKind::Starving, id).then(|| view.agenda.block_of(id));
+    if let Some(block) = block.flatten()
+        && let Some(needs) = harm::rounded_needs(view, id, block)
+    {
+        let parking = parking::unharmed(view, id, block, needs);
+        partition.agenda(cx).park(LineKind::Starving, id, parking);
+    }
+}

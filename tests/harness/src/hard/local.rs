@@ -1,0 +1,89 @@
+//! An engine in this process, in virtual time. Its cost is the steps that it counts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allot::config::Config;
+use allot::engine::{Command, Decision, Engine, Time, steps_taken};
+
+use super::{Cluster, Outcome};
+
+pub struct Local {
+    pub engine: Engine,
+    pub transcript: Option<Vec<Decision>>,
+    now: Time,
+    slice: usize,
+}
+
+impl Default for Local {
+    fn default() -> Self {
+        let config = Config::parse("").expect("the built-in configuration");
+        let (engine, now) = (Engine::new(Arc::new(config)), Time::from_unix_seconds(1_000_000));
+        Self { engine, transcript: None, now, slice: 16 }
+    }
+}
+
+impl Local {
+    /// One whose bounds on the work for an event are reached on a hundred nodes.
+    pub fn with_short_turns() -> Self {
+        let mut local = Self::default();
+        local.engine.set_turn(8);
+        local
+    }
+
+    /// It schedules in slices of this many steps.
+    pub fn recording(self, slice: usize) -> Self {
+        Self { transcript: Some(Vec::new()), slice, ..self }
+    }
+
+    fn collect(&mut self, outcome: &mut Outcome) {
+        for decision in self.engine.take_decisions() {
+            self.transcript.iter_mut().for_each(|all| all.push(decision.clone()));
+            match decision {
+                Decision::Allocated(it) if it.waited.is_some() => {
+                    outcome.allocated.push((it.application, it.key));
+                }
+                Decision::Released(release) => outcome.note_release(release),
+                Decision::NodeRejected { rejection, .. }
+                | Decision::ApplicationRejected { rejection, .. }
+                | Decision::AskRejected { rejection, .. } => panic!("rejected: {rejection}"),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Cluster for Local {
+    fn run(&mut self, commands: Vec<Command>) -> Outcome {
+        self.run_until(commands, usize::MAX)
+    }
+
+    fn run_until(&mut self, commands: Vec<Command>, allocations: usize) -> Outcome {
+        self.now = self.now + Duration::from_micros(100);
+        commands.into_iter().for_each(|command| self.engine.handle(self.now, command));
+        let (mut outcome, mut has_more) = (Outcome::default(), true);
+        while has_more && outcome.allocated.len() < allocations {
+            has_more = self.engine.schedule(self.now, self.slice);
+            self.collect(&mut outcome);
+        }
+        outcome
+    }
+
+    fn pass(&mut self, time: Duration) -> Outcome {
+        let (end, mut outcome) = (self.now + time, Outcome::default());
+        while let Some(due) = self.engine.next_deadline().filter(|due| *due <= end) {
+            self.now = due.max(self.now);
+            outcome.extend(self.run(Vec::new()));
+        }
+        self.now = end.max(self.now);
+        outcome
+    }
+
+    fn cost(&mut self) -> f64 {
+        steps_taken().all as f64
+    }
+
+    fn clock(&mut self) -> f64 {
+        self.cost()
+    }
+}

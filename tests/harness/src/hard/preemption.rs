@@ -1,0 +1,143 @@
+//! Full clusters on which gangs wait, or work looks for victims.
+
+use allot::engine::{AskSpec, Command, Constraints};
+use allot::resource::Quantities;
+
+use super::build::*;
+use super::reservations::fill;
+use super::stage::{Form, Measure, Stage};
+
+/// `owner` is guaranteed the whole cluster, and reclaims after a second.
+fn open_with_owner(stage: &mut Stage, of_busy: &str) {
+    let guaranteed = format!("{{nvidia.com/gpu: {}}}", 8 * stage.nodes);
+    stage.open([
+        "name: safe, properties: {preemption.policy: disabled}".to_owned(),
+        format!("name: busy, properties: {{{of_busy}}}"),
+        format!(
+            "name: owner, properties: {{preemption.delay: 1s}}, \
+             resources: {{guaranteed: {guaranteed}}}"
+        ),
+    ]);
+}
+
+/// Tasks come and go for two seconds, so that failed searches are repeated.
+fn trickle(stage: &mut Stage) {
+    stage.measure(
+        ("A task without a GPU, 20 a second", Measure::Searches),
+        Stage::REPEATS,
+        |stage| {
+            for _ in 0..Stage::REPEATS {
+                stage.task();
+                assert!(stage.pass(0.05).released.is_empty());
+            }
+        },
+    );
+}
+
+/// Each node has one GPU free, and each gang its own queue.
+pub fn gangs_wait_for_racks(stage: &mut Stage) {
+    let (gangs, member) = ((stage.nodes / 25).max(20), size(16, 128, 4));
+    stage.open(leaves(gangs));
+    fill(stage, 7, &size(4, 32, 1));
+    for name in (0..gangs).map(|index| format!("q{index}")) {
+        let spec = in_one_rack(gang(application(&name, &name), &member, 4));
+        let members: Vec<_> = (0..4).map(|_| placeholder(stage.ask(&name, &member))).collect();
+        stage.burden([add(spec)].into_iter().chain(members.into_iter().map(Command::Ask)));
+    }
+    stage.pass(2.5);
+    stage.repeat("A task without a GPU", |stage, _| stage.task());
+    stage.rest();
+}
+
+fn preemptors_of_many_sizes(stage: &mut Stage) {
+    stage.burden([add(application("owner", "owner"))]);
+    let size = |index| exact_size(4000, 1024 + index, 8);
+    let asks: Vec<_> = (0..stage.nodes * 2 / 5).map(|it| stage.ask("owner", &size(it))).collect();
+    stage.burden(asks.into_iter().map(Command::Ask));
+    assert!(stage.pass(1.5).released.is_empty());
+    trickle(stage);
+    stage.rest();
+}
+
+/// Each wants a whole node, and every node has a GPU that nobody can take.
+pub fn no_victim_helps(stage: &mut Stage) {
+    let nodes = stage.nodes;
+    open_with_owner(stage, "");
+    fill(stage, 7, &size(4, 32, 1));
+    stage.run([add(application("safe", "safe"))]);
+    let pod = |node| running_on(node, stage.ask("safe", &size(1, 1, 1)));
+    let pods: Vec<_> = (0..nodes).map(pod).collect();
+    stage.run(pods);
+    preemptors_of_many_sizes(stage);
+}
+
+pub fn victims_too_young(stage: &mut Stage) {
+    open_with_owner(stage, "preemption.min.runtime: 1h");
+    fill(stage, 8, &size(4, 32, 1));
+    preemptors_of_many_sizes(stage);
+}
+
+/// Sends asks, lets them preempt, and confirms each release until all run.
+fn preempt(stage: &mut Stage, event: &'static str, commands: Vec<Command>, count: usize) {
+    if stage.form == Form::Easy {
+        return;
+    }
+    stage.measure((event, Measure::Eviction), count, |stage| {
+        let mut outcome = stage.run(commands);
+        outcome.extend(stage.pass(1.2));
+        outcome.extend(stage.run([]));
+        let victims = std::mem::take(&mut outcome.released);
+        outcome.extend(stage.run(victims.into_iter().map(Command::Release)));
+        assert_eq!(outcome.allocated.len(), count);
+    });
+}
+
+/// As many preemptors as nodes, in services of ten.
+fn burst_of(stage: &mut Stage, priorities: usize, constraints: fn(&str) -> Option<Constraints>) {
+    open_with_owner(stage, "");
+    stage.run([add(application("busy", "busy"))]);
+    let (nodes, one) = (stage.nodes, size(4, 32, 1));
+    let victims = (0..8 * nodes).map(|index| {
+        let priority = (index * 7919 % priorities) as i32;
+        running_on(index / 8, AskSpec { priority, ..stage.ask("busy", &one) })
+    });
+    let victims: Vec<_> = victims.collect();
+    stage.run(victims);
+    let name = |index: usize| format!("s{}", index / 10);
+    stage.run((0..nodes).step_by(10).map(|index| add(application(&name(index), "owner"))));
+    let asks = (0..nodes).map(name).map(|name| {
+        let ask = stage.ask(&name, &one);
+        Command::Ask(constraints(&name).into_iter().fold(ask, constrained))
+    });
+    let asks = asks.collect();
+    preempt(stage, "Each preemptor", asks, nodes);
+}
+
+pub fn burst(stage: &mut Stage) {
+    burst_of(stage, 1, |_| None);
+}
+
+pub fn burst_with_anti_affinity(stage: &mut Stage) {
+    burst_of(stage, 1, |service| Some(apart(service, HOST)));
+}
+
+pub fn burst_among_priorities(stage: &mut Stage) {
+    burst_of(stage, stage.nodes / 5, |_| None);
+}
+
+/// Gangs of a fifth of the nodes each fill the cluster, and one more comes.
+pub fn gang_preempts_gangs(stage: &mut Stage) {
+    open_with_owner(stage, "");
+    let (count, member) = (stage.nodes / 5, size(32, 256, 8));
+    let whole = |stage: &mut Stage, name: &str, queue: &str, member: &Quantities| {
+        let spec = add(gang(application(name, queue), member, count));
+        let members = (0..count).map(|_| Command::Ask(placeholder(stage.ask(name, member))));
+        [spec].into_iter().chain(members).collect::<Vec<_>>()
+    };
+    for index in 0..5 {
+        let commands = whole(stage, &format!("g{index}"), "busy", &member);
+        assert_eq!(stage.run(commands).allocated.len(), count);
+    }
+    let commands = whole(stage, "owner", "owner", &member);
+    preempt(stage, "Each member", commands, count);
+}

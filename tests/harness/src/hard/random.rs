@@ -1,0 +1,258 @@
+//! Seeded hard clusters that mix every feature. A seed decides the mix, whatever the size.
+
+use std::time::Duration;
+
+use allot::engine::{ApplicationSpec, AskSpec, Command, Constraints, HostPort, NodeAction};
+use allot::resource::{Name, Quantities, thousandths_of};
+use fastrand::Rng;
+
+use super::build::*;
+use super::stage::{Figure, Measure, Outcome, Stage};
+use allot::engine::steps_taken;
+
+/// What a seed has drawn. Counts are for each hundred nodes.
+#[derive(Debug)]
+pub struct Mix {
+    queues: usize,
+    users: usize,
+    sizes: usize,
+    priorities: usize,
+    waiting: usize,
+    pools: usize,
+    /// Of eight on each node.
+    running: usize,
+    /// Added to every leaf.
+    settings: String,
+    /// The kinds of job that wait and come.
+    kinds: Vec<Kind>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Plain,
+    Gpu,
+    WholeNode,
+    Share,
+    Selector,
+    Preference,
+    Spread,
+    Apart,
+    Port,
+    Gang,
+    RackGang,
+    Minimum,
+}
+
+impl Mix {
+    pub fn new(seed: u64) -> Self {
+        use Kind::*;
+        let mut random = Rng::with_seed(seed);
+        let all = [
+            Gpu, WholeNode, Share, Selector, Preference, Spread, Apart, Port, Gang, RackGang,
+            Minimum,
+        ];
+        let kinds = all.into_iter().filter(|_| random.u8(..3) == 0).chain([Plain]).collect();
+        let mut some = |options: &[&str]| {
+            options.iter().copied().filter(|_| random.u8(..3) == 0).collect::<Vec<_>>().join(", ")
+        };
+        let properties = some(&[
+            "preemption.delay: 1s",
+            "preemption.priority: everywhere",
+            "preemption.min.runtime: 1h",
+            "share.reclaim: enabled",
+            "share.halflife: 24h",
+        ]);
+        let resources = some(&["guaranteed: {nvidia.com/gpu: 8}", "max: {vcore: 20000}"]);
+        let limits = some(&["{users: ['*'], maxresources: {vcore: 200}}"]);
+        let mut pick = |among: &[usize]| among[random.usize(..among.len())];
+        Self {
+            queues: pick(&[0, 10, 100]),
+            users: pick(&[0, 100]),
+            sizes: pick(&[0, 20, 200]),
+            priorities: pick(&[0, 20]),
+            waiting: pick(&[20, 200]),
+            pools: pick(&[0, 1]),
+            running: pick(&[6, 7, 8]),
+            settings: format!(
+                "properties: {{{properties}}}, resources: {{{resources}}}, limits: [{limits}]"
+            ),
+            kinds,
+        }
+    }
+}
+
+struct Play<'a> {
+    mix: &'a Mix,
+    nodes: usize,
+    random: Rng,
+    jobs: usize,
+    running: Vec<(Name, Name)>,
+}
+
+impl Play<'_> {
+    /// At least four, and more with more nodes.
+    fn count(&self, per_hundred: usize) -> usize {
+        (self.nodes * per_hundred / 100).max(4)
+    }
+
+    fn draw(&mut self, per_hundred: usize) -> usize {
+        self.random.usize(..self.count(per_hundred))
+    }
+
+    /// With more nodes there are more of them in the same range, as there are of sizes.
+    fn priority(&mut self) -> i32 {
+        1001 + (self.draw(self.mix.priorities) * 617 % 2000) as i32
+    }
+
+    fn open_job(&mut self) -> ApplicationSpec {
+        self.jobs += 1;
+        let queue = format!("q{}", self.draw(self.mix.queues));
+        let mut spec = application(&format!("j{}", self.jobs), &queue);
+        spec.user.name = format!("u{}", self.draw(self.mix.users)).into();
+        spec.max_run_time = (self.jobs.is_multiple_of(3)).then_some(Duration::from_hours(9));
+        spec
+    }
+
+    fn job(&mut self, stage: &mut Stage, kind: Kind) -> Vec<Command> {
+        let (mut spec, memory) = (self.open_job(), 16_384 + self.draw(self.mix.sizes) * 7 % 8192);
+        let (name, priority) = (spec.id.clone(), self.priority());
+        let size: Quantities = match kind {
+            Kind::Gpu | Kind::Minimum => exact_size(8000, memory, 2),
+            Kind::WholeNode | Kind::RackGang => exact_size(32_000, memory, 8),
+            Kind::Share => {
+                let whole = exact_size(4000, memory, 0);
+                let share = (thousandths_of("nvidia.com/gpu"), 250 * self.random.i64(1..4));
+                whole.iter().map(|(name, amount)| (name.clone(), amount)).chain([share]).collect()
+            }
+            _ => exact_size([2000, 30_000][self.random.usize(..2)], memory, 0),
+        };
+        match kind {
+            Kind::Gang => spec = gang(spec, &size, 3),
+            Kind::RackGang => spec = in_one_rack(gang(spec, &size, 3)),
+            Kind::Minimum => spec.min_resources = gang(spec.clone(), &size, 3).placeholder_ask,
+            _ => {}
+        }
+        let key = [HOST, RACK, ZONE][self.random.usize(..3)];
+        let constraints = match kind {
+            Kind::Selector => Some(selecting("pool", &self.draw(self.mix.pools).to_string())),
+            Kind::Preference => Some(preferring(HOST, &node_id(self.draw(100)))),
+            Kind::Spread => Some(spread(&name, key)),
+            Kind::Apart => Some(apart(&name, key)),
+            Kind::Port => {
+                let port = 80 + self.random.u32(..4);
+                let port = HostPort { port, protocol: "TCP".into(), address: Name::default() };
+                Some(Constraints { host_ports: vec![port], ..Constraints::default() })
+            }
+            _ => None,
+        };
+        let asks = (0..3).map(|_| {
+            let ask = AskSpec { priority, ..stage.ask(&name, &size) };
+            Command::Ask(match (kind, constraints.clone()) {
+                (Kind::Gang | Kind::RackGang, _) => placeholder(ask),
+                (_, Some(constraints)) => constrained(ask, constraints),
+                _ => ask,
+            })
+        });
+        [add(spec)].into_iter().chain(asks).collect()
+    }
+
+    fn any_job(&mut self, stage: &mut Stage) -> Vec<Command> {
+        self.job(stage, self.mix.kinds[self.jobs % self.mix.kinds.len()])
+    }
+
+    /// Confirms what is released, until nothing is. Returns how many things were decided.
+    fn settle(&mut self, stage: &mut Stage, mut outcome: Outcome) -> usize {
+        let mut decided = 0;
+        loop {
+            decided += outcome.allocated.len() + outcome.released.len();
+            self.running.append(&mut outcome.allocated);
+            if outcome.released.is_empty() {
+                return decided;
+            }
+            outcome = stage.run(outcome.released.into_iter().map(Command::Release));
+        }
+    }
+
+    fn fill(&mut self, stage: &mut Stage) {
+        let mut commands = Vec::new();
+        for node in 0..self.nodes {
+            let spec = self.open_job();
+            let (name, priority) = (spec.id.clone(), self.priority());
+            commands.push(add(spec));
+            for _ in 0..self.mix.running {
+                let ask = AskSpec { priority, ..stage.ask(&name, &size(11, 32, 1)) };
+                self.running.push((name.clone(), ask.key.clone()));
+                commands.push(running_on(node, ask));
+            }
+        }
+        stage.run(commands);
+    }
+
+    /// Notes the mean steps for an event and for each decision that it leads to, with those of
+    /// searches for victims apart.
+    fn event(
+        &mut self,
+        stage: &mut Stage,
+        event: &'static str,
+        mut commands: impl FnMut(&mut Self, &mut Stage) -> Vec<Command>,
+    ) {
+        let (before, mut count) = (steps_taken(), Stage::REPEATS);
+        for _ in 0..Stage::REPEATS {
+            let commands = commands(self, stage);
+            let mut outcome = stage.run(commands);
+            outcome.extend(stage.pass(0.05));
+            count += self.settle(stage, outcome);
+        }
+        let after = steps_taken();
+        let (all, for_victims) = (after.all - before.all, after.for_victims - before.for_victims);
+        let figure =
+            |(measure, steps)| Figure { event, measure, value: steps as f64 / count as f64 };
+        stage.figures.extend(
+            [(Measure::Event, all - for_victims), (Measure::Searches, for_victims)].map(figure),
+        );
+    }
+}
+
+pub fn play(stage: &mut Stage, mix: &Mix) {
+    let (nodes, random) = (stage.nodes, Rng::with_seed(1));
+    let mut play = Play { mix, nodes, random, jobs: 0, running: Vec::new() };
+    let queues = (0..play.count(mix.queues)).map(|it| format!("name: q{it}, {}", mix.settings));
+    let pools = play.count(mix.pools);
+    stage.open_with(queues, (0..nodes).map(|it| node(it, &[("pool", (it % pools).to_string())])));
+    play.fill(stage);
+    let backlog: Vec<_> = (0..play.count(mix.waiting)).flat_map(|_| play.any_job(stage)).collect();
+    let outcome = stage.run(backlog);
+    play.settle(stage, outcome);
+    // What has just come is tried once in each way. That is work for each ask, not for an event.
+    for seconds in [1.5, 1.0, 30.0, 2.0] {
+        let outcome = stage.pass(seconds);
+        play.settle(stage, outcome);
+    }
+    let a_release = |play: &mut Play, _: &mut Stage| {
+        vec![release(&play.running.swap_remove(play.random.usize(..play.running.len())))]
+    };
+    play.event(stage, "The first releases", a_release);
+    stage.figures.clear();
+
+    play.event(stage, "A release", a_release);
+    play.event(stage, "A job", Play::any_job);
+    let mut jobs = (1..play.jobs).step_by(play.jobs / Stage::REPEATS - 1);
+    play.event(stage, "The end of a job", |_, _| {
+        jobs.next().map(|it| remove(&format!("j{it}"))).into_iter().collect()
+    });
+    play.event(stage, "A node update", |play, _| vec![update_node(play.draw(100))]);
+    play.event(stage, "A cordon and its end", |play, _| {
+        let node = play.draw(100);
+        [NodeAction::Drain, NodeAction::Undrain].map(|it| change_node(node, it, None)).into()
+    });
+    play.event(stage, "A foreign pod", |play, stage| {
+        let pod = AskSpec { foreign: true, ..stage.ask("", &size(1, 1, 0)) };
+        vec![running_on(play.draw(100), pod)]
+    });
+    let mut lost = (1..nodes).step_by(nodes / Stage::REPEATS - 1);
+    play.event(stage, "A node that is replaced", |_, _| {
+        let index = lost.next().unwrap_or_default();
+        let new = node(nodes + index, &[("pool", (index % pools).to_string())]);
+        vec![change_node(index, NodeAction::Remove, None), new]
+    });
+}

@@ -1,0 +1,109 @@
+//! Full clusters on which much work has waited long enough to reserve.
+
+use allot::engine::{AskSpec, Command, NodeAction};
+use allot::resource::{Name, Quantities};
+
+use super::build::*;
+use super::stage::{Form, Stage, reconfigure};
+
+/// Longer than the default `reservation.delay`.
+const STARVED: f64 = 2.5;
+
+/// Runs `each` allocations of one size on every node, and returns them.
+pub(super) fn fill(stage: &mut Stage, each: usize, size: &Quantities) -> Vec<(Name, Name)> {
+    stage.run([add(application("busy", "busy"))]);
+    let asks: Vec<_> = (0..stage.nodes * each).map(|_| stage.ask("busy", size)).collect();
+    let names = asks.iter().map(|it| (it.application.clone(), it.key.clone())).collect();
+    let nodes = stage.nodes;
+    stage.run(asks.into_iter().enumerate().map(|(index, ask)| running_on(index % nodes, ask)));
+    names
+}
+
+/// Each of these queues gets an application with `each` asks, which wait.
+fn wait_in_queues(
+    stage: &mut Stage,
+    (queues, each): (usize, usize),
+    size: impl Fn(usize) -> Quantities,
+) {
+    let name = |queue: usize| format!("q{queue}");
+    stage.burden((0..queues).map(|queue| add(application(&name(queue), &name(queue)))));
+    let asks = (0..queues * each).map(|it| Command::Ask(stage.ask(&name(it / each), &size(it))));
+    let asks: Vec<_> = asks.collect();
+    assert!(stage.burden(asks).allocated.is_empty());
+    stage.pass(STARVED);
+}
+
+pub fn queues_wait_for_gpus(stage: &mut Stage) {
+    stage.open(leaves(stage.nodes));
+    let running = fill(stage, 8, &size(4, 32, 1));
+    wait_in_queues(stage, (stage.nodes, 1), |_| size(4, 32, 1));
+    stage.once("The first task without a GPU", Stage::task);
+    stage.repeat("A release of a GPU", |stage, round| _ = stage.run([release(&running[round])]));
+    stage.repeat("A node update", |stage, round| _ = stage.run([update_node(round)]));
+    stage.rest();
+}
+
+/// Sixty asks wait for each node, in a fifth as many sizes as there are nodes.
+pub fn large_backlog(stage: &mut Stage) {
+    let nodes = stage.nodes;
+    stage.open(leaves(nodes));
+    let running = fill(stage, 8, &size(4, 32, 1));
+    wait_in_queues(stage, (nodes, 60), |it| exact_size(3000, 1024 + it % (nodes / 5), 1));
+    stage.once("The first task without a GPU", Stage::task);
+    stage.repeat("A release of a GPU", |stage, round| _ = stage.run([release(&running[round])]));
+    let one_more = leaves(nodes).chain(["name: new, resources: {max: {vcore: 9}}".to_owned()]);
+    stage.stall("A reload that adds a queue", reconfigure(&queue_file("", one_more)));
+    let all = queue_file("reservation.delay: 1s", leaves(nodes));
+    stage.stall("A reload that changes every queue", reconfigure(&all));
+    stage.pass(STARVED);
+    stage.stall("A release", release(&running[Stage::REPEATS]));
+    stage.stall("A cordon", change_node(0, NodeAction::Drain, None));
+    stage.stall("The loss of a node", change_node(1, NodeAction::Remove, None));
+    stage.stall("A node of a new size", node_of(nodes, size(8, 32, 0), &[]));
+    let service = constrained(stage.ask(PROBE, &size(1, 1, 0)), apart(PROBE, HOST));
+    stage.stall("The first ask with anti-affinity", Command::Ask(service));
+    stage.rest();
+    if stage.form == Form::Hard {
+        let many: Vec<_> = (0..20 * nodes).map(|_| stage.ask("q0", &size(4, 32, 1))).collect();
+        stage.run(many.into_iter().map(Command::Ask));
+        stage.stall("The end of an application with 20 asks for each node", remove("q0"));
+    }
+}
+
+/// Half as many queues as nodes each wait for a whole node, while single GPUs come and go.
+pub fn many_reservations(stage: &mut Stage) {
+    stage.open(leaves(stage.nodes / 2));
+    fill(stage, 7, &size(4, 32, 1));
+    wait_in_queues(stage, (stage.nodes / 2, 1), |_| size(32, 256, 8));
+    let one_gpu = |stage: &mut Stage| {
+        let task = stage.ask(PROBE, &size(1, 1, 1));
+        stage.come_and_go(vec![task]);
+    };
+    stage.once("The first task with a GPU", one_gpu);
+    stage.repeat("A later task with a GPU", |stage, _| one_gpu(stage));
+    stage.repeat("A node update", |stage, round| _ = stage.run([update_node(round)]));
+    stage.repeat("A foreign pod", |stage, round| {
+        let pod = AskSpec { foreign: true, ..stage.ask("", &size(1, 1, 0)) };
+        let name = (Name::default(), pod.key.clone());
+        stage.run([running_on(round, pod)]);
+        stage.run([release(&name)]);
+    });
+    stage.rest();
+}
+
+/// Twice as many users as nodes.
+pub fn users_at_their_limit(stage: &mut Stage) {
+    stage.open(["name: shared, limits: [{users: ['*'], maxresources: {vcore: 4}}]".to_owned()]);
+    let mut commands = Vec::new();
+    for user in (0..2 * stage.nodes).map(|index| format!("u{index}")) {
+        let mut spec = application(&user, "shared");
+        spec.user.name = user.as_str().into();
+        commands.push(add(spec));
+        commands.extend([3, 2].map(|cores| Command::Ask(stage.ask(&user, &size(cores, 8, 0)))));
+    }
+    stage.burden(commands);
+    stage.pass(STARVED);
+    stage.once("The first task that passes them", Stage::task);
+    stage.repeat("A later task", |stage, _| stage.task());
+    stage.rest();
+}
