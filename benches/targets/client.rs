@@ -19,7 +19,7 @@ use tonic::{Request, Status, Streaming};
 use crate::messages::{RM_ID, number};
 use crate::process::{Program, Server};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The parts of an `AllocationResponse` that are checked.
 #[derive(Message)]
@@ -161,7 +161,7 @@ impl Client {
     }
 }
 
-async fn connect(server: &Server) -> Result<Channel> {
+pub async fn connect(server: &Server) -> Result<Channel> {
     let endpoint = Endpoint::from_shared(format!("http://{}", server.address))?;
     let deadline = Instant::now() + PATIENCE;
     loop {

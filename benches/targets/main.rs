@@ -6,13 +6,17 @@ mod client;
 #[path = "../common/mod.rs"]
 mod common;
 mod echo;
+mod hard;
 mod messages;
 mod plot;
 mod process;
+mod rates;
+mod remote;
 mod rows;
 mod scenarios;
 mod table;
 mod timed;
+mod wire;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -33,12 +37,12 @@ struct Args {
     /// How often each measurement is repeated for its median.
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// Allocations a second of yunikorn-core in its BenchmarkScheduling, on this machine.
-    #[arg(long, default_value_t = 2492.0)]
-    peer_rate: f64,
-    /// The same, for 100 applications whose asks come 1,000 at a time.
-    #[arg(long, default_value_t = 13143.0)]
-    peer_batched_rate: f64,
+    /// Another si.v1 server to take turns with. Its one argument is the address to listen on.
+    #[arg(long)]
+    peer: Option<PathBuf>,
+    /// The hard cases to measure. The default is all.
+    #[arg(long = "case")]
+    cases: Vec<String>,
     /// Where to write the plot of cost against size.
     #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/cost.svg"))]
     plot: PathBuf,
@@ -65,7 +69,8 @@ fn main() -> Result<()> {
 async fn measure(args: Args) -> Result<()> {
     let mut bench = Bench {
         runs: args.runs.into(),
-        peer_rates: [args.peer_rate, args.peer_batched_rate],
+        peer: args.peer.map(|path| &*path.leak()),
+        cases: args.cases,
         curves: Vec::new(),
     };
     let chosen = |measure: &&Measure| args.measures.is_empty() || args.measures.contains(measure);

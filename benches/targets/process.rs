@@ -4,15 +4,19 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Program {
     Allot,
     Echo,
+    /// Another `si.v1` server, whose one argument is the address to listen on.
+    Peer(&'static Path),
 }
 
 pub struct Server {
@@ -21,6 +25,7 @@ pub struct Server {
 }
 
 /// Nanoseconds on a CPU so far, by thread.
+#[derive(Default)]
 pub struct CpuMark(HashMap<OsString, u64>);
 
 impl Server {
@@ -32,6 +37,7 @@ impl Server {
                 &["serve", "--http", "127.0.0.1:0", "--listen"],
             ),
             Program::Echo => (std::env::current_exe()?, &["--echo"]),
+            Program::Peer(path) => (path.into(), &[]),
         };
         let mut command = Command::new(path);
         command.args(flags).arg(address.to_string()).env_clear().env("ALLOT_LOG_LEVEL", "error");
@@ -54,6 +60,21 @@ impl Server {
     pub fn cpu_since(&self, mark: &CpuMark) -> Result<Duration> {
         let used = |(thread, now): (OsString, u64)| now - mark.0.get(&thread).unwrap_or(&0);
         Ok(Duration::from_nanos(self.cpu_mark()?.0.into_iter().map(used).sum()))
+    }
+
+    pub fn set_paused(&self, is_paused: bool) -> Result<()> {
+        let signal = if is_paused { Signal::STOP } else { Signal::CONT };
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    /// Whether none of its threads runs or waits for a CPU.
+    pub fn is_asleep(&self) -> Result<bool> {
+        for thread in fs::read_dir(format!("/proc/{}/task", self.child.id()))? {
+            if fs::read_to_string(thread?.path().join("stat")).is_ok_and(|it| it.contains(") R ")) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub fn resident_bytes(&self) -> Result<f64> {

@@ -1,5 +1,6 @@
 //! Each measure, with its targets.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,12 +10,14 @@ use crate::churn::{Churn, Scenario, compare};
 use crate::plot::Curve;
 use crate::process::Program;
 use crate::scenarios::{self, plain, saturated};
-use crate::table::{Row, grouped, median};
-use crate::timed::{self, Burst, OpenLoop};
+use crate::table::{Row, median};
+use crate::timed::{self, OpenLoop};
+use crate::{hard, rates};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Measure {
     Throughput,
+    Production,
     Echo,
     Nodes,
     Queues,
@@ -25,24 +28,28 @@ pub enum Measure {
     Constraints,
     Latency,
     Replay,
+    /// Full clusters, long backlogs and many constraints.
+    Hard,
 }
 
 pub struct Bench {
     pub runs: usize,
-    /// For [`Burst::AtOnce`] and [`Burst::Batched`].
-    pub peer_rates: [f64; 2],
+    pub peer: Option<&'static Path>,
+    pub cases: Vec<String>,
     pub curves: Vec<Curve>,
 }
 
 impl Bench {
     pub async fn measure(&mut self, measure: Measure) -> Result<Vec<Row>> {
         Ok(match measure {
-            Measure::Throughput => self.throughput().await?,
+            Measure::Throughput => rates::easy(self.peer, self.runs).await?,
+            Measure::Production => rates::production(self.peer, self.runs)?,
+            Measure::Hard => hard::rows(&self.cases)?,
             Measure::Echo => {
                 let echo = Scenario { program: Program::Echo, ..plain(5000) };
                 let costs = self.costs([echo, plain(5000)]).await?;
                 let measure = "CPU per allocation, against a server that only echoes";
-                vec![Row::ratio(measure, &costs[0], &costs[1], 3.0)]
+                vec![Row::ratio(measure, &costs[0], &costs[1], 2.5)]
             }
             Measure::Nodes => {
                 let costs = self.curve("nodes", &[500, 5000, 50_000], plain).await?;
@@ -99,28 +106,6 @@ impl Bench {
         let points = sizes.iter().zip(&costs).map(|(&size, costs)| (size, median(costs.clone())));
         self.curves.push(Curve { name, points: points.collect() });
         Ok(costs)
-    }
-
-    async fn throughput(&self) -> Result<Vec<Row>> {
-        let at_once = repeat(self.runs * 2 + 1, || timed::throughput(Burst::AtOnce)).await?;
-        let batched = repeat(self.runs * 2 + 1, || timed::throughput(Burst::Batched)).await?;
-        let figure = |ours: f64, peer: f64| {
-            format!("{:.0} times ({} against {})", ours / peer, grouped(ours), grouped(peer))
-        };
-        Ok(vec![
-            Row::new(
-                "Allocations a second on 5,000 nodes, against yunikorn-core's `BenchmarkScheduling`",
-                figure(at_once, self.peer_rates[0]),
-                "100 times or more",
-                at_once >= 100.0 * self.peer_rates[0],
-            ),
-            Row {
-                measure: "The same for 100 applications of 100 asks, sent 1,000 at a time",
-                figure: figure(batched, self.peer_rates[1]),
-                target: "none".into(),
-                met: None,
-            },
-        ])
     }
 
     async fn backlog(&self) -> Result<Vec<Row>> {

@@ -5,7 +5,7 @@ use std::fmt;
 pub const HEADER: &str = "| Measure | Figure | Target | Verdict |\n|---|---|---|---|";
 
 pub struct Row {
-    pub measure: &'static str,
+    pub measure: String,
     pub figure: String,
     pub target: String,
     /// `None` for a figure that is only reported.
@@ -13,12 +13,12 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(measure: &'static str, figure: String, target: &str, met: bool) -> Self {
-        Self { measure, figure, target: target.to_owned(), met: Some(met) }
+    pub fn new(measure: &str, figure: String, target: &str, met: bool) -> Self {
+        Self { measure: measure.to_owned(), figure, target: target.to_owned(), met: Some(met) }
     }
 
     /// Compares two costs in microseconds. Runs at the same index were made back to back.
-    pub fn ratio(measure: &'static str, base: &[f64], other: &[f64], most: f64) -> Self {
+    pub fn ratio(measure: &str, base: &[f64], other: &[f64], most: f64) -> Self {
         let ratio = median(other.iter().zip(base).map(|(other, base)| other / base));
         let (other, base) = (median(other.iter().copied()), median(base.iter().copied()));
         let figure = format!("{ratio:.2} times ({other:.2} µs against {base:.2} µs)");

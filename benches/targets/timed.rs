@@ -10,10 +10,10 @@ use crate::client::{Client, Placed};
 use crate::common::{node_id, queue_file, size};
 use crate::messages::{applications, ask, equal_nodes, release, request, requests};
 use crate::process::Program;
+use crate::rates::Rate;
 
 const ASKS: usize = 10_000;
 
-/// The ways in which yunikorn-core was measured.
 #[derive(Clone, Copy)]
 pub enum Burst {
     /// Two applications each send 5,000 asks at once.
@@ -33,14 +33,14 @@ partitions:
     - {name: q1, resources: {guaranteed: {vcore: 10000, memory: 1000000}}}
 ";
 
-/// Allocations a second of a new server, from the first byte sent to the last one read.
-pub async fn throughput(burst: Burst) -> Result<f64> {
+/// The rate of a new server, from the first byte sent to the last one read.
+pub async fn throughput(program: Program, burst: Burst) -> Result<Rate> {
     let slots = |count: i64| Quantities::from_iter([(VCORE, count), (MEMORY, 10 * count)]);
     let (owners, per_request, per_wait) = match burst {
         Burst::AtOnce => (2, ASKS / 2, ASKS),
         Burst::Batched => (100, 1000, 1000),
     };
-    let mut client = Client::start(Program::Allot, TWO_GUARANTEED_QUEUES.into(), false).await?;
+    let mut client = Client::start(program, TWO_GUARANTEED_QUEUES.into(), false).await?;
     client.add_applications(applications(owners, 2)).await?;
     client.add_nodes(equal_nodes(5000, &slots(3))).await?;
     let asks: Vec<_> =
@@ -48,7 +48,7 @@ pub async fn throughput(burst: Burst) -> Result<f64> {
     let encoded: Vec<_> = asks.chunks(per_request).map(|a| request(a.to_vec(), vec![])).collect();
 
     let mut placed = Vec::with_capacity(ASKS);
-    let start = Instant::now();
+    let (mark, start) = (client.server.cpu_mark()?, Instant::now());
     for (index, request) in encoded.into_iter().enumerate() {
         client.send(request)?;
         if (index + 1) * per_request % per_wait == 0 {
@@ -57,7 +57,7 @@ pub async fn throughput(burst: Burst) -> Result<f64> {
     }
     let took = start.elapsed();
     each_once(&placed, 0)?;
-    Ok(ASKS as f64 / took.as_secs_f64())
+    Ok(Rate::new(ASKS, took, client.server.cpu_since(&mark)?))
 }
 
 pub struct OpenLoop {
