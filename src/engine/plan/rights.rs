@@ -16,7 +16,7 @@ use crate::resource::{Kind, Vector};
 pub(super) const SYSTEM_PRIORITY: i32 = 2_000_000_000;
 
 /// The strongest comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Ground {
     Guarantee,
     Share,

@@ -10,7 +10,7 @@ use super::scope::Severity;
 use super::victims::{Candidate, VictimSet};
 use crate::engine::api::Domain;
 use crate::engine::common::{AppId, Assignment, NodeId, ShapeId};
-use crate::engine::nodes::{Capacity, Exposure, Nodes, Resident};
+use crate::engine::nodes::{Capacity, Exposure, Resident};
 use crate::engine::plan::{Scene, View};
 
 /// How many nodes with the mildest victims are compared, the newest work first.
@@ -69,7 +69,7 @@ pub(super) fn cheapest_nodes(
         if !could_win(if reaches_far { mildest } else { set.scope.at_least(mildest, there) }) {
             break;
         }
-        if !might_clear(&scene.nodes, set, (node, shape), |it, _| could_win(it))
+        if !might_clear(scene.view(), set, (node, shape), |it, _| could_win(it))
             || !scene.nodes.suits((node, shape), within)
             || closed.contains(&node)
             || is_too_young(scene.view(), set, (node, shape))
@@ -120,16 +120,18 @@ fn cost_of(
 
 /// A quick look at a node, which errs on the side of yes.
 pub(super) fn might_clear(
-    nodes: &Nodes,
+    view: View,
     set: &VictimSet,
     (node, shape): Assignment,
     is_allowed: impl Fn(Severity, &Resident) -> bool,
 ) -> bool {
-    let node = &nodes[node];
+    let (nodes, node) = (view.nodes, &view[node]);
     nodes[shape].size.iter().all(|(kind, amount)| {
         let mut short = amount - node.unused(Capacity::AfterReleases, kind);
         let mut allowed = node.residents.iter().filter(|it| {
-            set.scope.severity(nodes, it).is_some_and(|severity| is_allowed(severity, it))
+            set.scope.severity(nodes, it).is_some_and(|severity| {
+                is_allowed(severity, it) && !set.is_shielded(view, it, severity.0)
+            })
         });
         short <= 0
             || (amount <= node.unused(Capacity::WhenEmpty, kind)
@@ -145,7 +147,7 @@ pub(super) fn might_clear(
 fn is_too_young(view: View, set: &mut VictimSet, on: Assignment) -> bool {
     let ripe_at = |it: &Resident| it.since + view[it.queue].settings.preemption_min_runtime;
     let is_young = set.scope.has_min_runtime
-        && !might_clear(view.nodes, set, on, |_, it| ripe_at(it) <= view.cx.now);
+        && !might_clear(view, set, on, |_, it| ripe_at(it) <= view.cx.now);
     if is_young {
         let later = view[on.0].residents.iter().map(ripe_at).filter(|at| *at > view.cx.now);
         set.refusals.eligible_at = later.chain(set.refusals.eligible_at).min();

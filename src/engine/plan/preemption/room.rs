@@ -263,7 +263,7 @@ fn find_exactly(scene: &mut Scene, set: &mut VictimSet, goal: &Goal) -> Option<V
             && let Some(Exposure { node: Reverse(node), .. }) = walk.next(scene)
         {
             if !freed.contains_key(&node)
-                && might_clear(&scene.nodes, set, (node, shape), |_, _| true)
+                && might_clear(scene.view(), set, (node, shape), |_, _| true)
                 && scene.nodes.suits((node, shape), goal.within)
             {
                 let residents =

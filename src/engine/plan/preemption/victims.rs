@@ -1,5 +1,6 @@
 //! Victims that are taken on trial, and the rules for which may be.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
@@ -9,9 +10,11 @@ use super::scope::{Severity, VictimScope};
 use crate::engine::api::Time;
 use crate::engine::collections::Sign;
 use crate::engine::common::{AppId, AskId, QuotaId, VictimClass};
+use crate::engine::common::{QueueId, ShapeId};
 use crate::engine::holds::Hold;
 use crate::engine::nodes::Resident;
 use crate::engine::plan::place;
+use crate::engine::plan::rights::Ground;
 use crate::engine::plan::rights::{Floor, is_within};
 use crate::engine::plan::view::{Scene, View};
 use crate::resource::{Kind, Name, Total};
@@ -45,6 +48,8 @@ pub(super) struct VictimSet {
     /// What each gang would cost whole, once that has been needed.
     gang_costs: HashMap<AppId, Option<(Severity, f64)>>,
     spent: HashMap<Name, u64>,
+    /// Whether floors keep work of a leaf and a shape from a ground, once that has been needed.
+    shielded: RefCell<HashMap<(QueueId, ShapeId, Ground), bool>>,
 }
 
 /// Why work in the scope could not be taken.
@@ -109,6 +114,25 @@ impl VictimSet {
 
     pub fn gone(&self, quota: QuotaId, kind: Kind) -> i128 {
         self.gone.get(&quota).map_or(0, |gone| gone.get(kind))
+    }
+
+    /// Whether a budget or a floor would refuse it, whatever else is taken. That is looked into
+    /// only once one has refused something.
+    pub fn is_shielded(&self, view: View, resident: &Resident, ground: Ground) -> bool {
+        let size = &view[resident.shape].size;
+        let shields = |floor: &Floor| {
+            let level = |kind| view[floor.quota].staying(kind);
+            let falls_below =
+                |(kind, least)| level(kind) > least && level(kind) - size.amount(kind) < least;
+            is_within(&floor.amounts, |kind| size.amount(kind), level)
+                || (floor.ground != ground && floor.amounts.iter().any(falls_below))
+        };
+        let by_floors = || self.scope.floors(view, resident.queue, ground).iter().any(shields);
+        let is_spent = |name| view.cx.budgets.left(name) == Some(0);
+        let key = (resident.queue, resident.shape, ground);
+        (self.refusals.by_budgets > 0 && view[resident.ask].budgets().iter().any(is_spent))
+            || (self.refusals.by_floors > 0
+                && *self.shielded.borrow_mut().entry(key).or_insert_with(by_floors))
     }
 
     fn is_left(&self, view: View, id: AskId) -> bool {
