@@ -70,12 +70,23 @@ pub async fn easy(peer: Option<&'static Path>, runs: usize) -> Result<Vec<Row>> 
     Ok(rows)
 }
 
+/// yunikorn-core takes many seconds for each preemption on this cluster, so a peer is spared them.
 pub fn production(peer: Option<&'static Path>, runs: usize) -> Result<Vec<Row>> {
+    let whole = row("A production cluster", &in_production(None, runs, true)?, None);
+    let measure = "The same without preemption";
+    Ok(vec![whole, row(measure, &in_production(peer, runs, false)?, Some(200.0))])
+}
+
+fn in_production(
+    peer: Option<&'static Path>,
+    runs: usize,
+    preempts: bool,
+) -> Result<Vec<Vec<Rate>>> {
     aside(|| {
         let mut sides = Vec::new();
         for program in programs(peer) {
             let mut remote = Remote::start(program)?;
-            let workload = Production::start(&mut remote, 5000);
+            let workload = Production::start(&mut remote, 5000, preempts);
             // By then the backlog reserves.
             remote.pass(Duration::from_secs(3));
             remote.server.set_paused(true)?;
@@ -92,9 +103,6 @@ pub fn production(peer: Option<&'static Path>, runs: usize) -> Result<Vec<Row>> 
             remote.server.set_paused(true)?;
             Ok(rate)
         };
-        let all = (0..runs).map(|_| sides.iter_mut().map(turn).collect());
-        let all: Vec<_> = all.collect::<Result<_>>()?;
-        eprintln!("the production workload had {} evictions", sides[0].1.evictions);
-        Ok(vec![row("A production cluster", &all, Some(200.0))])
+        (0..runs).map(|_| sides.iter_mut().map(turn).collect()).collect()
     })
 }

@@ -59,7 +59,7 @@ fn random_hard_clusters_have_no_cliffs() {
 #[test]
 fn the_production_workload_stays_full_and_preempts() {
     let mut cluster = Local::default();
-    let mut workload = production::Production::start(&mut cluster, 700);
+    let mut workload = production::Production::start(&mut cluster, 700, true);
     for _ in 0..10 {
         assert!(workload.round(&mut cluster) >= 800);
         workload.note(cluster.pass(std::time::Duration::from_millis(400)));

@@ -126,6 +126,7 @@ impl Nodes {
     fn report_changed(&mut self, cx: &mut Context, id: NodeId) {
         self.note_gain(id, None);
         self.held_changed.mark(id);
+        self.vacating.changed.mark(id);
         cx.report(Change::NodesChanged);
         report_more_capacity(cx, id);
     }
@@ -178,6 +179,9 @@ impl Nodes {
     /// Counts an allocation in or out. One that `is_leaving` frees its room once the shim confirms.
     pub fn count(&mut self, cx: &mut Context, on: Assignment, is_leaving: bool, sign: Sign) {
         self.apply(Effect::Runs, on, sign);
+        if is_leaving || self.totals.leaving > 0 {
+            self.vacating.changed.mark(on.0);
+        }
         self.orders.changed.mark(on.0);
         if !self.nodes[on.0].held.is_zero() {
             self.held_changed.mark(on.0);
@@ -189,7 +193,7 @@ impl Nodes {
         shape.counters_fed().for_each(|counter| cx.signal(WakeCause::Counter(counter)));
         if is_leaving {
             self.nodes[node].releasing.add_times(shape.size.iter(), sign.times());
-            self.totals.vacating.count(node, sign);
+            sign.step(&mut self.totals.leaving);
             self.count_leaving(on, sign);
         }
     }
@@ -199,6 +203,7 @@ impl Nodes {
         for &on in held {
             self.apply(Effect::Holds, on, sign);
             self.count_flux(on.1, sign);
+            self.vacating.changed.mark(on.0);
             self.held_changed.mark(on.0);
             self.note_gain(on.0, None);
         }

@@ -26,6 +26,7 @@ mod state;
 mod stranding;
 mod topology;
 mod trial;
+mod vacating;
 
 pub(crate) use capacity::Capacity;
 pub(crate) use devices::Holder;

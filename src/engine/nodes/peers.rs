@@ -190,7 +190,14 @@ impl Nodes {
                 (&self.counters[*counter].term.topology_key, self.counters[*counter].at(node));
             if here.is_some_and(|here| 0 < if shuns { here.matches } else { here.shunners }) {
                 let pool = node.traits.labels.get(key).and_then(|it| self.pools.find(key, it));
-                for &id in pool.into_iter().flat_map(|pool| &self.pools[pool].nodes) {
+                let Some(domain) = pool.map(|pool| &self.pools[pool].nodes) else { continue };
+                // Of the domain's nodes and those that have any peer, it goes through the fewer.
+                let with_peers = &self.counters[*counter].by_node;
+                let nodes: Vec<_> = match domain.len() <= with_peers.len() {
+                    true => domain.iter().filter(|it| with_peers.contains_key(it)).collect(),
+                    false => with_peers.keys().filter(|it| domain.contains(it)).collect(),
+                };
+                for &id in nodes {
                     look_on(id, &|Shape { counters, .. }| {
                         if shuns { &counters.matched_by } else { &counters.anti_affinity }
                             .contains(counter)

@@ -15,7 +15,8 @@ use super::node::{Group, Node};
 use super::orders::Orders;
 use super::pool::Pools;
 use super::shape::Shape;
-use crate::engine::collections::{Arena, Interner, MarkedIds, Multiset, Sign, indexed};
+use super::vacating::Vacating;
+use crate::engine::collections::{Arena, Interner, MarkedIds, Sign, indexed};
 use crate::engine::common::{AskId, Assignment, CounterId, GroupId, NodeId, ShapeId};
 use crate::policy::{NodePolicy, ratio};
 use crate::resource::{Kind, Kinds, Name, Total, WHOLE_GPU};
@@ -54,6 +55,7 @@ pub(crate) struct Nodes {
     pub(super) moved: Vec<NodeId>,
     pub(super) orders: Orders,
     pub(super) flux: Flux,
+    pub(super) vacating: Vacating,
 
     pub(super) counters: Interner<CounterId, Counter>,
     pub(super) matcher: Matcher,
@@ -95,8 +97,8 @@ pub(crate) struct Totals {
     pub foreign: Total,
     pub drained: u64,
     pub schedulable: Schedulable,
-    /// The nodes of the allocations whose room comes free when the shim confirms.
-    pub vacating: Multiset<NodeId>,
+    /// How many allocations have room that comes free when the shim confirms.
+    pub leaving: u64,
 }
 
 /// Sums over the nodes that take work.
@@ -153,7 +155,7 @@ impl Nodes {
     }
 
     pub fn live_records(&self) -> usize {
-        self.shapes.len() + self.counters.len() + self.totals.vacating.counts().len()
+        self.shapes.len() + self.counters.len() + self.totals.leaving as usize
     }
 
     /// The largest ratio of any of these amounts to the capacity of all nodes, as a sort key.

@@ -102,6 +102,11 @@ impl<'a> Trial<'a> {
         self.nodes.by_last_start()
     }
 
+    /// See [`Nodes::vacating_for`].
+    pub fn vacating_for(&mut self, shape: ShapeId) -> Vec<NodeId> {
+        self.nodes.vacating_for(shape)
+    }
+
     /// These nodes, the most exposed first.
     pub fn exposures(&mut self, nodes: Vec<NodeId>) -> Vec<Exposure> {
         self.nodes.exposures(nodes)

@@ -59,19 +59,15 @@ pub(crate) fn room_for(
 ) -> Option<i128> {
     let (_, limit) = Gate::at(view, gate, kind).limit()?;
     let taken = |queue, kind| Gate::at(view, queue, kind).taken(passage);
-    let lacking = view[id].lacking();
-    let covers = |(id, queue): &(QueueId, &Queue)| {
-        let mut named = lacking.iter().filter(|(kind, _)| queue.guaranteed.get(*kind).is_some());
-        named.clone().next().is_some()
-            && named
-                .all(|(kind, amount)| taken(*id, kind) + amount <= queue.guaranteed.amount(kind))
-    };
     let claimant = claimant_against(view, id, gate, passage);
     let by_all = taken(gate, kind) + claimant.map_or(0, |it| view[it].lacking().amount(kind));
     // Under a guarantee that covers it, only that queue's work counts. That includes
     // work on draining nodes, which the root leaves out, so either figure may be the less.
-    let guarantor = view.ledger.below(view[id].queue, gate).find(covers);
-    Some(limit - guarantor.map_or(by_all, |(queue, _)| taken(queue, kind).min(by_all)))
+    Some(
+        limit
+            - guarantor(view, id, gate, passage)
+                .map_or(by_all, |queue| taken(queue, kind).min(by_all)),
+    )
 }
 
 pub(crate) fn block(view: View, app: AppId, passage: Passage) -> Option<GateBlock> {
@@ -105,6 +101,18 @@ pub(crate) fn block_after(
 pub(super) fn outranks(view: View, a: AppId, b: AppId) -> bool {
     let standing = |id: AppId| (view[id].priority(), view[id].queue);
     view.ledger.outranks(standing(a), standing(b))
+}
+
+/// The nearest queue below a gate whose guarantee covers what an application lacks.
+pub(super) fn guarantor(view: View, id: AppId, gate: QueueId, passage: Passage) -> Option<QueueId> {
+    let lacking = view[id].lacking();
+    let covers = |(id, queue): &(QueueId, &Queue)| {
+        let taken = |kind| Gate::at(view, *id, kind).taken(passage);
+        let mut named = lacking.iter().filter(|(kind, _)| queue.guaranteed.get(*kind).is_some());
+        named.clone().next().is_some()
+            && named.all(|(kind, amount)| taken(kind) + amount <= queue.guaranteed.amount(kind))
+    };
+    view.ledger.below(view[id].queue, gate).find(covers).map(|(id, _)| id)
 }
 
 /// The application for which this one must leave room at a gate.

@@ -133,7 +133,7 @@ fn at_gate(view: View, id: TicketId, block: GateBlock) -> (BlockClass, RankId, C
         .map(|it| (view[it].priority(), view[it].queue));
 
     let guarantees = guaranteed.map(|(queue, _)| Condition::on(WakeCause::Gate(queue, passage)));
-    let growth = (top != gate).then_some(Condition::on(WakeCause::Nodes));
+    let growth = gate::guarantor(view, app, gate, passage).map(|_| Condition::on(WakeCause::Nodes));
     (
         class_of((room, named, claimant)),
         view.agenda[top].rank,

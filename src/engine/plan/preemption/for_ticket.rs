@@ -90,7 +90,7 @@ fn evict(scene: &mut Scene, id: TicketId) -> Outcome {
         Some(scope)
             if scope.mildest.is_none()
                 && view.holds.of(id).is_none()
-                && view.nodes.totals().vacating.min().is_none() =>
+                && view.nodes.totals().leaving == 0 =>
         {
             return fail(Obstacle::NoVictims);
         }

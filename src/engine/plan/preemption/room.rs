@@ -1,6 +1,7 @@
 //! The search for nodes and quota that victims could free for a ticket.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::collections::BinaryHeap;
 
 use foldhash::{HashMap, HashSet};
@@ -42,6 +43,8 @@ pub(super) fn make_room(
     id: TicketId,
     need: &Total,
 ) -> Option<Assignments> {
+    let shapes = scene.agenda.demand_of(id).runs.iter().map(|(shape, _)| *shape);
+    let mut vacating: BTreeSet<_> = shapes.flat_map(|it| scene.nodes.vacating_for(it)).collect();
     let view = scene.view();
     let keeps_out = |hold: &HoldId| set.scope.is_kept_out(view, *hold, id);
     for &quota in &view.app_of(id).quotas {
@@ -70,6 +73,9 @@ pub(super) fn make_room(
     }
     coming_and_going(view, id).into_iter().for_each(|(on, sign)| scene.nodes.count_peer(on, sign));
     fit::ward(scene, id, |_, hold| binding.contains(&hold));
+    vacating.extend(
+        lifted.iter().map(|(node, _)| *node).filter(|it| !scene.nodes[*it].releasing.is_zero()),
+    );
     scene.nodes.lift(lifted);
 
     let (quota, within) = (Want::Quota(id, need), scene.agenda.demand_of(id).within());
@@ -80,7 +86,7 @@ pub(super) fn make_room(
         }
     }
     let view = scene.view();
-    let vacating = view.nodes.totals().vacating.counts().keys().copied();
+
     let freeing: Vec<NodeId> = held.iter().map(|(node, _)| *node).chain(vacating).collect();
     let runs = gang::largest_first(view, id);
     let goal = Goal { ticket: id, quota, runs: &runs, within, freeing: &freeing, closed: &closed };

@@ -18,6 +18,7 @@ const FULL: f64 = 0.95;
 pub struct Production {
     random: fastrand::Rng,
     queues: usize,
+    preempts: bool,
     /// In thousandths, as are those of the jobs.
     cores_for_jobs: usize,
     cores_asked: usize,
@@ -57,12 +58,13 @@ fn parents(queues: usize) -> impl Iterator<Item = String> {
 
 impl Production {
     /// There are two queues for every five nodes, and four standing asks for each node.
-    pub fn start(cluster: &mut dyn Cluster, nodes: usize) -> Self {
+    pub fn start(cluster: &mut dyn Cluster, nodes: usize, preempts: bool) -> Self {
         let queues = nodes * 2 / 5;
         let cores: usize = (0..nodes).map(|node| 1000 * kind_of(node).1[0]).sum();
         let mut it = Self {
             random: fastrand::Rng::with_seed(1),
             queues,
+            preempts,
             cores_for_jobs: (cores as f64 * FULL) as usize,
             cores_asked: 0,
             jobs: VecDeque::new(),
@@ -92,7 +94,9 @@ impl Production {
 
     fn ask(&mut self, application: &str, size: &Quantities) -> AskSpec {
         self.count += 1;
-        ask(application, self.count, size)
+        let mut ask = ask(application, self.count, size);
+        ask.flags.allow_preempt_other = self.preempts;
+        ask
     }
 
     /// One of the queues without a `max`. A few of them have most of the work.
@@ -134,7 +138,9 @@ impl Production {
         let mut each = exact_size(250 * self.random.usize(1..=10), 512 << self.random.u8(..4), 0);
         match kind {
             25..33 => spec = gang(spec, &each, count),
-            33..35 => (spec.queue, each, count) = ("root.urgent".into(), size(30, 32, 0), 1),
+            33..35 if self.preempts => {
+                (spec.queue, each, count) = ("root.urgent".into(), size(30, 32, 0), 1)
+            }
             _ => {}
         }
         commands.push(add(spec));
