@@ -98,7 +98,7 @@ fn in_production(
             while start.elapsed() < RUN_TIME {
                 placed += workload.round(remote);
             }
-            let rate = Rate::new(placed, start.elapsed(), remote.server.cpu_since(&mark)?);
+            let rate = Rate::new(placed.max(1), start.elapsed(), remote.server.cpu_since(&mark)?);
             // A peer may go on working at its backlog, which would take a core from the other.
             remote.server.set_paused(true)?;
             Ok(rate)

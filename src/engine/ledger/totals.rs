@@ -9,6 +9,7 @@ use super::queue::{Quota, QuotaOwner};
 use super::state::Ledger;
 use crate::engine::api::*;
 use crate::engine::collections::Sign;
+use crate::engine::common::QuotaId;
 use crate::engine::common::*;
 use crate::resource::{Kinds, Name, Total, Vector};
 
@@ -285,7 +286,8 @@ impl Ledger {
             Sign::Plus => cx.report(Change::SlotTaken(id)),
             Sign::Minus => {
                 app.quotas.iter().for_each(|quota| cx.signal(WakeCause::Slots(*quota)));
-                cx.report(Change::Victims);
+                // A rollout's place may wait for the slot, and is tried when any quota is eased.
+                cx.changes.extend([Change::Victims, Change::QuotaEased(QuotaId::ROOT)]);
             }
         }
     }

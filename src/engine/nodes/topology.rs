@@ -14,8 +14,10 @@ use crate::engine::common::PoolId;
 use crate::policy::ratio;
 use crate::resource::{Name, Total};
 
+const PATH_SUFFIX: &str = "\0path";
+
 fn path_key(level: &str) -> Name {
-    format_smolstr!("{level}\0path")
+    format_smolstr!("{level}{PATH_SUFFIX}")
 }
 
 impl Nodes {
@@ -91,6 +93,16 @@ impl Nodes {
             last = Some(pool);
         }
         false
+    }
+
+    /// The one value of a wider label that all the nodes of a domain have, if there is one.
+    /// Labels that are not levels need not nest.
+    pub fn value_around(&self, domain: &Domain, wider: &Name) -> Option<&Name> {
+        let nodes = &self.pools[self.pools.find(&domain.key, &domain.value)?].nodes;
+        let mut values = nodes.iter().map(|node| self.nodes[*node].traits.labels.get(wider));
+        let (first, nests) =
+            (values.next()??, domain.key.ends_with(PATH_SUFFIX) && wider.ends_with(PATH_SUFFIX));
+        (nests || domain.key == *wider || values.all(|it| it == Some(first))).then_some(first)
     }
 
     fn pools_inside(&self, key: &Name, within: Option<&Domain>) -> Vec<PoolId> {

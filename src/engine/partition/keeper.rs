@@ -118,7 +118,11 @@ impl Keeper<'_> {
             return None;
         }
         let shape = self.nodes.shape(&need.resources, need.details.as_deref());
-        let has_quota = self.instance(id).lacks_quota(&need, may_grow).is_none();
+        let app = &self.ledger[need.app];
+        let lacks_slot =
+            !app.has_slot && app.quotas.iter().any(|it| self.ledger[*it].is_out_of_slots());
+        let has_quota = !(lacks_slot && need.replacement.is_some())
+            && self.instance(id).lacks_quota(&need, may_grow).is_none();
         let Self { nodes, holds, ledger, agenda, cx } = self;
         let mut scene = Scene { nodes: Trial::new(nodes), ledger, holds, agenda, cx };
         let node = has_quota.then(|| place::find_node(&mut scene, id, shape, may_grow)).flatten();

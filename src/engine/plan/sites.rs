@@ -35,18 +35,26 @@ pub(super) fn closest<'a, T>(
             let size = scene.view().size_of(id);
             let in_domain = (0..=ladder.preferred).rev().find_map(|level| {
                 let domains = scene.nodes.domains((&ladder.keys[level], None), &size, capacity);
-                let sites = domains.into_iter().map(Some).collect();
+                let is_allowed = |it: &Domain| {
+                    !ladder.required
+                        || level == 0
+                        || scene.nodes.value_around(it, &ladder.keys[0]).is_some()
+                };
+                let sites = domains.into_iter().filter(is_allowed).map(Some).collect();
                 try_tier(scene, Tier { sites, below: &ladder.keys[level + 1..] })
             });
             in_domain
                 .or_else(|| (!ladder.required).then(|| try_tier(scene, widest(&ladder.keys)))?)
         }
-        Site::Near(domains, _) => {
+        Site::Near(domains, required) => {
             let near = domains.chunk_by(|a, b| a.key == b.key).find_map(|level| {
-                try_tier(
-                    scene,
-                    Tier { sites: level.iter().cloned().map(Some).collect(), below: &[] },
-                )
+                let is_allowed = |it: &&Domain| {
+                    required.as_ref().is_none_or(|wider| {
+                        scene.nodes.value_around(it, &wider.key) == Some(&wider.value)
+                    })
+                };
+                let sites = level.iter().filter(is_allowed).cloned().map(Some).collect();
+                try_tier(scene, Tier { sites, below: &[] })
             });
             near.or_else(|| try_tier(scene, widest(&[])))
         }

@@ -116,3 +116,14 @@ fn parts_preempt_and_reserve_in_their_domains() {
         assert_eq!(sim.nodes_of("g"), "a2x a2x a2y a3x a3x a3x", "{queue}");
     }
 }
+
+#[test]
+fn a_preferred_label_that_is_no_level_does_not_lead_out_of_the_required_domain() {
+    let mut sim = Sim::new(&["q"], &[]);
+    for (id, cores) in [("a1x", "2"), ("b1x", "2"), ("b2x", "2")] {
+        sim.send(node(id, cores).labels(&format!("block={},rack={}", &id[..1], &id[1..2])));
+    }
+    assert!(!gang(&mut sim, in_block_and_rack(), 4).contains("a1x"));
+    assert_eq!(sim.running("g"), 4);
+    assert_eq!(sim.send(ask("g", "1")).placed(), "");
+}

@@ -58,6 +58,8 @@ fn rare_histories_keep_every_invariant() {
         dice.extras = None;
         Shim::with(dice).live();
     });
+    // A rollout's replacement without a slot, and a gang's preferred label that spans zones.
+    [310_009, 350_348].into_iter().for_each(|seed| Shim::new(seed).live());
 }
 
 #[test]

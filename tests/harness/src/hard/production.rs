@@ -86,9 +86,8 @@ impl Production {
         cluster.run((0..nodes).flat_map(|node| it.residents_of(node)).collect());
         let backlog = (0..4 * nodes).map(|index| it.standing_ask(index));
         cluster.run(backlog.collect());
-        while it.cores_asked + 4000 * ROUND < it.cores_for_jobs {
-            it.round(cluster);
-        }
+        // A scheduler that cannot keep up is left with an emptier cluster.
+        while it.cores_asked + 4000 * ROUND < it.cores_for_jobs && it.round(cluster) > ROUND / 2 {}
         it
     }
 
