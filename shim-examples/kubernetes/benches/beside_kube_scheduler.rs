@@ -75,17 +75,7 @@ impl<'a> Meter<'a> {
         let version =
             plane.find(&format!("{PODS}?limit=1")).await.unwrap()["metadata"]["resourceVersion"]
                 .take();
-        let path = format!(
-            "{PODS}?watch=1&fieldSelector=spec.nodeName!=&resourceVersion={}",
-            text(&version)
-        );
-        let watch = plane.0.request_stream(http::Request::get(path).body(Vec::new()).unwrap());
-        let lines = watch.await.unwrap().lines().take(count());
-        let binding = tokio::spawn(async {
-            let times: Vec<_> = lines.map(|_| Instant::now()).collect().await;
-            assert_eq!(times.len(), count(), "the watch ended early");
-            times[count() - 1] - times[0]
-        });
+        let binding = tokio::spawn(watch_binds(plane.0.clone(), text(&version).to_owned()));
         Self { plane, server_before: cpu(&plane.api_server), binding }
     }
 
@@ -104,6 +94,27 @@ impl<'a> Meter<'a> {
         let memory = processes.iter().map(|it| peak_kib(it)).sum::<u64>() / 1024;
         println!("| {name} | {rate:.0} | {own:.2} ms | {memory} MiB | {server:.2} ms |");
     }
+}
+
+/// The time from the first bind to the last. A busy API server may end a watch, so it is resumed.
+async fn watch_binds(client: kube::Client, mut version: String) -> Duration {
+    let mut times = Vec::new();
+    while times.len() < count() {
+        let path =
+            format!("{PODS}?watch=1&fieldSelector=spec.nodeName!=&resourceVersion={version}");
+        let watch = client.request_stream(http::Request::get(path).body(Vec::new()).unwrap());
+        let (mut lines, mut last) =
+            (watch.await.unwrap().lines().take(count() - times.len()), None);
+        while let Some(Ok(line)) = lines.next().await {
+            assert!(!line.starts_with(r#"{"type":"ERROR""#), "{line}");
+            times.push(Instant::now());
+            last = Some(line);
+        }
+        if let Some(event) = last.map(|line| serde_json::from_str::<Value>(&line).unwrap()) {
+            version = text(&event["object"]["metadata"]["resourceVersion"]).to_owned();
+        }
+    }
+    times[count() - 1] - times[0]
 }
 
 fn cpu(process: &Process) -> Duration {

@@ -100,8 +100,11 @@ impl Nodes {
     pub fn value_around(&self, domain: &Domain, wider: &Name) -> Option<&Name> {
         let nodes = &self.pools[self.pools.find(&domain.key, &domain.value)?].nodes;
         let mut values = nodes.iter().map(|node| self.nodes[*node].traits.labels.get(wider));
+        let level = |key: &Name| {
+            self.levels.iter().position(|it| key.strip_suffix(PATH_SUFFIX) == Some(it))
+        };
         let (first, nests) =
-            (values.next()??, domain.key.ends_with(PATH_SUFFIX) && wider.ends_with(PATH_SUFFIX));
+            (values.next()??, level(wider).is_some_and(|it| Some(it) <= level(&domain.key)));
         (nests || domain.key == *wider || values.all(|it| it == Some(first))).then_some(first)
     }
 

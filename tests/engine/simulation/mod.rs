@@ -59,7 +59,7 @@ fn rare_histories_keep_every_invariant() {
         Shim::with(dice).live();
     });
     // A rollout's replacement without a slot, and a gang's preferred label that spans zones.
-    [310_009, 350_348].into_iter().for_each(|seed| Shim::new(seed).live());
+    [310_009, 350_348, 501_572].into_iter().for_each(|seed| Shim::new(seed).live());
 }
 
 #[test]
