@@ -41,6 +41,10 @@ fn row(measure: &str, runs: &[Vec<Rate>], least: Option<f64>) -> Row {
             met: None,
         };
     }
+    if of(&|run| run[1].0[0]) == 0.0 {
+        let figure = format!("{ours} a second, and the peer placed nothing");
+        return Row { measure: measure.into(), figure, target, met: None };
+    }
     let [wall, cpu] = [0, 1].map(|by| of(&|run| run[0].0[by] / run[1].0[by]));
     let theirs = grouped(of(&|run| run[1].0[0]));
     let figure =
@@ -98,7 +102,7 @@ fn in_production(
             while start.elapsed() < RUN_TIME {
                 placed += workload.round(remote);
             }
-            let rate = Rate::new(placed.max(1), start.elapsed(), remote.server.cpu_since(&mark)?);
+            let rate = Rate::new(placed, start.elapsed(), remote.server.cpu_since(&mark)?);
             // A peer may go on working at its backlog, which would take a core from the other.
             remote.server.set_paused(true)?;
             Ok(rate)
