@@ -77,7 +77,8 @@ fn add_controls(view: View, app: AppId, reason: &mut Reason) {
 /// have that effect, but only room that comes free has the search made again.
 fn was_missed(view: View, id: TicketId) -> bool {
     view.agenda.block_of(id) == Some(Block::Nodes)
-        && view.demand(id).runs.len() > 1
+        && (view.demand(id).runs.len() > 1
+            || view.demand(id).single().is_none() && view.has_peer_rules(id))
         && !view.agenda.has_new_room()
 }
 

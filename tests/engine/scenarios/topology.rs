@@ -125,5 +125,5 @@ fn a_preferred_label_that_is_no_level_does_not_lead_out_of_the_required_domain()
     }
     assert!(!gang(&mut sim, in_block_and_rack(), 4).contains("a1x"));
     assert_eq!(sim.running("g"), 4);
-    assert_eq!(sim.send(ask("g", "1")).placed(), "");
+    assert_eq!(sim.send(ask("g", "1")).running("g"), 4);
 }

@@ -58,8 +58,10 @@ fn rare_histories_keep_every_invariant() {
         dice.extras = None;
         Shim::with(dice).live();
     });
-    // A rollout's replacement without a slot, and a gang's preferred label that spans zones.
-    [310_009, 350_348, 501_572].into_iter().for_each(|seed| Shim::new(seed).live());
+    // With rollouts and topology, such as a preferred label that spans zones.
+    [310_009, 350_348, 501_572, 2_030_325, 2_050_698]
+        .into_iter()
+        .for_each(|seed| Shim::new(seed).live());
 }
 
 #[test]

@@ -129,7 +129,11 @@ impl Books {
             AwaitingPreemption => world.placed().any(|it| it.releasing.is_some()),
             BackingOff => {
                 let is_recent = |at: &_| world.now.since(*at) < Duration::from_secs(60);
-                self.bind_failed_at.get(&ask.spec.key).is_some_and(is_recent)
+                let has_failed =
+                    |it: &Ask| self.bind_failed_at.get(&it.spec.key).is_some_and(is_recent);
+                // A gang that returns whole waits for each of its members.
+                has_failed(ask)
+                    || reason.summary.contains("its gang") && world.pending_of(app).any(has_failed)
             }
         }
     }
