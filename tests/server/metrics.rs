@@ -122,13 +122,15 @@ async fn label_values_stay_text() {
 }
 
 #[tokio::test]
-async fn a_scrape_covers_ten_thousand_queues() {
+async fn a_scrape_of_ten_thousand_queues_counts_what_it_leaves_out() {
     let server = Server::start().await;
     let children: Vec<_> = (0..10_000).map(|index| format!("{{name: q{index}}}")).collect();
     server.shim("rm", &queues(&children.iter().map(String::as_str).collect::<Vec<_>>())).await;
-    let text = server.scrape().await.0;
-    let series = text.lines().filter(|line| line.starts_with("allot_admitted_applications_total{"));
-    assert_eq!(series.filter(|line| line.contains("root.q")).count(), 10_000);
+    let scrape = server.scrape().await;
+    let shown = scrape.0.lines().filter(|line| line.contains("root.q")).count() as f64;
+    // Without nodes, a queue has nine series.
+    assert_eq!(shown + scrape.sum("allot_series_left_out", &[]).unwrap(), 90_000.0);
+    assert!((4 << 20..5 << 20).contains(&scrape.0.len()));
 }
 
 #[tokio::test]
