@@ -93,8 +93,8 @@ pub(crate) struct AppEntry {
 #[derive(Clone, Default)]
 pub(crate) struct Effort {
     pub looks: usize,
-    /// A review has searched for nodes.
-    pub has_searched: bool,
+    /// How many reviews have searched for nodes.
+    pub searches: usize,
 }
 
 /// What those who wait have not been told yet.

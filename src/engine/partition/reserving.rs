@@ -92,16 +92,18 @@ pub(super) fn reserve_before(
             .agenda
             .note_served(view.app_of(next).queue, view.waiting_since(next).unwrap_or_default());
     }
-    // Reviews have a search of their own, so that a long line cannot keep it from overdue work.
+    // Reviews have searches of their own, so that a long line cannot keep them from overdue work.
     for _ in 0..REVIEWS_PER_PLACEMENT {
-        let review =
-            partition.agenda.first_review().filter(|_| !partition.agenda.effort.has_searched);
+        let review = partition
+            .agenda
+            .first_review()
+            .filter(|_| partition.agenda.effort.searches < REVIEWS_PER_PLACEMENT);
         let Some((_, id)) = review.filter(|(due, _)| *due <= cx.now) else {
             break;
         };
         let Review { planned, has_searched, again } =
             overdue::review(&mut partition.scene(cx), id, next);
-        partition.agenda.effort.has_searched = has_searched;
+        partition.agenda.effort.searches += usize::from(has_searched);
         partition.agenda.plan_review(id, Some(again));
         if let Some(reservation) = planned {
             reserve(partition, cx, id, reservation);
