@@ -30,6 +30,8 @@ struct Open {
     running: Flow,
     idle: Flow,
     lost: Total,
+    /// The sums for running, idle and lost, once they go by name.
+    named: [BTreeMap<Name, i128>; 3],
     /// How much of each model runs, and its sum.
     models: BTreeMap<Name, (i128, i128)>,
     starts: u64,
@@ -55,6 +57,16 @@ fn over(
 }
 
 impl Open {
+    fn name_sums(&mut self, kinds: &Kinds) {
+        let sums = [&mut self.running.sum, &mut self.idle.sum, &mut self.lost].map(std::mem::take);
+        for (sums, named) in sums.iter().zip(&mut self.named) {
+            for (kind, sum) in sums.iter().filter(|(kind, _)| kinds.device_of(*kind).is_none()) {
+                let entry = named.entry(kinds.name(kind).clone()).or_default();
+                *entry = entry.saturating_add(sum);
+            }
+        }
+    }
+
     fn advance(&mut self, now: Time) -> &mut Self {
         let span = now.since(self.at);
         if !span.is_zero() {
@@ -152,27 +164,22 @@ impl Ledger {
         self.meter.kept.extend((!new.is_empty()).then_some((node, new)));
     }
 
-    pub(super) fn metered_kinds(&self) -> impl Iterator<Item = Kind> {
-        let sums = self
-            .meter
-            .accounts
-            .iter()
-            .flat_map(|(_, it)| [&it.running.sum, &it.idle.sum, &it.lost]);
-        sums.flat_map(|sum| sum.iter().map(|(kind, _)| kind))
+    /// Keeps the sums by name, so that kinds which only they mention can be forgotten.
+    pub fn name_metered_kinds(&mut self, kinds: &Kinds) {
+        self.meter.accounts.iter_mut().for_each(|(_, open)| open.name_sums(kinds));
     }
 
     /// Empties the accounts, and closes those that no application has.
     pub fn take_accounts(&mut self, now: Time, kinds: &Kinds) -> Vec<Account> {
         let seconds = |name: &Name, sum: i128| (name.clone(), in_units(name, sum as f64) / 1e9);
-        let take = |sum: &mut Total| -> Seconds {
-            let sum = std::mem::take(sum);
-            let asked = sum.iter().filter(|(kind, _)| kinds.device_of(*kind).is_none());
-            asked.map(|(kind, sum)| seconds(kinds.name(kind), sum)).collect()
+        let in_seconds = |sums: BTreeMap<Name, i128>| -> Seconds {
+            sums.iter().map(|(name, sum)| seconds(name, *sum)).collect()
         };
         let (Meter { accounts, ids, .. }, mut taken) = (&mut self.meter, Vec::new());
         ids.retain(|(queue, user), id| {
             let open = accounts[*id].advance(now);
-            let mut used = take(&mut open.running.sum);
+            open.name_sums(kinds);
+            let [mut used, idle, lost] = std::mem::take(&mut open.named).map(in_seconds);
             open.models.retain(|name, (amount, sum)| {
                 used.extend((*sum != 0).then(|| seconds(name, std::mem::take(sum))));
                 *amount != 0
@@ -182,8 +189,8 @@ impl Ledger {
                 queue: queue.clone(),
                 user: user.clone(),
                 used,
-                lost: take(&mut open.lost),
-                idle: take(&mut open.idle.sum),
+                lost,
+                idle,
                 starts: std::mem::take(&mut open.starts),
                 waited_seconds: std::mem::take(&mut open.waited).as_secs_f64(),
                 longest_wait_seconds: std::mem::take(&mut open.longest_wait).as_secs_f64(),

@@ -284,7 +284,6 @@ impl Ledger {
         });
         let mut used: BTreeSet<_> = minimums.filter_map(|(name, _)| kinds.find(name)).collect();
         used.extend(self.quotas.iter().flat_map(|(_, quota)| quota.max.kinds()));
-        used.extend(self.metered_kinds().filter(|kind| kinds.device_of(*kind).is_none()));
         used.extend(self.queues.iter().flat_map(|(_, queue)| queue.guaranteed.kinds()));
         used
     }

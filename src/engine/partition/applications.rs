@@ -59,7 +59,7 @@ impl Partition {
         let minimums =
             [("placeholderAsk", &spec.placeholder_ask), ("minResources", &spec.min_resources)];
         minimums.into_iter().try_for_each(|(what, amounts)| {
-            checks::quantities((&mut self.nodes, &self.ledger), cx, what, amounts)?;
+            checks::quantities((&mut self.nodes, &mut self.ledger), cx, what, amounts)?;
             checks::without_models(what, amounts)
         })
     }
@@ -75,7 +75,7 @@ impl Partition {
         }
         let quotas = || tags.max.iter().chain(&tags.guaranteed);
         for amounts in quotas() {
-            checks::quantities((&mut self.nodes, &self.ledger), cx, "a quota tag", amounts)?;
+            checks::quantities((&mut self.nodes, &mut self.ledger), cx, "a quota tag", amounts)?;
         }
         if self.ledger.apply_quota_tags(cx, self.nodes.kinds_mut(), leaf, tags) {
             if quotas().flat_map(|it| it.iter()).any(|(name, _)| self.nodes.models().lacks(name)) {

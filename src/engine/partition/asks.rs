@@ -23,7 +23,7 @@ impl Partition {
         cx.report(Change::Victims);
         let own = checks::with_own_part(spec);
         let spec = own.as_ref().unwrap_or(spec);
-        let node = checks::ask(&mut self.nodes, &self.ledger, cx, spec)?;
+        let node = checks::ask(&mut self.nodes, &mut self.ledger, cx, spec)?;
         if spec.foreign {
             return self.submit_foreign(cx, spec, node);
         }

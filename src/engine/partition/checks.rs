@@ -15,7 +15,7 @@ pub(super) fn invalid<T>(message: impl Into<String>) -> Result<T, Rejection> {
 
 /// Refuses amounts that cannot be counted.
 pub(super) fn quantities(
-    (nodes, ledger): (&mut Nodes, &Ledger),
+    (nodes, ledger): (&mut Nodes, &mut Ledger),
     cx: &Context,
     what: &str,
     amounts: &Quantities,
@@ -42,6 +42,7 @@ pub(super) fn quantities(
             || nodes.kinds().count() + new() <= most
     };
     if !fits(nodes) {
+        ledger.name_metered_kinds(nodes.kinds());
         nodes.forget_unused_kinds(ledger.kinds_in_use(nodes.kinds()));
         if !fits(nodes) {
             let message = format!("{what} would take the partition past {most} kinds of resource");
@@ -96,7 +97,7 @@ pub(super) fn with_devices(
 /// What holds for any ask or allocation. Returns the node that it names.
 pub(super) fn ask(
     nodes: &mut Nodes,
-    ledger: &Ledger,
+    ledger: &mut Ledger,
     cx: &Context,
     spec: &AskSpec,
 ) -> Result<Option<NodeId>, Rejection> {

@@ -21,7 +21,7 @@ impl Partition {
             let declared = capacity.or(known.map(|it| it.declared.clone())).unwrap_or_default();
             let declared = checks::with_devices(declared, listed)?;
             checks::quantities(
-                (&mut self.nodes, &self.ledger),
+                (&mut self.nodes, &mut self.ledger),
                 cx,
                 "schedulableResource",
                 &declared,

@@ -16,7 +16,7 @@ use crate::resource::{Name, Quantities, Total};
 pub(super) struct Keeper<'a> {
     pub nodes: &'a mut Nodes,
     pub holds: &'a mut Holds,
-    pub ledger: &'a Ledger,
+    pub ledger: &'a mut Ledger,
     pub agenda: &'a Agenda,
     pub cx: &'a mut Context,
 }
