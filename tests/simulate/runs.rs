@@ -129,7 +129,10 @@ fn the_same_seed_gives_the_same_bytes() {
 
 #[test]
 fn kueue_baseline_keeps_the_cluster_busy_and_large_jobs_wait_least() {
-    let workload = Workload::load(&shipped("kueue-baseline.yaml"), None).unwrap();
+    let mut workload = Workload::load(&shipped("kueue-baseline.yaml"), None).unwrap();
+    // The five groups are alike and borrow nothing from each other. All take minutes in a debug build.
+    workload.jobs.retain(|job| job.queue.contains("g1."));
+    workload.nodes.truncate(6);
     let config = Arc::new(Config::load(workload.config.as_ref().unwrap()).unwrap());
     let record = run_virtual(&workload, config.clone(), |_| {}).unwrap();
     let [small, medium, large] = ["small", "medium", "large"].map(|class| {
@@ -140,7 +143,7 @@ fn kueue_baseline_keeps_the_cluster_busy_and_large_jobs_wait_least() {
             .collect();
         (waits.iter().sum::<Duration>() / waits.len() as u32, waits.len())
     });
-    assert_eq!([small.1, medium.1, large.1], [10_500, 3000, 1500]);
+    assert_eq!([small.1, medium.1, large.1], [2100, 600, 300]);
     assert!(large < medium && large < small, "{small:?} {medium:?} {large:?}");
 
     let run = allot::simulate::report::Run::new("kueue".into(), record, &workload, &[config]);
