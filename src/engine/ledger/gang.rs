@@ -144,6 +144,12 @@ impl Gang {
         self.groups.values().any(|group| group.going > 0)
     }
 
+    /// How many placeholders stand idle, or are pending while a real ask waits for them.
+    pub fn unused(&self) -> u64 {
+        let awaited = |it: &TaskGroup| if it.waiting.is_empty() { 0 } else { it.coming };
+        self.groups.values().map(|group| group.free.len() as u64 + awaited(group)).sum()
+    }
+
     pub fn free(&self) -> impl Iterator<Item = AskId> {
         self.groups.values().flat_map(|group| &group.free).map(|(_, _, id)| *id)
     }

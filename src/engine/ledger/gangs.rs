@@ -188,7 +188,7 @@ impl Ledger {
         }
     }
 
-    /// Times a gang while its placeholders are missing or unused.
+    /// Times a gang while its placeholders are missing or unused, or keep real asks waiting.
     pub fn watch_gang(&self, cx: &mut Context, id: AppId) {
         let app = &self.apps[id];
         let Some(gang) = &app.gang else { return };
@@ -198,7 +198,7 @@ impl Ledger {
             ApplicationState::Failing | ApplicationState::Resuming => None,
             ApplicationState::New => Some(timeout),
             _ if gang.awaits_members() => Some(timeout),
-            _ if gang.placed => gang.free().next().map(|_| shortened),
+            _ if gang.placed => (gang.unused() > 0).then_some(shortened),
             _ => app.is_gathering().then_some(shortened),
         };
         cx.report(match left {
@@ -216,7 +216,7 @@ impl Ledger {
         let (subject, app) = (self.app_subject(id), &mut self.apps[id]);
         let gang = app.gang.as_mut()?;
         if gang.placed && !gang.awaits_members() {
-            let message = format!("{} placeholders were never used", gang.free().count());
+            let message = format!("{} placeholders were never used", gang.unused());
             self.record(cx, EventKind::GangTimedOut, subject, message);
             let message = Name::new_static("the placeholder was never used");
             return Some(GangTimeout { only_placeholders: true, message });
@@ -238,6 +238,16 @@ impl Ledger {
             (false, false) => self.enter_state(cx, id, ApplicationState::Resuming, TIMED_OUT),
         }
         Some(GangTimeout { only_placeholders: has_run, message: TIMED_OUT })
+    }
+
+    /// A placeholder is about to time out. If it was lost, an ask that waits for it goes first instead.
+    pub fn pass_urgency_on(&mut self, id: AskId) {
+        let lost = Some(&self.asks[id]).filter(|it| it.marks.urgent && it.is_pending());
+        let group = lost.and_then(|it| self.task_group(it.app, it.task_group()?));
+        let mut waiting = group.into_iter().flat_map(|it| &it.waiting).map(|(_, (.., real))| *real);
+        if let Some(real) = waiting.find(|real| !self.asks[*real].marks.urgent) {
+            self.asks[real].marks.urgent = true;
+        }
     }
 
     /// All of a gang is about to be evicted.

@@ -135,6 +135,7 @@ impl Partition {
     ) {
         for ask in self.ledger.asks_of(id) {
             if self.ledger[ask].flags.placeholder || !only_placeholders {
+                self.ledger.pass_urgency_on(ask);
                 let marks = self.ledger.marks_mut(ask);
                 (marks.requeued, marks.has_timed_out) = (false, true);
                 self.start_release(cx, ask, Termination::Timeout, message.clone());

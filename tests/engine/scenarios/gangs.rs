@@ -254,6 +254,25 @@ fn members_lost_after_the_start_go_ahead_of_newcomers() {
 }
 
 #[test]
+fn a_real_ask_outwaits_a_lost_placeholder_that_fits_nowhere() {
+    let mut sim = gang(&["4", "4"], 2, 4);
+    sim.send(real("4")).confirm();
+    sim.send(change_node("n2", NodeAction::Remove));
+    sim.tell(app("x", "a")).send(ask("x", "2").priority(9));
+    sim.send(ask("g/small", "2").member("w")).forget();
+    assert_eq!(sim.advance(60).released(), "g/2:Timeout");
+    assert_eq!(sim.confirm().send(node("n3", "2")).placed(), "g/small");
+}
+
+#[test]
+fn a_real_ask_outwaits_a_surplus_placeholder_that_fits_nowhere() {
+    let mut sim = gang(&["4"], 1, 1);
+    sim.send(real("1")).confirm().send(ask("g/large", "9").placeholder("w")).advance(600);
+    assert_eq!(sim.forget().send(ask("g/small", "2").member("w")).advance(59).placed(), "");
+    assert_eq!(sim.advance(1).placed(), "g/small");
+}
+
+#[test]
 fn a_gang_that_has_gone_altogether_starts_over_whole() {
     let mut sim = gang(&["2"], 2, 1);
     sim.many(2, ask("g", "1").member("w")).confirm().send(stop("g/")).forget();
