@@ -29,3 +29,10 @@ impl Default for Limits {
         }
     }
 }
+
+impl Limits {
+    /// How many asks one command goes through. More than that are left for between placements.
+    pub fn asks_at_once(&self) -> usize {
+        8 * self.turn
+    }
+}

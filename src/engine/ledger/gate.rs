@@ -71,7 +71,7 @@ impl Ledger {
     pub(super) fn watch_idleness(&mut self, cx: &mut Context, id: AppId) -> Option<(Stage, bool)> {
         let app = &self.apps[id];
         let mut stage = app.admission.as_ref()?.stage;
-        let is_idle = app.pending_asks == 0 || app.is_gathering() || self.holder_of(id).is_some();
+        let is_idle = app.pending_asks == 0 || app.is_gathering() || self.is_sidelined(id);
         if stage == Stage::Lapsed && !is_idle {
             stage = Stage::Gated;
             self.set_stage(cx, id, stage);

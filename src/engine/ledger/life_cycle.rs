@@ -245,7 +245,7 @@ impl Ledger {
         has_places: bool,
     ) -> Option<Name> {
         self.review_slot(cx, id);
-        let app = &self.apps[id];
+        let app = self.fate_of(id).is_none().then_some(&self.apps[id])?;
         let has_work = app.pending_asks > 0 || app.allocations > app.placeholders || has_places;
         let (state, message) = match app.state {
             // A gang that is placed but not yet started is not finishing.

@@ -4,6 +4,7 @@ mod application;
 mod ask;
 mod charges;
 mod controls;
+mod dismissal;
 mod estimates;
 mod gang;
 mod gangs;
@@ -22,6 +23,7 @@ mod users;
 
 pub(crate) use application::{Application, Finished, Stage};
 pub(crate) use ask::{Ask, AskMarks, AskState, Placement};
+pub(crate) use dismissal::Fate;
 pub(crate) use gang::Gang;
 pub(crate) use memory::{ApplicationMemory, LedgerMemory};
 pub(crate) use queue::{Queue, Quota, QuotaOwner};

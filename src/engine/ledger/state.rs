@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::application::{Application, Finished};
 use super::ask::Ask;
+use super::dismissal::Dismissal;
 use super::meter::Meter;
 use super::queue::{Queue, Quota, QuotaOwner};
 use super::run_times::RunTimes;
@@ -46,6 +47,7 @@ pub(crate) struct Ledger {
     pub(super) usage: Usage,
     pub(super) meter: Meter,
     pub(super) controls: BTreeMap<Target, Control>,
+    pub(super) dismissals: BTreeMap<AppId, Dismissal>,
 
     pub(super) asks: Arena<AskId, Ask>,
     pub(super) key_hasher: foldhash::fast::RandomState,

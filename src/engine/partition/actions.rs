@@ -14,22 +14,22 @@ pub(super) fn act(
     (target, action): (&Target, &Action),
     by: &Name,
 ) -> Result<(), Rejection> {
-    let ledger = &partition.ledger;
     let apps = match target {
         Target::Application(id) => {
             let unknown =
                 || Rejection::new(Cause::UnknownApplication, format!("no application {id:?}"));
-            vec![ledger.app_named(id).ok_or_else(unknown)?]
+            vec![partition.app_to_change(cx, id).ok_or_else(unknown)?]
         }
         Target::Queue(_) if !matches!(action, Action::Hold | Action::Release) => {
             return invalid("a queue can only be held or released");
         }
         Target::Queue(path) => {
+            let ledger = &partition.ledger;
             let below = ledger.queue_named(path).map(|queue| ledger.subtree(queue));
             below.into_iter().flatten().flat_map(|queue| &ledger[queue].apps).copied().collect()
         }
     };
-    let is_held = ledger.controls().any(|it| it.target == *target && it.held.is_some());
+    let is_held = partition.ledger.controls().any(|it| it.target == *target && it.held.is_some());
     let leaf = match (action, target) {
         (Action::Release, _) if !is_held => {
             return invalid(why_not_released(partition, target, &apps));

@@ -8,7 +8,7 @@ use crate::config::{ApplicationTags, RECOVERY_QUEUE};
 use crate::engine::agenda::Work;
 use crate::engine::api::*;
 use crate::engine::common::{AppId, AskId, Context, QueueId};
-use crate::engine::ledger::Ledger;
+use crate::engine::ledger::{Fate, Ledger};
 use crate::engine::plan::demand;
 use crate::resource::Name;
 
@@ -18,7 +18,7 @@ impl Partition {
         cx: &mut Context,
         spec: Arc<ApplicationSpec>,
     ) -> Result<(), Rejection> {
-        if let Some(known) = self.ledger.app_named(&spec.id) {
+        if let Some(known) = self.app_to_change(cx, &spec.id) {
             return self.ledger.repeat_application(cx, known, &spec);
         }
         let tags = ApplicationTags::read(&spec.tags);
@@ -95,20 +95,11 @@ impl Partition {
                 .then_some(())
                 .ok_or(Rejection::new(Cause::UnknownApplication, message));
         };
-        let message = Name::new_static("the application was removed");
-        for ask in self.ledger.asks_of(id) {
-            if let Some((_, shape)) = self.ledger[ask].assignment() {
-                self.ledger.note_run(cx, ask, &self.nodes[shape].quantities);
-                self.ledger.announce_release(cx, ask, Termination::Stopped, message.clone());
-            }
-            self.delete_ask(cx, ask);
-        }
-        self.ledger.note_removed(cx, id);
-        self.drop_application(cx, id, message);
+        self.dismiss(cx, id, Fate::Removed);
         Ok(())
     }
 
-    fn drop_application(&mut self, cx: &mut Context, id: AppId, message: Name) {
+    pub(super) fn drop_application(&mut self, cx: &mut Context, id: AppId, message: Name) {
         let name = self.ledger[id].spec.id.clone();
         self.keeper(cx).remove_places(&name, None);
         self.holds.moves_of(id).collect::<Vec<_>>().into_iter().for_each(|it| self.revoke(cx, it));
@@ -133,15 +124,7 @@ impl Partition {
         message: Name,
         only_placeholders: bool,
     ) {
-        for ask in self.ledger.asks_of(id) {
-            if self.ledger[ask].flags.placeholder || !only_placeholders {
-                self.ledger.pass_urgency_on(ask);
-                let marks = self.ledger.marks_mut(ask);
-                (marks.requeued, marks.has_timed_out) = (false, true);
-                self.start_release(cx, ask, Termination::Timeout, message.clone());
-            }
-        }
-        self.note_departure(cx, id, true);
+        self.dismiss(cx, id, Fate::TimedOut { message, only_placeholders });
     }
 
     pub(super) fn join_gang(&mut self, cx: &mut Context, id: AskId, is_running: bool) {
@@ -174,7 +157,8 @@ impl Partition {
         if self.ledger.take_reconfigured(id) {
             self.reconsider(cx, id);
         }
-        let gang = self.ledger[id].gang.as_ref().filter(|_| !self.ledger[id].is_assembling());
+        let may_replace = !self.ledger[id].is_assembling() && self.ledger.fate_of(id).is_none();
+        let gang = self.ledger[id].gang.as_ref().filter(|_| may_replace);
         let groups =
             gang.into_iter().flat_map(|gang| &gang.groups).filter(|(_, it)| !it.waiting.is_empty());
         for group in groups.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
@@ -183,7 +167,7 @@ impl Partition {
         self.ledger.note_if_returned(id);
         self.ledger.watch_gang(cx, id);
         self.ledger.settle_admission(cx, id);
-        if self.ledger.holder_of(id).is_some() {
+        if self.ledger.is_sidelined(id) {
             self.drop_tickets_of_whole(cx, id);
             self.agenda(cx)
                 .set_open(id, false)

@@ -10,7 +10,7 @@ use crate::engine::api::*;
 use crate::engine::collections::{Sign, SortedDeque};
 use crate::engine::common::*;
 use crate::engine::holds::HoldKind;
-use crate::engine::ledger::{Ask, AskState, Placement};
+use crate::engine::ledger::{Ask, AskState, Fate, Placement};
 use crate::engine::nodes::{Capacity, Holder, Resident};
 use crate::engine::plan::{demand, place, preemption, reservation};
 use crate::resource::Name;
@@ -27,7 +27,7 @@ impl Partition {
         if spec.foreign {
             return self.submit_foreign(cx, spec, node);
         }
-        let Some(app) = self.ledger.app_named(&spec.application) else {
+        let Some(app) = self.app_to_change(cx, &spec.application) else {
             let (id, name) = (&spec.application, &self.ledger.settings().name);
             let message = format!("no application {id:?} in partition {name:?}");
             return Err(Rejection::new(Cause::UnknownApplication, message));
@@ -398,16 +398,10 @@ impl Partition {
             let known = self.ledger.ask_named(app, &release.key);
             return known.into_iter().for_each(|id| self.release_one(cx, id, release));
         }
-        // Pending asks go first, so that none replaces a placeholder that is going.
-        let mut asks = self.ledger.asks_of(app);
-        asks.sort_by_key(|id| !self.ledger[*id].is_pending());
-        for id in asks {
-            self.ledger.marks_mut(id).expects_echo = false;
-            self.release_one(cx, id, release);
-        }
+        self.dismiss(cx, app, Fate::Released(release.clone()));
     }
 
-    fn release_one(&mut self, cx: &mut Context, id: AskId, release: &Release) {
+    pub(super) fn release_one(&mut self, cx: &mut Context, id: AskId, release: &Release) {
         let ask = &self.ledger[id];
         let (app, flags, on, is_confirmation) =
             (ask.app, ask.flags, ask.assignment(), ask.releasing().is_some());

@@ -5,6 +5,7 @@ mod applications;
 mod asks;
 mod checks;
 mod cluster;
+mod dismissing;
 mod engine;
 mod keeper;
 mod preempting;

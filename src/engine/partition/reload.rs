@@ -6,10 +6,6 @@ use super::state::Partition;
 use crate::config::PartitionConfig;
 use crate::engine::common::{AppId, Change, Context, QueueId, Quotas, WakeCause};
 
-/// Up to this many turns of waiting asks are tried afresh before anything else is placed.
-/// More than that are tried when there is nothing else to place.
-const TURNS_AT_ONCE: usize = 8;
-
 /// With `None` the partition drains. No running work is lost.
 pub(super) fn reconfigure(it: &mut Partition, cx: &mut Context, config: Option<&PartitionConfig>) {
     let Some(config) = config else { return it.ledger.drain(cx) };
@@ -41,7 +37,7 @@ pub(super) fn reconfigure(it: &mut Partition, cx: &mut Context, config: Option<&
 
     let apps = apps_in(it, &changed);
     let waiting: u64 = apps.iter().map(|app| it.ledger[*app].pending_asks).sum();
-    let are_few = waiting <= (TURNS_AT_ONCE * cx.limits.turn) as u64;
+    let are_few = waiting <= cx.limits.asks_at_once() as u64;
     for app in apps {
         it.ledger.drop_claims(cx, app);
         it.ledger.note_reconfigured(app);

@@ -59,6 +59,9 @@ impl Partition {
         } else if let Some((ticket, line)) = first.and_then(|it| Some((it, self.agenda[it].line?)))
         {
             return Some(self.serve(cx, line, ticket));
+        } else if let Some(app) = self.ledger.first_dismissal() {
+            self.go_on_dismissing(cx, app, cx.limits.turn);
+            return Some(cx.limits.turn);
         } else if let Some(app) = self.ledger.next_reconfigured() {
             self.settle(cx, app);
         } else if let Some(ticket) = self.agenda.first(LineKind::Claims) {

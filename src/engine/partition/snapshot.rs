@@ -108,10 +108,14 @@ pub(super) struct HoldState {
 }
 
 impl Engine {
-    /// Forgets what it has noted about blocked work, which no snapshot has. From here on it decides
-    /// as one that is restored from its snapshot does. Call [`Self::schedule`] afterwards.
+    /// Ends its dismissals and forgets what it has noted about blocked work, which no snapshot has.
+    /// From here on it decides as one that is restored from its snapshot does. Call
+    /// [`Self::schedule`] afterwards.
     pub fn start_afresh(&mut self) {
         self.within_all(|it, cx| {
+            while let Some(app) = it.ledger.first_dismissal() {
+                it.go_on_dismissing(cx, app, usize::MAX);
+            }
             let (view, apps) = (it.view(cx), it.ledger.apps().ids());
             let mut tickets: Vec<_> =
                 apps.into_iter().flat_map(|app| view.agenda.tickets_of(app)).collect();

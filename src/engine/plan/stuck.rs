@@ -64,7 +64,7 @@ pub(crate) fn is_stuck(view: View, id: TicketId, fits_empty_cluster: bool) -> bo
 
 /// That of its highest pending ask that is not stuck.
 pub(crate) fn priority_to_lend(view: View, app: AppId) -> Option<i32> {
-    if view.ledger.holder_of(app).is_some() {
+    if view.ledger.is_sidelined(app) {
         return None;
     }
     if view.agenda[app].stuck == 0 {

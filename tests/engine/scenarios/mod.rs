@@ -4,6 +4,7 @@ mod accounts;
 mod backfill;
 mod constraints;
 mod controls;
+mod dismissal;
 mod explain;
 mod gangs;
 mod gate;

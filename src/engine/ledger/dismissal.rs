@@ -1,0 +1,66 @@
+//! Applications that are losing all their asks. One may have too many for that to be done at once.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::state::Ledger;
+use crate::engine::api::Release;
+use crate::engine::common::{AppId, AskId};
+use crate::resource::Name;
+
+#[derive(Clone)]
+pub(crate) enum Fate {
+    /// The application goes after them.
+    Removed,
+    Released(Release),
+    TimedOut {
+        message: Name,
+        only_placeholders: bool,
+    },
+}
+
+#[derive(Clone)]
+pub(super) struct Dismissal {
+    fate: Fate,
+    /// Whether each goes late, and its sequence number.
+    asks: BinaryHeap<Reverse<(bool, u64, AskId)>>,
+}
+
+impl Ledger {
+    pub fn start_dismissal(&mut self, app: AppId, fate: Fate) {
+        // Pending asks are released first, so that none replaces a placeholder that is going.
+        let pending_go_first = matches!(fate, Fate::Released(_));
+        let entry = |id: &AskId| {
+            let ask = &self.asks[*id];
+            Reverse((pending_go_first && !ask.is_pending(), ask.sequence, *id))
+        };
+        let asks = self.apps[app].asks.iter().map(entry).collect();
+        self.dismissals.insert(app, Dismissal { fate, asks });
+    }
+
+    pub fn fate_of(&self, app: AppId) -> Option<&Fate> {
+        self.dismissals.get(&app).map(|it| &it.fate)
+    }
+
+    /// Whether none of its asks may start, as it is on hold or is losing them.
+    pub fn is_sidelined(&self, app: AppId) -> bool {
+        self.holder_of(app).is_some() || self.dismissals.contains_key(&app)
+    }
+
+    pub fn first_dismissal(&self) -> Option<AppId> {
+        self.dismissals.keys().next().copied()
+    }
+
+    /// Passes over those that have gone meanwhile.
+    pub fn next_dismissed(&mut self, app: AppId) -> Option<AskId> {
+        let asks = &mut self.dismissals.get_mut(&app)?.asks;
+        let is_there = |Reverse((_, sequence, id)): &Reverse<(bool, u64, AskId)>| {
+            self.asks.get(*id).is_some_and(|ask| ask.sequence == *sequence)
+        };
+        std::iter::from_fn(|| asks.pop()).find(is_there).map(|Reverse((.., id))| id)
+    }
+
+    pub fn end_dismissal(&mut self, app: AppId) {
+        self.dismissals.remove(&app);
+    }
+}
