@@ -253,6 +253,7 @@ impl Agenda {
             demands,
             demand,
             proxies: None,
+            narrow_proxy: None,
             work,
             line,
             waited,
@@ -299,12 +300,30 @@ impl Agenda {
         self.tickets[id].proxies.iter_mut().for_each(|all| all.sort_by_key(|it| *it != proxy));
     }
 
+    /// Returns the shape of the one before. It holds until `parking` is woken.
+    pub fn set_narrow_proxy(
+        &mut self,
+        id: TicketId,
+        proxy: Demand,
+        parking: Parking,
+    ) -> Option<ShapeId> {
+        let new = self.share(proxy);
+        self.offer(LineKind::Narrowed, id);
+        self.park(LineKind::Narrowed, id, parking);
+        self.tickets[id].narrow_proxy.replace(new).map(|old| self.drop_proxy(old))
+    }
+
     /// The ticket must be in no line. Returns their shapes.
-    pub fn drop_proxies(&mut self, id: TicketId) -> SmallVec<[ShapeId; 2]> {
-        let proxies = self.tickets[id].proxies.take().unwrap_or_default();
-        let shapes = proxies.iter().map(|it| self.demands[*it].runs[0].0).collect();
-        proxies.into_iter().for_each(|it| self.unshare(it));
-        shapes
+    pub fn drop_proxies(&mut self, id: TicketId) -> SmallVec<[ShapeId; 3]> {
+        let Ticket { proxies, narrow_proxy, .. } = &mut self.tickets[id];
+        let all = proxies.take().into_iter().flatten().chain(narrow_proxy.take());
+        all.map(|it| self.drop_proxy(it)).collect()
+    }
+
+    fn drop_proxy(&mut self, proxy: DemandId) -> ShapeId {
+        let shape = self.demands[proxy].runs[0].0;
+        self.unshare(proxy);
+        shape
     }
 
     pub fn set_work(&mut self, id: TicketId, work: Work) {
@@ -385,6 +404,7 @@ impl Agenda {
             self.timers.cancel(Timer::Escalate(id));
             self.plan_review(id, None);
             LineKind::ESCALATIONS.into_iter().for_each(|line| self.withdraw(line, id));
+            self.withdraw(LineKind::Narrowed, id);
         }
     }
 

@@ -28,10 +28,12 @@ pub(crate) enum LineKind {
     Backfill,
     /// Tickets that may be entitled to room that other work is about to take.
     Covered,
+    /// Tickets with a narrow proxy, which holds only until their peers change.
+    Narrowed,
 }
 
 impl LineKind {
-    pub const COUNT: usize = 8;
+    pub const COUNT: usize = 9;
     /// The lines that a blocked ticket joins once it has waited.
     pub const ESCALATIONS: [Self; 4] =
         [Self::Claims, Self::Starving, Self::Preemption, Self::Backfill];
@@ -47,6 +49,8 @@ pub(crate) struct Ticket {
     pub(super) demand: Cell<DemandId>,
     /// Made when it is first blocked. The one that last stood for it is first.
     pub proxies: Option<SmallVec<[DemandId; 2]>>,
+    /// The closest proxy, made if the others fail. It is out of date unless the ticket is in that line.
+    pub narrow_proxy: Option<DemandId>,
     pub work: Work,
     /// Where it is served. `None` while its application's lanes are closed.
     pub line: Option<LineKind>,

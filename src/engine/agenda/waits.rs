@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::ticket::LineKind;
 use crate::engine::collections::count_step;
 use crate::engine::collections::{Arena, BlockClass, BranchId, RankId, WaitId};
-use crate::engine::common::{Passage, QueueId, QuotaId, ShapeId, WakeCause};
+use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, ShapeId, WakeCause};
 use crate::resource::{Kind, Total};
 
 /// The one thing that holds a ticket.
@@ -58,6 +58,8 @@ pub(crate) struct Condition {
     pub shape: Option<ShapeId>,
     /// Members of other shapes may use what this one cannot.
     pub has_others: bool,
+    /// A demand that must fit the domain of that node whole.
+    pub together: Option<DemandId>,
 }
 
 pub(crate) type Conditions = SmallVec<[Condition; 2]>;
@@ -107,7 +109,7 @@ impl Parking {
 impl Condition {
     /// Any change will do.
     pub fn on(cause: WakeCause) -> Self {
-        Self { cause, kind: Kind::FIRST, amount: i64::MIN, shape: None, has_others: false }
+        Self::amount(cause, Kind::FIRST, i64::MIN.into())
     }
 
     /// For a cause whose amounts are negated.
@@ -116,7 +118,14 @@ impl Condition {
     }
 
     pub fn amount(cause: WakeCause, kind: Kind, amount: i128) -> Self {
-        Self { cause, kind, amount: Total::clamp(amount), shape: None, has_others: false }
+        Self {
+            cause,
+            kind,
+            amount: Total::clamp(amount),
+            shape: None,
+            has_others: false,
+            together: None,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::state::{Agenda, AppEntry, QueueEntry};
-use super::ticket::LineKind;
+use super::ticket::{Demand, LineKind};
 use super::waits::{Condition, Wait};
 use crate::engine::api::Time;
 use crate::engine::collections::{Key, WaitId};
@@ -21,6 +21,8 @@ pub(crate) trait Rooms {
     fn room(&self, cause: WakeCause, kind: Kind) -> Option<i128>;
     fn label_causes(&self, node: NodeId) -> impl Iterator<Item = WakeCause>;
     fn offer(&self, assignment: Assignment) -> Offer;
+    /// False if the free room of the node's domain is surely too little for a demand.
+    fn domain_may_hold(&self, node: NodeId, demand: &Demand) -> bool;
 }
 
 /// What a node's free room means to a shape.
@@ -155,6 +157,9 @@ impl Agenda {
                     let condition = Condition { kind, amount: Total::clamp(amount), ..old };
                     self.waits.replace_condition(id, index, condition);
                 }
+                _ if old
+                    .together
+                    .is_some_and(|it| !rooms.domain_may_hold(node, &self.demands[it])) => {}
                 Some(Offer::NoGain) if old.has_others => self.end(id),
                 Some(Offer::Fits) => self.end(id),
                 Some(Offer::Unsuited | Offer::NoGain) | None => {}

@@ -29,6 +29,8 @@ pub(crate) struct Line<T> {
     branches: Arena<BranchId, Branch<T>>,
     inner: HashMap<(RankId, BlockClass), BranchId>,
     tickets: HashMap<RankId, BranchId>,
+    /// The inner branches that are not ready.
+    of_classes: BTreeSet<(RankId, BranchId)>,
     root: Option<BranchId>,
     /// Waits that no longer hold anything, for the caller to forget.
     pub ended_waits: Vec<WaitId>,
@@ -65,6 +67,7 @@ impl<T: Copy> Line<T> {
             branches: Arena::default(),
             inner: HashMap::default(),
             tickets: HashMap::default(),
+            of_classes: BTreeSet::new(),
             root: None,
             ended_waits: Vec::new(),
         }
@@ -233,8 +236,34 @@ impl<T: Copy> Line<T> {
                 self.rekey(ranking, child, id);
             }
         }
-        for (_, woken) in std::mem::take(&mut self.branches[id].woken) {
-            self.stand_woken(ranking, woken, id);
+        if !self.branches[id].woken.is_empty() {
+            for woken in self.woken_with_risen(ranking, id, missed) {
+                self.unhook(woken);
+                self.stand_woken(ranking, woken, id);
+            }
+        }
+    }
+
+    /// The woken branches in a ready one whose children have moved up, or all if they are fewer.
+    fn woken_with_risen(&self, ranking: &Ranking, id: BranchId, missed: usize) -> Vec<BranchId> {
+        let Branch { rank, woken, .. } = &self.branches[id];
+        let branches_of = |child: RankId| {
+            let inner = self.of_classes.range((child, BranchId::default())..);
+            let inner = inner.take_while(move |(rank, _)| *rank == child).map(|(_, it)| it);
+            inner.chain(self.tickets.get(&child))
+        };
+        let parent_of = |child: &BranchId| match self.branches[*child].link {
+            Link::ChildOf(parent) if self.branches[parent].link == Link::WokenIn(id) => {
+                Some(parent)
+            }
+            _ => None,
+        };
+        let risen = ranking.risen(*rank, missed).filter(|_| missed < woken.len());
+        let children =
+            risen.map(|it| it.flat_map(branches_of).take(woken.len()).collect::<Vec<_>>());
+        match children.filter(|it| it.len() < woken.len()) {
+            Some(children) => children.into_iter().filter_map(parent_of).collect(),
+            None => woken.iter().map(|(_, it)| *it).collect(),
         }
     }
 
@@ -251,7 +280,13 @@ impl<T: Copy> Line<T> {
     }
 
     fn branch(&mut self, ranking: &Ranking, rank: RankId, class: BlockClass) -> BranchId {
-        let make = || self.branches.insert(Branch::new(ranking, rank, class, None));
+        let make = || {
+            let id = self.branches.insert(Branch::new(ranking, rank, class, None));
+            if class != READY {
+                self.of_classes.insert((rank, id));
+            }
+            id
+        };
         *self.inner.entry((rank, class)).or_insert_with(make)
     }
 
@@ -310,6 +345,9 @@ impl<T: Copy> Line<T> {
     fn discard(&mut self, id: BranchId) {
         let branch = self.branches.remove(id);
         self.inner.remove(&(branch.rank, branch.class));
+        if branch.class != READY {
+            self.of_classes.remove(&(branch.rank, id));
+        }
     }
 }
 

@@ -64,6 +64,8 @@ pub(crate) enum WakeCause {
     Layout,
     /// A node has come, gone or been relabelled.
     Roster,
+    /// A node has been relabelled, which may put what runs there in another domain.
+    Relabel,
     /// A node has come, gone or changed.
     Nodes,
     /// A reservation in this queue, or of this user or group, has ended.

@@ -105,6 +105,7 @@ impl Nodes {
             self.count_labels(cx, id, Sign::Minus);
             (self.nodes[id].traits, self.nodes[id].given_traits) = (self.with_paths(&given), given);
             self.count_labels(cx, id, Sign::Plus);
+            cx.signal(WakeCause::Relabel);
         }
         self.count_node(id, Sign::Minus);
         let capacity = self.capacity_of(&declared, &self.nodes[id].given_traits.clone());

@@ -90,7 +90,12 @@ impl Shape {
 
     /// Whether it bears on where others may run, or they on it, beyond taking room.
     pub fn has_peer_rules(&self) -> bool {
-        !self.counters.is_empty() || !self.constraints.host_ports.is_empty()
+        self.has_terms() || !self.constraints.host_ports.is_empty()
+    }
+
+    /// Whether it has, or is matched by, a term of affinity, anti-affinity or spread.
+    pub fn has_terms(&self) -> bool {
+        !self.counters.is_empty()
     }
 
     /// The first kind of which `room` gives too little.

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::filters;
 use super::shape::Shape;
 use super::state::Nodes;
 use crate::engine::api::{Domain, LabelTest, Requirement, Term};
@@ -120,6 +121,19 @@ impl Nodes {
         let counters = shape.counters_read().chain(shape.counters.preferred.iter().copied());
         let of_peers = counters.map(|id| &self.counters[id].term.topology_key);
         of_peers.chain(shape.constraints.preferences.iter().flat_map(|it| it.term.keys()))
+    }
+
+    /// A label with few values, and those of them that peers now rule out for a prepared shape.
+    pub fn closed_domains(&self, id: ShapeId) -> Option<(Name, Vec<Name>)> {
+        let keys = self.deciding_keys(&self.shapes[id]);
+        keys.filter(|key| self.pools.has_few_values(key)).find_map(|key| {
+            let closed = self.pools.values(key).map(|it| &self.pools[it]).filter_map(|pool| {
+                let refusal =
+                    filters::of_peers(self.pairing((*pool.nodes.first()?, id), None)).err()?;
+                pool.label().1.filter(|_| refusal.label == Some(key)).cloned()
+            });
+            Some((key.clone(), closed.collect::<Vec<_>>())).filter(|it| !it.1.is_empty())
+        })
     }
 
     /// The nodes that a prepared shape is confined to, if there are no more than `most`.

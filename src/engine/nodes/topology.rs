@@ -10,10 +10,11 @@ use smol_str::format_smolstr;
 use super::capacity::Capacity;
 use super::state::Nodes;
 use crate::engine::api::{Domain, GangTopology, Ladder, NodeTraits};
-use crate::engine::common::PoolId;
+use crate::engine::common::{Assignment, NodeId, PoolId};
 use crate::policy::ratio;
 use crate::resource::{Name, Total};
 
+const COUNTED_NODES: usize = 128;
 const PATH_SUFFIX: &str = "\0path";
 
 fn path_key(level: &str) -> Name {
@@ -93,6 +94,19 @@ impl Nodes {
             last = Some(pool);
         }
         false
+    }
+
+    /// At most how many copies of a shape the free room of a node's domain holds. `None` for a
+    /// large domain: there are few of those, so a search of them all is quicker than this count.
+    pub fn copies_around(&self, (node, shape): Assignment, key: &Name) -> Option<i128> {
+        let pool = self.pools.find(key, self.nodes[node].traits.labels.get(key)?)?;
+        let nodes = Some(&self.pools[pool].nodes).filter(|it| it.len() <= COUNTED_NODES)?;
+        let copies = |node: &NodeId| {
+            let size = self.shapes[shape].size.iter();
+            let free = |kind| self.nodes[*node].unused(Capacity::Free, kind).max(0);
+            size.map(|(kind, amount)| free(kind) / amount).min().unwrap_or(u32::MAX.into())
+        };
+        Some(nodes.iter().map(copies).sum())
     }
 
     /// The one value of a wider label that all the nodes of a domain have, if there is one.

@@ -4,15 +4,13 @@ use std::time::Duration;
 
 use super::keeper;
 use super::state::Partition;
-use crate::engine::agenda::Parking;
-use crate::engine::agenda::{LineKind, Work};
+use crate::engine::agenda::{LineKind, Parking, Work};
 use crate::engine::api::*;
-use crate::engine::common::DemandId;
+
 use crate::engine::common::*;
 use crate::engine::holds::HoldKind;
 use crate::engine::plan::preemption::{self, Evictions, Outcome};
-use crate::engine::plan::{models, proxy};
-use crate::engine::plan::{parking, precedence};
+use crate::engine::plan::{models, parking, precedence, proxy};
 use crate::resource::Name;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);

@@ -6,8 +6,7 @@ use crate::engine::api::EventKind;
 use crate::engine::common::*;
 use crate::engine::plan::harm::Start;
 use crate::engine::plan::overdue::Review;
-use crate::engine::plan::reservation::Refusal;
-use crate::engine::plan::reservation::{self, Reservation};
+use crate::engine::plan::reservation::{self, Refusal, Reservation};
 use crate::engine::plan::{gate, overdue, parking};
 
 const REVIEWS_PER_PLACEMENT: usize = 8;

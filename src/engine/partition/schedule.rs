@@ -46,6 +46,11 @@ impl Partition {
         }
         self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger), cx.limits.turn);
         self.nodes.forget_gains();
+        if let Some(ticket) = self.agenda.first(LineKind::Narrowed) {
+            self.agenda.withdraw(LineKind::Narrowed, ticket);
+            self.agenda.enter_line(ticket);
+            return Some(1);
+        }
         let may_lend = self.holds.reservations() > 0 || self.ledger.has_claims();
         let first =
             self.agenda.first(LineKind::Urgent).or_else(|| self.agenda.first(LineKind::Placement));

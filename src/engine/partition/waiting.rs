@@ -18,6 +18,9 @@ pub(super) fn park_blocked(
     if let Block::Nodes | Block::Room(_) | Block::Quota(..) = block {
         make_proxies(partition, cx, id);
         by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
+        if by_proxy.is_none() && block == Block::Nodes && make_narrow_proxy(partition, cx, id) {
+            by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
+        }
     }
     let parking = match by_proxy {
         Some((proxy, parking)) => {
@@ -32,13 +35,24 @@ pub(super) fn park_blocked(
 fn make_proxies(partition: &mut Partition, cx: &Context, id: TicketId) {
     if partition.agenda[id].proxies.is_none() && proxy::may_stand_for(partition.view(cx), id) {
         let wanted = proxy::wanted(partition.view(cx), id);
-        let make = |Proxy { resources, details, count, demand }| {
-            let shape = partition.nodes.shape(&resources, Some(&details));
-            Demand { runs: [(shape, count)].into(), ..demand }
-        };
-        let proxies = wanted.into_iter().map(make).collect();
+        let proxies = wanted.into_iter().map(|it| with_shape(partition, it)).collect();
         partition.agenda.set_proxies(id, proxies);
     }
+}
+
+/// Returns whether it has made one.
+fn make_narrow_proxy(partition: &mut Partition, cx: &Context, id: TicketId) -> bool {
+    let Some(wanted) = proxy::narrow(&mut partition.scene(cx), id) else { return false };
+    let demand = with_shape(partition, wanted);
+    let parking = parking::until_peers_change(partition.view(cx), id);
+    let old = partition.agenda.set_narrow_proxy(id, demand, parking);
+    old.into_iter().for_each(|shape| partition.nodes.release_shape(shape));
+    true
+}
+
+fn with_shape(partition: &mut Partition, proxy: Proxy) -> Demand {
+    let shape = partition.nodes.shape(&proxy.resources, Some(&proxy.details));
+    Demand { runs: [(shape, proxy.count)].into(), ..proxy.demand }
 }
 
 pub(super) fn park_if_uncovered(partition: &mut Partition, cx: &mut Context, id: TicketId) {

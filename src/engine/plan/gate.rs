@@ -1,12 +1,13 @@
 //! The overcommit gate, which admits no more minimums than the cluster can soon hold.
 
+use super::rounding::raise;
 use super::view::View;
 use crate::config::Factor;
 use crate::engine::agenda::GateBlock;
 use crate::engine::common::{AppId, Passage, QueueId, TicketId};
 use crate::engine::ledger::{Ledger, Queue};
 use crate::engine::nodes::Nodes;
-use crate::resource::{Kind, WHOLE_GPU};
+use crate::resource::{Kind, Vector, WHOLE_GPU};
 
 /// The gate of one queue, for one kind of resource.
 pub(crate) struct Gate<'a> {
@@ -103,16 +104,27 @@ pub(super) fn outranks(view: View, a: AppId, b: AppId) -> bool {
     view.ledger.outranks(standing(a), standing(b))
 }
 
+/// The roundest priority that is no lower than an application's and would not outrank a rival.
+pub(super) fn priority_behind(view: View, id: AppId, rival: AppId) -> Option<i32> {
+    let (own, theirs) = (view[id].priority(), (view[rival].priority(), view[rival].queue));
+    let is_behind = |priority: &i32| !view.ledger.outranks((*priority, view[id].queue), theirs);
+    [raise(own, 1), raise(own, 2), own].into_iter().find(is_behind)
+}
+
+/// Whether a queue's guarantee covers these amounts, beside what is taken of it.
+pub(super) fn covers(queue: &Queue, lacking: &Vector, taken: impl Fn(Kind) -> i128) -> bool {
+    let mut named = lacking.iter().filter(|(kind, _)| queue.guaranteed.get(*kind).is_some());
+    named.clone().next().is_some()
+        && named.all(|(kind, amount)| taken(kind) + amount <= queue.guaranteed.amount(kind))
+}
+
 /// The nearest queue below a gate whose guarantee covers what an application lacks.
 pub(super) fn guarantor(view: View, id: AppId, gate: QueueId, passage: Passage) -> Option<QueueId> {
     let lacking = view[id].lacking();
-    let covers = |(id, queue): &(QueueId, &Queue)| {
-        let taken = |kind| Gate::at(view, *id, kind).taken(passage);
-        let mut named = lacking.iter().filter(|(kind, _)| queue.guaranteed.get(*kind).is_some());
-        named.clone().next().is_some()
-            && named.all(|(kind, amount)| taken(kind) + amount <= queue.guaranteed.amount(kind))
+    let is_guarantor = |(id, queue): &(QueueId, &Queue)| {
+        covers(queue, &lacking, |kind| Gate::at(view, *id, kind).taken(passage))
     };
-    view.ledger.below(view[id].queue, gate).find(covers).map(|(id, _)| id)
+    view.ledger.below(view[id].queue, gate).find(is_guarantor).map(|(id, _)| id)
 }
 
 /// The application for which this one must leave room at a gate.

@@ -6,15 +6,17 @@ use super::fit::lacks_slot;
 use super::gate;
 use super::harm::Need;
 use super::loans::{Terms, has_budget};
+use super::outlook::is_overdue;
 use super::reservation::Refusal;
 use super::rounding::round_down;
 use super::view::{Scene, View};
 use crate::config::PriorityReach;
-use crate::engine::agenda::{Block, Condition, Conditions, GateBlock, Parking};
+use crate::engine::agenda::{Block, Condition, Conditions, GateBlock, Parking, Site};
 use crate::engine::collections::fingerprint;
 use crate::engine::collections::{BlockClass, Id, RankId};
 use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, TicketId, WakeCause};
 use crate::engine::ledger::{Queue, QuotaOwner};
+use crate::engine::nodes::Shape;
 use crate::resource::Kind;
 
 /// Why the tickets of a class are blocked alike.
@@ -105,13 +107,14 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     Parking { block: Some(block), ..Parking::new(class, top, conditions) }
 }
 
-/// Below a guarantee the gate has other rules, so a class reaches only up to the first one.
+/// Below a guarantee the gate has other rules, so a class reaches only up to the first one that
+/// could cover it.
 fn at_gate(view: View, id: TicketId, block: GateBlock) -> (BlockClass, RankId, Conditions) {
     let (app, GateBlock { queue: gate, kind, passage, never }) = (view[id].app, block);
-    let guaranteed =
-        view.ledger.below(view[app].queue, gate).filter(|(_, queue)| !queue.guaranteed.is_empty());
-    let (top, lacking) =
-        (guaranteed.clone().next().map_or(gate, |(id, _)| id), view[app].lacking());
+    let lacking = view[app].lacking();
+    let could_cover = |(_, queue): &(QueueId, &Queue)| gate::covers(queue, &lacking, |_| 0);
+    let guaranteed = view.ledger.below(view[app].queue, gate).filter(could_cover);
+    let top = guaranteed.clone().next().map_or(gate, |(id, _)| id);
     if never {
         return (
             class(Alike::Gate, Some(view[id].demand()), None),
@@ -129,13 +132,13 @@ fn at_gate(view: View, id: TicketId, block: GateBlock) -> (BlockClass, RankId, C
         guaranteed.clone().any(|(_, it)| it.guaranteed.get(*kind).is_some())
     };
     let named: Vec<_> = lacking.iter().filter(is_named).collect();
-    let claimant = gate::claimant_against(view, app, gate, passage)
-        .map(|it| (view[it].priority(), view[it].queue));
+    let behind = gate::claimant_against(view, app, gate, passage)
+        .map(|it| (gate::priority_behind(view, app, it), view.demand(id).priority_domain));
 
     let guarantees = guaranteed.map(|(queue, _)| Condition::on(WakeCause::Gate(queue, passage)));
     let growth = gate::guarantor(view, app, gate, passage).map(|_| Condition::on(WakeCause::Nodes));
     (
-        class_of((room, named, claimant)),
+        class_of((room, named, behind)),
         view.agenda[top].rank,
         guarantees.chain([room]).chain(growth).collect(),
     )
@@ -144,22 +147,39 @@ fn at_gate(view: View, id: TicketId, block: GateBlock) -> (BlockClass, RankId, C
 fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
     let (demand, mut conditions) = (scene.agenda.demand_of(id), until(WakeCause::Layout));
     let has_others = demand.runs.len() > 1 || scene.view().has_peer_rules(id);
+    let needs_a_domain = matches!(&demand.site, Site::OneDomain(ladder) if ladder.required);
+    let together = needs_a_domain.then_some(scene.agenda[id].demand());
     for &(id, _) in &demand.runs {
         scene.nodes.prepare(id);
         let shape = &scene.nodes[id];
         let fits = |(cause, kind)| Condition {
             shape: Some(id),
             has_others: has_others && demand.single().is_none(),
+            together,
             ..Condition::amount(cause, kind, shape.size.amount(kind))
         };
         conditions.extend(scene.nodes.wake_causes(shape, demand.within()).into_iter().map(fits));
-        conditions.extend(shape.counters_read().map(WakeCause::Counter).map(Condition::on));
+        conditions.extend(changes_of_peers(shape).map(Condition::on));
     }
     if scene.view().has_peer_rules(id) {
-        // A hold's ports and anti-affinity may be what keeps it out, and labels decide its domains.
-        conditions.extend([WakeCause::WardEnded, WakeCause::Roster].map(Condition::on));
+        // A hold's ports and anti-affinity may be what keeps it out.
+        conditions.push(Condition::on(WakeCause::WardEnded));
     }
     conditions
+}
+
+/// What may open a domain to a shape. For spread, so may one that comes or goes.
+fn changes_of_peers(shape: &Shape) -> impl Iterator<Item = WakeCause> {
+    let is_spread = !shape.constraints.spread.is_empty();
+    let labels = if is_spread { WakeCause::Roster } else { WakeCause::Relabel };
+    shape.counters_read().map(WakeCause::Counter).chain(shape.has_terms().then_some(labels))
+}
+
+/// For a ticket whose narrow proxy has just been made.
+pub(crate) fn until_peers_change(view: View, id: TicketId) -> Parking {
+    let causes = view.demand(id).runs.iter().flat_map(|(it, _)| changes_of_peers(&view.nodes[*it]));
+    let class = class(Alike::Demand, Some(view[id].demand()), None);
+    Parking::new(class, view.agenda[QueueId::ROOT].rank, causes.map(Condition::on).collect())
 }
 
 /// For a ticket that would fit reserved room, but may not borrow it. Its user and kind decide its estimate.
@@ -205,11 +225,19 @@ pub(crate) fn uncovered(view: View, id: TicketId) -> Parking {
     Parking::new(class, top, conditions)
 }
 
-/// For a gate ticket that cannot claim.
+/// For a gate ticket that cannot claim. Until it is overdue, only its priority could displace a
+/// claim, so it waits with all that have the same gates and a like priority.
 pub(crate) fn unclaimed(view: View, id: TicketId, block: GateBlock) -> Parking {
     let cause = if block.never { WakeCause::Nodes } else { WakeCause::Claim(block.queue) };
-    let class = class(Alike::Gate, Some(view[id].demand()), None);
-    Parking::new(class, rank_of_leaf(view, id), until(cause))
+    let rival = view[block.queue].gate.claimant.filter(|_| !block.never && !is_overdue(view, id));
+    let Some(priority) = rival.and_then(|it| gate::priority_behind(view, view[id].app, it)) else {
+        let class = class(Alike::Gate, Some(view[id].demand()), None);
+        return Parking::new(class, rank_of_leaf(view, id), until(cause));
+    };
+    let has_gate = |(_, queue): &(QueueId, &Queue)| !view[queue.quota].max.is_empty();
+    let nearest = view.ledger.path(view.app_of(id).queue).find(has_gate);
+    let class = class_of((block.queue, priority, view.demand(id).priority_domain));
+    Parking::new(class, view.agenda[nearest.map_or(QueueId::ROOT, |it| it.0)].rank, until(cause))
 }
 
 /// For a starving ticket that no start has set back yet.

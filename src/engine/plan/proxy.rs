@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 use super::loans::Terms;
 use super::rounding::{raise, round_down};
 use super::{Scene, View, fit, models, parking};
-use crate::engine::agenda::{Block, Demand, Parking, Site};
-use crate::engine::api::{AskDetails, Constraints};
+use crate::engine::agenda::{Block, Demand, LineKind, Parking, Site};
+use crate::engine::api::{AskDetails, Constraints, LabelTest, Requirement, Selector, Term};
 use crate::engine::common::{DemandId, TicketId};
 use crate::resource::{Name, Quantities, Total, is_gpu, whole_of};
 
@@ -24,7 +24,7 @@ pub(crate) struct Proxy {
 }
 
 /// One member anywhere. Then all members on the nodes that they select, with all that they need of
-/// their dominant resource.
+/// their dominant resource, and a closer priority.
 pub(crate) fn wanted(view: View, id: TicketId) -> SmallVec<[Proxy; 2]> {
     let demand = view.demand(id);
     let [(shape, count)] = demand.runs[..] else { return SmallVec::new() };
@@ -47,14 +47,14 @@ pub(crate) fn wanted(view: View, id: TicketId) -> SmallVec<[Proxy; 2]> {
     });
     let (coarse, finer) =
         (rounded(None), rounded(dominant.map(|it| view.nodes.kinds().name(it.0))));
-    let proxy = |resources, count, node_selector, site| {
+    let proxy = |resources, count, node_selector, site, digits| {
         let tolerations = shape.constraints.tolerations.clone();
         let constraints = Constraints { node_selector, tolerations, ..Constraints::default() };
         let demand = Demand {
             runs: SmallVec::new(),
             minimum: Default::default(),
-            priority: raise(demand.priority),
-            lowest_priority: raise(demand.lowest_priority),
+            priority: raise(demand.priority, digits),
+            lowest_priority: raise(demand.lowest_priority, digits),
             is_gang: false,
             is_proxy: true,
             run_time: None,
@@ -70,9 +70,41 @@ pub(crate) fn wanted(view: View, id: TicketId) -> SmallVec<[Proxy; 2]> {
         _ => demand.within().cloned().map_or(Site::Anywhere, Site::Within),
     };
     let selector = shape.constraints.node_selector.clone();
-    let is_closer = finer != coarse || count > 1 || selector.is_some() || site != Site::Anywhere;
-    let closer = is_closer.then(|| proxy(finer, count, selector, site));
-    [proxy(coarse, 1, None, Site::Anywhere)].into_iter().chain(closer).collect()
+    let is_closer = finer != coarse
+        || count > 1
+        || selector.is_some()
+        || site != Site::Anywhere
+        || raise(demand.priority, 2) != raise(demand.priority, 1);
+    let closer = is_closer.then(|| proxy(finer, count, selector, site, 2));
+    [proxy(coarse, 1, None, Site::Anywhere, 1)].into_iter().chain(closer).collect()
+}
+
+/// The closest of those, with the ticket's very priority and ports, and without the domains that
+/// its peers close now. `None` if that adds nothing, or it has one.
+pub(crate) fn narrow(scene: &mut Scene, id: TicketId) -> Option<Proxy> {
+    let demand = scene.agenda.demand_of(id);
+    let [(shape, count)] = demand.runs[..] else { return None };
+    if !may_stand_for(scene.view(), id) || scene.agenda.is_in(LineKind::Narrowed, id) {
+        return None;
+    }
+    scene.nodes.prepare(shape);
+    // One member of several could open a domain for the next.
+    let closed = (count == 1).then(|| scene.nodes.closed_domains(shape)).flatten();
+    let ports = &scene.nodes[shape].constraints.host_ports;
+    let is_closer =
+        closed.is_some() || !ports.is_empty() || raise(demand.priority, 2) != demand.priority;
+    let mut proxy = is_closer.then(|| wanted(scene.view(), id).pop())??;
+    (proxy.demand.priority, proxy.demand.lowest_priority) =
+        (demand.priority, demand.lowest_priority);
+    let constraints = &mut proxy.details.constraints;
+    constraints.host_ports.clone_from(ports);
+    if let Some((key, values)) = closed {
+        let outside = Requirement { key, test: LabelTest::NotIn(values) };
+        let any_node = || Selector { any_of: vec![Term::default()] };
+        let selector = constraints.node_selector.get_or_insert_with(any_node);
+        selector.any_of.iter_mut().for_each(|term| term.all_of.push(outside.clone()));
+    }
+    Some(proxy)
 }
 
 /// A hold or a claim shows a ticket room that others do not see.
@@ -80,12 +112,15 @@ pub(crate) fn may_stand_for(view: View, id: TicketId) -> bool {
     view.holds.of(id).is_none() && !view.app_of(id).has_claim()
 }
 
-/// Those of a ticket's proxies that can stand for it now.
+/// A term may match what has no labels, and would make the proxy the harder of the two.
+fn is_easier(view: View, id: TicketId, proxy: DemandId) -> bool {
+    may_stand_for(view, id) && !view[view.agenda[proxy].runs[0].0].has_terms()
+}
+
+/// Those of a ticket's proxies that can stand for it now, whatever its peers do.
 pub(crate) fn usable(view: View, id: TicketId) -> SmallVec<[DemandId; 2]> {
-    // A term may match what has no labels, and would make the proxy the harder of the two.
-    let is_easier = |it: &DemandId| !view[view.agenda[*it].runs[0].0].has_peer_rules();
     let proxies = view[id].proxies.iter().flatten().copied();
-    proxies.filter(|it| may_stand_for(view, id) && is_easier(it)).collect()
+    proxies.filter(|it| is_easier(view, id, *it)).collect()
 }
 
 /// The first proxy that is blocked as its ticket is, and how to wait with it.
@@ -96,7 +131,11 @@ pub(crate) fn blocked(
     terms: Terms,
 ) -> Option<(DemandId, Parking)> {
     let lacks_room = |block| matches!(block, Block::Nodes | Block::Room(_));
-    usable(scene.view(), id).into_iter().find_map(|proxy| {
+    let view = scene.view();
+    let is_current =
+        |it: &DemandId| view.agenda.is_in(LineKind::Narrowed, id) && is_easier(view, id, *it);
+    let narrow = view[id].narrow_proxy.filter(is_current);
+    narrow.into_iter().chain(usable(view, id)).find_map(|proxy| {
         models::with(scene, (id, proxy), |scene| {
             let own = fit::attempt(scene, id, terms).err()?;
             (own == block || lacks_room(own) && lacks_room(block))

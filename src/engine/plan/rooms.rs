@@ -1,7 +1,7 @@
 //! Tells the agenda how much there is of what parked tickets wait for.
 
 use super::gate;
-use crate::engine::agenda::{Offer, Rooms};
+use crate::engine::agenda::{Demand, Offer, Rooms, Site};
 use crate::engine::common::*;
 use crate::engine::ledger::Ledger;
 use crate::engine::nodes::{Capacity, Nodes};
@@ -51,5 +51,14 @@ impl Rooms for CurrentRooms<'_> {
             None if self.0.has_gained_for(on) => Offer::Fits,
             None => Offer::NoGain,
         }
+    }
+
+    fn domain_may_hold(&self, node: NodeId, demand: &Demand) -> bool {
+        let Site::OneDomain(ladder) = &demand.site else { return true };
+        let holds = |&(shape, count): &(ShapeId, u32)| {
+            let copies = self.0.copies_around((node, shape), &ladder.keys[0]);
+            copies.is_none_or(|copies| copies >= count.into())
+        };
+        demand.runs.iter().all(holds)
     }
 }

@@ -176,6 +176,33 @@ fn spread_wakes_when_the_emptiest_domain_fills_or_goes() {
     assert_eq!(sim.send(change_node("full", NodeAction::Remove)).running("x"), 4);
 }
 
+/// Two services wait, as the only room is in the zone where each has a peer.
+fn shut_out_of_the_free_zone() -> Sim {
+    let mut sim = cluster("2", &["zone=a", "zone=b"]);
+    sim.send(node("peers", "1").labels("zone=a")).send(ask("x/busy", "2").on("n2"));
+    for role in ["db", "web"] {
+        let label = format!("role={role}");
+        sim.send(ask(&format!("x/old-{role}"), "0.5").labels(&label).on("peers"));
+        sim.send(ask(&format!("x/{role}"), "2").away_from(&label, "zone"));
+    }
+    assert_eq!(sim.forget().running("x"), 3);
+    sim
+}
+
+#[test]
+fn of_services_that_wait_alike_the_one_whose_peer_has_gone_starts() {
+    let mut sim = shut_out_of_the_free_zone();
+    assert_eq!(sim.send(stop("x/old-web")).placed(), "x/web");
+    assert_eq!(sim.send(stop("x/busy")).placed(), "x/db");
+}
+
+#[test]
+fn a_zone_opens_when_the_node_of_the_peers_moves_to_another() {
+    let mut sim = shut_out_of_the_free_zone();
+    let moved = change_node("peers", NodeAction::Update).labels("zone=c");
+    assert_eq!(sim.send(moved).placed(), "x/db");
+}
+
 #[test]
 fn the_members_of_a_gang_see_each_other() {
     let mut sim = cluster("9", &["", ""]);
