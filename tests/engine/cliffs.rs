@@ -61,7 +61,7 @@ fn random_hard_clusters_have_no_cliffs() {
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only debug builds count steps")]
 fn mixes_that_are_hard_to_park_in_classes_have_no_cliffs() {
-    for mix in [494, 149, 269, 210, 349].map(Mix::new) {
+    for mix in [494, 330, 269, 210, 349].map(Mix::new) {
         let found = cliffs([100, 800], CHANCE, &|stage| random::play(stage, &mix));
         assert!(found.is_empty(), "{mix:?}: {found:#?}");
     }

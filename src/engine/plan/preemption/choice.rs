@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::scope::Severity;
 use super::victims::{Candidate, Unit, VictimSet, has_any_of};
 use crate::engine::common::*;
-use crate::engine::nodes::Capacity;
+use crate::engine::nodes::{Capacity, Resident};
 use crate::engine::plan::rights::committed;
 use crate::engine::plan::view::{Scene, View};
 use crate::resource::{Kind, Total};
@@ -110,7 +110,13 @@ impl Want<'_> {
                 set.candidates(view, &view[node].residents)
             }
             Self::Quota(..) => {
-                set.candidates(view, view.nodes.all().iter().flat_map(|(_, node)| &node.residents))
+                let full: SmallVec<[_; 4]> =
+                    self.lacking(view, set).iter().flat_map(|it| it.0).collect();
+                let is_charged = |it: &&Resident| {
+                    view[view[it.ask].app].quotas.iter().any(|it| full.contains(it))
+                };
+                let all = view.nodes.all().iter().flat_map(|(_, node)| &node.residents);
+                set.candidates(view, all.filter(is_charged))
             }
         }
     }

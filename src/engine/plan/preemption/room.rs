@@ -12,8 +12,7 @@ use super::victims::{Unit, VictimSet};
 use crate::engine::api::Domain;
 use crate::engine::collections::Sign;
 use crate::engine::common::*;
-use crate::engine::nodes::Exposure;
-use crate::engine::nodes::{Capacity, Search, Trial};
+use crate::engine::nodes::{Capacity, Exposure, Search, Trial};
 use crate::engine::plan::packing::{self, Counts, Members, Packing};
 use crate::engine::plan::rights::committed;
 use crate::engine::plan::view::{Scene, View};
@@ -28,6 +27,8 @@ const STEPS_MAX: usize = 4096;
 struct Goal<'a> {
     ticket: TicketId,
     quota: Want<'a>,
+    /// The victims that clear it, wherever the members go.
+    for_quota: &'a [Unit],
     runs: &'a [Members],
     within: Option<&'a Domain>,
     /// Nodes whose room is coming free already.
@@ -85,11 +86,22 @@ pub(super) fn make_room(
             return Some(held);
         }
     }
+    let candidates = quota.candidates(scene.view(), set);
+    let for_quota = &choice::choose(scene, set, quota, &candidates)?;
     let view = scene.view();
-
-    let freeing: Vec<NodeId> = held.iter().map(|(node, _)| *node).chain(vacating).collect();
+    let freed = for_quota.iter().flat_map(|unit| &unit.asks).filter_map(|ask| view[*ask].node());
+    let freeing: Vec<NodeId> =
+        held.iter().map(|(node, _)| *node).chain(vacating).chain(freed).collect();
     let runs = gang::largest_first(view, id);
-    let goal = Goal { ticket: id, quota, runs: &runs, within, freeing: &freeing, closed: &closed };
+    let goal = Goal {
+        ticket: id,
+        quota,
+        for_quota,
+        runs: &runs,
+        within,
+        freeing: &freeing,
+        closed: &closed,
+    };
     let mut make_room_in = |scene: &mut Scene, site: &Option<Domain>| {
         let goal = Goal { within: site.as_ref(), ..goal };
         let greedy = make_room_by(&mut scene.trial(), set, &goal, find_greedily);
@@ -148,13 +160,8 @@ fn make_room_by(
     goal: &Goal,
     find: fn(&mut Scene, &mut VictimSet, &Goal) -> Option<Vec<Assignment>>,
 ) -> Option<(Assignments, Vec<Unit>)> {
-    let found = choice::clear(scene, set, goal.quota).and_then(|_| {
-        let view = scene.view();
-        let freed =
-            set.units.iter().flat_map(|unit| &unit.asks).filter_map(|ask| view[*ask].node());
-        let freeing: Vec<NodeId> = goal.freeing.iter().copied().chain(freed).collect();
-        let goal = &Goal { freeing: &freeing, ..*goal };
-        let mut found = find(scene, set, goal)?;
+    set.add(scene, goal.for_quota.iter().cloned());
+    let found = find(scene, set, goal).and_then(|mut found| {
         set.spare(scene, 0, |scene, set, unit| {
             goal.quota.is_met(scene.view(), set) && reassign(scene, goal, unit, &mut found)
         });
