@@ -7,7 +7,8 @@ use allot::config::{Config, User};
 use allot::engine::{
     Allocation, ApplicationSpec, AskSpec, Command, Decision, Engine, NodeCommand, Release, Time,
 };
-use allot::resource::{Name, Quantities};
+use allot::resource::Quantities;
+pub use allot_harness::hard::{add, remove};
 
 use crate::common::node_id;
 
@@ -70,14 +71,6 @@ impl Rig {
 pub fn application(id: &str, queue: &str) -> ApplicationSpec {
     let user = User { name: "bench".into(), groups: Vec::new() };
     ApplicationSpec { id: id.into(), queue: queue.into(), user, ..ApplicationSpec::default() }
-}
-
-pub fn add(application: ApplicationSpec) -> Command {
-    Command::AddApplication(Box::new(application))
-}
-
-pub fn remove(id: &str) -> Command {
-    Command::RemoveApplication { partition: Name::default(), id: id.into() }
 }
 
 pub fn ask(application: &str, index: usize, resources: &Quantities) -> AskSpec {

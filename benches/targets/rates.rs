@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use allot_harness::hard::Cluster;
-use allot_harness::hard::production::Production;
+use allot_harness::hard::production::{Load, Production};
 use anyhow::Result;
 
 use crate::process::Program;
@@ -76,21 +76,22 @@ pub async fn easy(peer: Option<&'static Path>, runs: usize) -> Result<Vec<Row>> 
 
 /// yunikorn-core takes many seconds for each preemption on this cluster, so a peer is spared them.
 pub fn production(peer: Option<&'static Path>, runs: usize) -> Result<Vec<Row>> {
-    let whole = row("A production cluster", &in_production(None, runs, true)?, None);
-    let measure = "The same without preemption";
-    Ok(vec![whole, row(measure, &in_production(peer, runs, false)?, Some(200.0))])
+    let loads = [
+        ("A production cluster", Load::Preemption, None),
+        ("The same without preemption", Load::Backlog, peer),
+        ("The same without the backlog too", Load::Jobs, peer),
+    ];
+    let measure =
+        |(name, load, peer)| Ok(row(name, &in_production(peer, runs, load)?, Some(200.0)));
+    loads.into_iter().map(measure).collect()
 }
 
-fn in_production(
-    peer: Option<&'static Path>,
-    runs: usize,
-    preempts: bool,
-) -> Result<Vec<Vec<Rate>>> {
+fn in_production(peer: Option<&'static Path>, runs: usize, load: Load) -> Result<Vec<Vec<Rate>>> {
     aside(|| {
         let mut sides = Vec::new();
         for program in programs(peer) {
             let mut remote = Remote::start(program)?;
-            let workload = Production::start(&mut remote, 5000, preempts);
+            let workload = Production::start(&mut remote, 5000, load);
             // By then the backlog reserves.
             remote.pass(Duration::from_secs(3));
             remote.server.set_paused(true)?;

@@ -70,7 +70,8 @@ fn mixes_that_are_hard_to_park_in_classes_have_no_cliffs() {
 #[test]
 fn the_production_workload_stays_full_and_preempts() {
     let mut cluster = Local::default();
-    let mut workload = production::Production::start(&mut cluster, 700, true);
+    let mut workload =
+        production::Production::start(&mut cluster, 700, production::Load::Preemption);
     for _ in 0..10 {
         assert!(workload.round(&mut cluster) >= 800);
         workload.note(cluster.pass(std::time::Duration::from_millis(400)));

@@ -1,4 +1,4 @@
-use allot::engine::{Account, Command, Seconds};
+use allot::engine::{Account, Command, NodeAction, Seconds};
 
 use crate::harness::*;
 
@@ -58,4 +58,18 @@ fn a_replay_counts_only_what_was_not_counted_before() {
     sim.send(Command::FinishRecovery).send(ask("job/1", "2").on("n1")).advance(10);
     let account = take(&mut sim, "root.a");
     assert_eq!((of(&account.used, "vcore"), account.starts), (100.0, 0));
+}
+
+#[test]
+fn past_use_keeps_its_name_when_its_kind_is_forgotten() {
+    let mut sim = Sim::new(&["a"], &["fpga=2"]);
+    sim.submit("job", "a", 1, "fpga=2").advance(10).send(stop("job/1"));
+    sim.send(change_node("n1", NodeAction::Remove));
+    // More kinds than a partition takes, one after another.
+    for kind in 0..1100 {
+        sim.tell(node("n1", &format!("kind{kind}=1"))).tell(change_node("n1", NodeAction::Remove));
+    }
+    sim.send(node("n1", "tpu=3")).send(ask("job", "tpu=3")).advance(10);
+    let used = take(&mut sim, "root.a").used;
+    assert_eq!((used.len(), of(&used, "fpga"), of(&used, "tpu")), (2, 20.0, 30.0));
 }

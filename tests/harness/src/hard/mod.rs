@@ -11,7 +11,7 @@ pub mod random;
 mod reservations;
 mod stage;
 
-pub use build::queue_file;
+pub use build::{add, queue_file, remove};
 pub use local::Local;
 pub use stage::{Cluster, Figure, Form, Measure, Outcome, Stage};
 

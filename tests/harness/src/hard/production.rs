@@ -15,6 +15,14 @@ const ROUND: usize = 1000;
 const RESIDENT: f64 = 0.8;
 const FULL: f64 = 0.95;
 
+/// Each has all that the one before it has.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Load {
+    Jobs,
+    Backlog,
+    Preemption,
+}
+
 pub struct Production {
     random: fastrand::Rng,
     queues: usize,
@@ -58,13 +66,13 @@ fn parents(queues: usize) -> impl Iterator<Item = String> {
 
 impl Production {
     /// There are two queues for every five nodes, and four standing asks for each node.
-    pub fn start(cluster: &mut dyn Cluster, nodes: usize, preempts: bool) -> Self {
+    pub fn start(cluster: &mut dyn Cluster, nodes: usize, load: Load) -> Self {
         let queues = nodes * 2 / 5;
         let cores: usize = (0..nodes).map(|node| 1000 * kind_of(node).1[0]).sum();
         let mut it = Self {
             random: fastrand::Rng::with_seed(1),
             queues,
-            preempts,
+            preempts: load == Load::Preemption,
             cores_for_jobs: (cores as f64 * FULL) as usize,
             cores_asked: 0,
             jobs: VecDeque::new(),
@@ -84,7 +92,8 @@ impl Production {
         let owner = |index| add(application(&format!("resident-{index}"), &queue(index)));
         cluster.run((0..nodes).map(node).chain((0..queues).map(owner)).collect());
         cluster.run((0..nodes).flat_map(|node| it.residents_of(node)).collect());
-        let backlog = (0..4 * nodes).map(|index| it.standing_ask(index));
+        let standing = if load >= Load::Backlog { 4 * nodes } else { 0 };
+        let backlog = (0..standing).map(|index| it.standing_ask(index));
         cluster.run(backlog.collect());
         // A scheduler that cannot keep up is left with an emptier cluster.
         while it.cores_asked + 4000 * ROUND < it.cores_for_jobs && it.round(cluster) > ROUND / 2 {}
