@@ -3,7 +3,7 @@
 use super::gang;
 use super::gate::Gate;
 use super::loans::{self, Terms, keeps_out, quota_kept};
-use super::precedence::is_pressing;
+use super::precedence::{goes_before, is_pressing};
 use super::view::{Scene, View};
 use crate::engine::agenda::Block;
 use crate::engine::common::*;
@@ -142,10 +142,20 @@ pub(crate) fn open_holds(scene: &mut Scene, id: TicketId, terms: Terms) -> bool 
         let mut shapes = view.demand(id).runs.iter();
         shapes.any(|(shape, _)| view.nodes.lacks((*node, *shape), Capacity::Free).is_none())
     };
+    // Having preempted opens no other node's reservation, or its victims would go for nothing.
+    let own = view.holds.of(id).filter(|it| view[*it].is_firm());
+    let is_in_reach = |hold: HoldId, node: NodeId| {
+        own.is_none_or(|it| view.holds.on(node).contains(&it))
+            || view[hold].reserver().is_some_and(|owner| goes_before(view, id, owner))
+    };
     let (mut lifted, mut spare) = (Vec::new(), Vec::new());
     for hold in view.holds.reserved().chain(firm) {
-        let members: Assignments =
-            view[hold].assignments.iter().copied().filter(could_matter).collect();
+        let members: Assignments = view[hold]
+            .assignments
+            .iter()
+            .copied()
+            .filter(|on| could_matter(on) && is_in_reach(hold, on.0))
+            .collect();
         if members.is_empty() {
             continue;
         } else if !keeps_out(view, hold, id, terms) {

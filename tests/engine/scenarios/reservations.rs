@@ -96,6 +96,17 @@ fn priorities_of_different_queues_meet_after_offsets_and_fences() {
 }
 
 #[test]
+fn a_preemptor_that_a_reservation_kept_out_takes_the_room_of_its_victim() {
+    let mut sim = Sim::new(&["a preemption.priority:enabled"], &["4", "2"]);
+    sim.tell(app("old", "a")).tell(app("big", "a")).tell(app("new", "a"));
+    sim.tell(ask("old/kept", "2").on("n1")).tell(ask("old/low", "2").priority(-1).on("n2"));
+    sim.send(ask("big", "4")).advance(3).forget();
+    assert_eq!(sim.send(ask("new", "2").preempts()).advance(30).released(), "old/low:Preempted");
+    assert_eq!(sim.placed(), "");
+    assert_eq!(sim.confirm().nodes_of("new"), "n2");
+}
+
+#[test]
 fn nothing_is_reserved_before_the_delay() {
     let mut sim = Sim::new(&["a reservation.delay:1m"], &["4"]);
     sim.submit("old", "a", 1, "2").submit("big", "a", 1, "4");
