@@ -37,6 +37,8 @@ pub(crate) struct AskMarks {
     pub start_is_unknown: bool,
     /// Its time is up, so it goes even if a preemption that is under way is refused.
     pub has_timed_out: bool,
+    /// It got its room from other work, as a guarantee or a share entitled it to.
+    pub has_reclaimed: bool,
     pub failed_binds: u8,
 }
 

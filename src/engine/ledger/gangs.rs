@@ -126,6 +126,7 @@ impl Ledger {
     /// The real ask must be loose.
     pub fn pair(&mut self, real: AskId, placeholder: AskId) {
         self.asks[real].state = AskState::Replacing(placeholder);
+        self.asks[real].marks.has_reclaimed = self.asks[placeholder].marks.has_reclaimed;
         self.asks[placeholder].marks.requeued = false;
         if let Some(gang) = &mut self.apps[self.asks[real].app].gang {
             gang.successors.insert(placeholder, real);

@@ -85,8 +85,13 @@ impl Nodes {
             self.matcher.count_counter(id, &filings, Sign::Minus);
             for shape in self.matched_shapes(&term.selector, &filings) {
                 self.shapes[shape].counters.of_others(term.is_soft).retain(|other| *other != id);
+                self.term_has_gone = true;
             }
         }
+    }
+
+    pub fn take_term_has_gone(&mut self) -> bool {
+        std::mem::take(&mut self.term_has_gone)
     }
 
     fn matched_shapes(&self, selector: &Selector, filings: &[Filing]) -> BTreeSet<ShapeId> {

@@ -59,6 +59,8 @@ pub(crate) struct Nodes {
 
     pub(super) counters: Interner<CounterId, Counter>,
     pub(super) matcher: Matcher,
+    /// Since that was last asked, a shape has lost a term that matched it.
+    pub(super) term_has_gone: bool,
     /// How many domains a spread counts in, as of this roster.
     pub(super) domain_counts: HashMap<(Name, Scope), usize>,
     /// Rises whenever a node comes, goes or is relabelled.

@@ -38,6 +38,11 @@ impl Partition {
 
     fn serve_first(&mut self, cx: &mut Context) -> Option<usize> {
         self.refresh_keys(cx);
+        if self.nodes.take_term_has_gone() {
+            // A reservation whose owner it matched may now let more work by.
+            cx.signal(WakeCause::Backfill);
+            self.agenda.absorb(cx);
+        }
         if self.agenda.has_new_room() {
             self.holds.places_mut().note_room();
             let eased = self.agenda.eased_quotas().iter();
@@ -201,7 +206,9 @@ impl Partition {
             cx.signal(WakeCause::Backfill);
         }
         self.agenda.effort = Default::default();
-        self.commit(cx, id, found);
+        let has_reclaimed = self.agenda.demand_of(id).may_reclaim
+            && (line == LineKind::Covered || self.view(cx).firm_hold_of(id).is_some());
+        self.commit(cx, id, found, has_reclaimed);
         found.len()
     }
 
@@ -267,7 +274,13 @@ impl Partition {
         None
     }
 
-    fn commit(&mut self, cx: &mut Context, id: TicketId, found: &[Assignment]) {
+    fn commit(
+        &mut self,
+        cx: &mut Context,
+        id: TicketId,
+        found: &[Assignment],
+        has_reclaimed: bool,
+    ) {
         self.drop_hold_of(cx, id);
         if let Work::AllAtOnce { members, .. } = &self.agenda[id].work {
             let (app, members) = (self.agenda[id].app, members.clone());
@@ -277,9 +290,11 @@ impl Partition {
             self.drop_all_at_once(cx, app);
             for at in order.unwrap_or_else(|| (0..members.len()).collect()) {
                 let named = devices.get(at).map_or(&[][..], Vec::as_slice);
+                self.ledger.marks_mut(members[at]).has_reclaimed = has_reclaimed;
                 self.start(cx, members[at], (found[at].0, named), None);
             }
         } else if let Some(ask) = self.agenda[id].work.head() {
+            self.ledger.marks_mut(ask).has_reclaimed = has_reclaimed;
             self.start(cx, ask, (found[0].0, &[]), None);
         }
     }

@@ -215,3 +215,27 @@ fn covered_work_reclaims_once_it_has_a_slot() {
     sim.tell(app("second", "a")).send(ask("second", "2").preempts());
     assert_eq!(sim.advance(102).confirm().running("second"), 1);
 }
+
+#[test]
+fn priority_does_not_undo_what_a_guarantee_has_reclaimed() {
+    let queues = ["a guaranteed:8 preemption.priority:enabled", "b preemption.priority:everywhere"];
+    let mut sim = Sim::new(&queues, &["12"]);
+    sim.tell(app("low", "a")).tell(app("mid", "a")).tell(app("fits", "a")).tell(app("top", "b"));
+    sim.send(ask("top", "12").priority(9)).send(ask("low", "8").preempts()).advance(30).confirm();
+    assert_eq!(sim.forget().running("low"), 1);
+
+    // `top` would take the room from `mid`, and `low` from `top`, for ever.
+    sim.send(ask("top", "12").priority(9).preempts()).send(ask("mid", "12").priority(5).preempts());
+    assert_eq!(sim.advance(600).released(), "");
+    // The guarantee covers this one.
+    let released = sim.send(ask("fits", "7").priority(6).preempts()).advance(30).released();
+    assert_eq!(released, "low/1:Preempted");
+}
+
+#[test]
+fn priority_takes_covered_work_of_its_own_leaf_that_has_reclaimed_nothing() {
+    let mut sim = Sim::new(&["a guaranteed:8 preemption.priority:enabled"], &["12"]);
+    sim.tell(app("low", "a")).tell(app("mid", "a")).send(ask("low", "8").preempts());
+    let released = sim.send(ask("mid", "12").priority(5).preempts()).advance(30).released();
+    assert_eq!(released, "low/1:Preempted");
+}

@@ -8,7 +8,7 @@ use allot::resource::Name;
 
 use super::books::{Books, Holds};
 use crate::model::rights::side;
-use crate::model::{Amounts, Ask, World, total};
+use crate::model::{Amounts, Ask, Gate, World, total};
 
 const GUARANTEE: &str = "preemption for a guarantee";
 const SHARE: &str = "preemption for a share";
@@ -247,7 +247,11 @@ impl Books {
 
     fn check_needed(&self, ask: &Ask, copies: i64, unit: &[&Ask]) {
         let (world, need) = (self.world.after_releases(unit), ask.size.times(copies));
-        let enough = world.quota_bars(&world.apps[&ask.spec.application], need).is_empty()
+        let app = &world.apps[&ask.spec.application];
+        // At the gate it needs quota for all of its minimum, which may be more than its gang.
+        let need =
+            if app.gate == Gate::Gated { need + world.missing(app).beyond(need) } else { need };
+        let enough = world.quota_bars(app, need).is_empty()
             && world.room_for(ask, &Holds::default()) >= copies;
         assert!(!enough, "{} could have been spared", unit[0].spec.key);
     }

@@ -1,9 +1,9 @@
 //! Whether a blocked ticket preempts, and whom.
 
 use super::moves::{self, Moves};
-use super::room;
 use super::scope::VictimScope;
 use super::victims::{Evictions, Unit, VictimSet};
+use super::{reclaimed, room};
 use crate::engine::agenda::Obstacle;
 use crate::engine::api::{Subject, Time};
 use crate::engine::collections::for_victims;
@@ -97,7 +97,13 @@ fn evict(scene: &mut Scene, id: TicketId) -> Outcome {
         Some(scope) if !scope.opens_gate(view, id) => return fail(Obstacle::Gate),
         Some(scope) => VictimSet::new(scope),
     };
-    let Some(found) = room::make_room(&mut scene.trial(), &mut set, id, &need) else {
+    let mut found = room::make_room(&mut scene.trial(), &mut set, id, &need);
+    if !is_for_node && reclaimed::is_undone(scene.view(), &set, id, &need) {
+        set = VictimSet::new(set.scope);
+        set.minds_reclaimed = Some(scene.view().app_of(id).queue);
+        found = room::make_room(&mut scene.trial(), &mut set, id, &need);
+    }
+    let Some(found) = found else {
         let obstacle = match &set.refusals {
             _ if set.scope.mildest.is_none() => Obstacle::NoVictims,
             refusals if refusals.by_budgets > 0 => Obstacle::Budgets,

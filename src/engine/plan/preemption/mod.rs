@@ -10,6 +10,7 @@ mod choice;
 mod for_ticket;
 mod moves;
 mod over_max;
+mod reclaimed;
 mod room;
 mod scope;
 mod victims;

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use super::reclaimed;
 use super::scope::{Severity, VictimScope};
 use crate::engine::api::Time;
 use crate::engine::collections::Sign;
@@ -39,6 +40,8 @@ pub(super) struct VictimSet {
     pub refusals: Refusals,
     /// What earlier preemptors need beside them for their affinity.
     pub anchors: HashSet<AskId>,
+    /// The asker's leaf, once it is known that it may not take what a guarantee has reclaimed.
+    pub minds_reclaimed: Option<QueueId>,
     taken: HashSet<AskId>,
     gone: HashMap<QuotaId, Total>,
     gone_from_gangs: HashMap<AppId, Total>,
@@ -198,7 +201,11 @@ impl VictimSet {
     /// Takes it if the rules allow.
     pub fn take(&mut self, scene: &mut Scene, candidate: &Candidate, may_undershoot: bool) -> bool {
         let Some(mut unit) = self.unit_of(scene.view(), candidate) else { return false };
-        match self.undershoots(scene.view(), &unit, may_undershoot) {
+        let is_kept =
+            |leaf| unit.asks.iter().any(|it| reclaimed::is_kept_from(scene.view(), *it, leaf));
+        let is_open =
+            unit.severity.0 == Ground::Guarantee || !self.minds_reclaimed.is_some_and(is_kept);
+        match self.undershoots(scene.view(), &unit, may_undershoot).filter(|_| is_open) {
             Some(undershoots) => unit.undershoots = undershoots,
             None => {
                 self.refusals.by_floors += 1;
