@@ -27,6 +27,8 @@ pub struct Books {
     pub coverage: Coverage,
     /// Placeholders just given up, whose room a real ask may take unchecked.
     replaced: Vec<Ask>,
+    /// The real ask that each placeholder was released for.
+    successors: BTreeMap<Name, Name>,
     /// Placeholders lost with a node. The first stop of each is taken for the shim's echo.
     echoes: BTreeSet<Name>,
 }
@@ -75,6 +77,7 @@ impl Books {
             holds: Holds::default(),
             coverage: Coverage::new(),
             replaced: Vec::new(),
+            successors: BTreeMap::new(),
             echoes: BTreeSet::new(),
         }
     }
@@ -101,8 +104,13 @@ impl Books {
             Command::Ask(spec) if spec.flags.placeholder && self.world.ask(&spec.key).is_none() => {
                 let app = &self.world.apps[&spec.application];
 
-                let starts_over = !self.world.placed_of(app).any(Ask::stays)
-                    && !self.world.pending_of(app).any(|ask| ask.spec.flags.placeholder);
+                let has_lost_its_successor = |it: &Ask| {
+                    let real = it.releasing.and(self.successors.get(&it.spec.key));
+                    real.is_some_and(|real| self.world.ask(real).is_none())
+                };
+                let starts_over =
+                    self.world.placed_of(app).all(|it| !it.stays() || has_lost_its_successor(it))
+                        && !self.world.pending_of(app).any(|ask| ask.spec.flags.placeholder);
                 if let Some(gang) = self.gangs.get_mut(&spec.application).filter(|_| starts_over) {
                     (gang.awaits_placement, gang.started) = (true, false);
                     (gang.minimums, gang.due) = Default::default();
@@ -315,6 +323,9 @@ impl Books {
     }
 
     fn record_release(&mut self, release: &Release) {
+        if let Some(real) = release.message.strip_prefix("replaced by ") {
+            self.successors.insert(release.key.clone(), real.into());
+        }
         let ask = self.world.ask_mut(&release.key);
         match (release.termination, ask) {
             (Termination::Stopped, ask) => assert!(ask.is_none(), "{} was stopped", release.key),
