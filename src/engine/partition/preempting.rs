@@ -6,11 +6,10 @@ use super::keeper;
 use super::state::Partition;
 use crate::engine::agenda::{LineKind, Parking, Work};
 use crate::engine::api::*;
-
 use crate::engine::common::*;
 use crate::engine::holds::HoldKind;
-use crate::engine::plan::preemption::{self, Evictions, Outcome};
-use crate::engine::plan::{models, parking, precedence, proxy};
+use crate::engine::plan::preemption::{self, Evictions, Outcome, StandIn};
+use crate::engine::plan::{parking, precedence};
 use crate::resource::Name;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -21,21 +20,11 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, mut id: T
     if !partition.is_due(cx, LineKind::Preemption, id) {
         return;
     }
-    let proxy = proxy::usable(partition.view(cx), id).first().copied();
-    let proxy = proxy.filter(|_| !partition.view(cx).app_of(id).is_gated());
-    let parking_as = |partition: &mut Partition, demand: DemandId| {
-        models::with(&mut partition.scene(cx), (id, demand), |it| {
-            parking::without_victims(it.view(), id)
-        })
-    };
-    let mut by_proxy = proxy.map(|proxy| parking_as(partition, proxy));
-    let known = by_proxy.as_ref().and_then(|it| partition.agenda.recent_obstacle(it.top, it.class));
-    if let Some(parking) = by_proxy.take_if(|_| known.is_some()) {
-        return partition.agenda(cx).park(
-            LineKind::Preemption,
-            id,
-            Parking { obstacle: known, ..parking },
-        );
+    let mut stand_in = StandIn::of(&mut partition.scene(cx), id);
+    let known = stand_in.as_ref().and_then(|it| it.known_obstacle(partition.view(cx)));
+    if let Some(StandIn { parking, .. }) = stand_in.take_if(|_| known.is_some()) {
+        let parking = Parking { obstacle: known, ..parking };
+        return partition.agenda(cx).park(LineKind::Preemption, id, parking);
     }
     let (demand, outcome) = preemption::plan(&mut partition.scene(cx), id);
     let (obstacle, mut eligible_at) = match outcome {
@@ -68,19 +57,12 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, mut id: T
             false => partition.revoke(cx, hold),
         }
     }
-    let by_proxy = by_proxy.zip(proxy).filter(|(_, proxy)| {
-        let (_, outcome) = preemption::plan_among(&mut partition.scene(cx), id, &[*proxy]);
-        let Outcome::Fail { obstacle: its, eligible_at: at } = outcome else { return false };
-        eligible_at = eligible_at.into_iter().chain(at).min();
-        Some(its) == obstacle
-    });
+    let stand_in =
+        stand_in.filter(|it| it.fails_alike(&mut partition.scene(cx), obstacle, &mut eligible_at));
     let (view, now) = (partition.view(cx), cx.now);
     let pause = RETRY_PAUSE.min(view.leaf_of(id).settings.preemption_delay);
-    let parking = Parking {
-        obstacle,
-        ..by_proxy.map_or_else(|| parking::without_victims(view, id), |it| it.0)
-    };
-    partition.agenda(cx).park(LineKind::Preemption, id, parking);
+    let parking = stand_in.map_or_else(|| parking::without_victims(view, id), |it| it.parking);
+    partition.agenda(cx).park(LineKind::Preemption, id, Parking { obstacle, ..parking });
     partition.agenda.pause_preemption(now, pause, eligible_at);
 }
 

@@ -34,7 +34,7 @@ pub(crate) fn plan(scene: &mut Scene, id: TicketId) -> (DemandId, Outcome) {
     plan_among(scene, id, &demands)
 }
 
-pub(crate) fn plan_among(
+pub(super) fn plan_among(
     scene: &mut Scene,
     id: TicketId,
     demands: &[DemandId],

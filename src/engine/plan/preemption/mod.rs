@@ -13,10 +13,12 @@ mod over_max;
 mod reclaimed;
 mod room;
 mod scope;
+mod stand_in;
 mod victims;
 
-pub(crate) use for_ticket::{Outcome, plan, plan_among};
+pub(crate) use for_ticket::{Outcome, plan};
 pub(crate) use moves::place_for;
 pub(crate) use over_max::plan_over_max;
 pub(crate) use scope::is_full;
+pub(crate) use stand_in::StandIn;
 pub(crate) use victims::Evictions;

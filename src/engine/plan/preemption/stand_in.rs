@@ -1,0 +1,41 @@
+//! A preemptor's coarsest proxy. If no victims would help even that, all who have it wait as one.
+
+use super::for_ticket::{Outcome, plan_among};
+use crate::engine::agenda::{Obstacle, Parking};
+use crate::engine::api::Time;
+use crate::engine::common::{DemandId, TicketId};
+use crate::engine::plan::{Scene, View, models, parking, proxy};
+
+pub(crate) struct StandIn {
+    ticket: TicketId,
+    proxy: DemandId,
+    pub parking: Parking,
+}
+
+impl StandIn {
+    pub fn of(scene: &mut Scene, ticket: TicketId) -> Option<Self> {
+        let proxy = proxy::usable(scene.view(), ticket).first().copied();
+        let proxy = proxy.filter(|_| !scene.view().app_of(ticket).is_gated())?;
+        let parking =
+            models::with(scene, (ticket, proxy), |it| parking::without_victims(it.view(), ticket));
+        Some(Self { ticket, proxy, parking })
+    }
+
+    /// What a search for it has just met, which spares its ticket a search.
+    pub fn known_obstacle(&self, view: View) -> Option<Obstacle> {
+        view.agenda.recent_obstacle(self.parking.top, self.parking.class)
+    }
+
+    /// Whether it meets its ticket's obstacle. It may bring `eligible_at` forward.
+    pub fn fails_alike(
+        &self,
+        scene: &mut Scene,
+        obstacle: Option<Obstacle>,
+        eligible_at: &mut Option<Time>,
+    ) -> bool {
+        let (_, outcome) = plan_among(scene, self.ticket, &[self.proxy]);
+        let Outcome::Fail { obstacle: its, eligible_at: at } = outcome else { return false };
+        *eligible_at = eligible_at.iter().copied().chain(at).min();
+        Some(its) == obstacle
+    }
+}
