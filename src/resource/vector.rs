@@ -154,14 +154,14 @@ impl FromIterator<(Kind, i64)> for Vector {
 
 /// A sum of vectors, indexed by kind. Its terms are 64-bit and fewer than 2³²,
 /// so it cannot overflow; every step is checked all the same.
-#[derive(Clone, Debug)]
-pub struct Total(SmallVec<[i128; 4]>);
-
-impl Default for Total {
-    fn default() -> Self {
-        Self(SmallVec::from_buf([0; 4]))
-    }
+#[derive(Clone, Debug, Default)]
+pub struct Total {
+    /// Most partitions have no more kinds than these.
+    first: [i128; INLINE_KINDS],
+    rest: Box<[i128]>,
 }
+
+const INLINE_KINDS: usize = 4;
 
 impl Total {
     /// The nearest amount that the wire can carry.
@@ -169,18 +169,20 @@ impl Total {
         amount.clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
 
+    #[inline]
     pub fn get(&self, kind: Kind) -> i128 {
-        self.0.get(kind.index()).copied().unwrap_or(0)
+        let amount = self.first.get(kind.index());
+        amount.or_else(|| self.rest.get(kind.index() - INLINE_KINDS)).copied().unwrap_or(0)
     }
 
     /// The kinds whose amount is not 0.
     pub fn iter(&self) -> impl Iterator<Item = (Kind, i128)> + Clone + '_ {
-        let amounts = (0..).map(Kind).zip(self.0.iter().copied());
-        amounts.filter(|(_, amount)| *amount != 0)
+        let kinds = (0..(INLINE_KINDS + self.rest.len()) as u32).map(Kind);
+        kinds.map(|kind| (kind, self.get(kind))).filter(|(_, amount)| *amount != 0)
     }
 
     pub fn is_zero(&self) -> bool {
-        self.0.iter().all(|amount| *amount == 0)
+        self.first == [0; INLINE_KINDS] && self.rest.iter().all(|amount| *amount == 0)
     }
 
     pub fn add(&mut self, amounts: impl Iterator<Item = (Kind, i128)>) {
@@ -194,27 +196,34 @@ impl Total {
     #[inline(always)]
     pub fn add_times(&mut self, amounts: impl Iterator<Item = (Kind, i128)>, times: i32) {
         for (kind, amount) in amounts {
-            let change = match times {
-                1 => amount,
-                -1 => amount.saturating_neg(),
-                _ => amount.saturating_mul(times.into()),
+            let change = amount.saturating_mul(times.into());
+            let sum = match self.first.get_mut(kind.index()) {
+                Some(sum) => sum,
+                None => self.further(kind.index() - INLINE_KINDS),
             };
-            match self.0.get_mut(kind.index()) {
-                Some(sum) => *sum = sum.saturating_add(change),
-                None => self.start(kind, change),
-            }
+            *sum = sum.checked_add(change).unwrap_or_else(|| saturated(change));
         }
     }
 
     #[cold]
-    fn start(&mut self, kind: Kind, amount: i128) {
-        self.0.resize(kind.index(), 0);
-        self.0.push(amount);
+    fn further(&mut self, index: usize) -> &mut i128 {
+        if index >= self.rest.len() {
+            let padded = self.rest.iter().copied().chain(std::iter::repeat(0));
+            self.rest = padded.take((index + 1).next_power_of_two()).collect();
+        }
+        &mut self.rest[index]
     }
 
     pub fn covers(&self, size: &Vector) -> bool {
         size.iter().all(|(kind, amount)| self.get(kind) >= amount)
     }
+}
+
+/// Where a sum ends that this change has overflowed.
+#[cold]
+#[inline(never)]
+fn saturated(change: i128) -> i128 {
+    if change < 0 { i128::MIN } else { i128::MAX }
 }
 
 impl FromIterator<(Kind, i128)> for Total {

@@ -1,6 +1,7 @@
 //! Nodes in policy order, in a treap whose entries know the most that is free
 //! below them, so that a search skips whole ranges of full nodes.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 
 use crate::engine::collections::count_step;
@@ -29,7 +30,7 @@ pub(super) struct FitTree {
 struct Entry {
     order: i64,
     /// The start of its name, which sorts as the name does.
-    initials: [u64; 2],
+    initials: u128,
     node: NodeId,
     parent: Position,
     children: [Position; 2],
@@ -110,7 +111,9 @@ impl FitTree {
         let covers = |amounts: &[i64]| amounts.iter().zip(need).all(|(has, needs)| has >= needs);
         while position != NONE && covers(self.most(position)) {
             let entry = self.entry(position);
-            self.visit_below(entry.children[near], need, near, offer)?;
+            if entry.children[near] != NONE {
+                self.visit_below(entry.children[near], need, near, offer)?;
+            }
             if covers(self.free(position)) {
                 offer(entry.node, entry.order)?;
             }
@@ -124,16 +127,23 @@ impl FitTree {
         for (kind, free) in free.iter().enumerate() {
             (self.amounts[start + kind], self.amounts[start + width + kind]) = (*free, *free);
         }
-        let key = (self.entry(position).order, self.entry(position).initials);
+        let Entry { order, initials, .. } = *self.entry(position);
         let (mut parent, mut side, mut at) = (NONE, 0, self.root);
         while let Some(old) = self.entries.get(at as usize) {
-            let by_name = || self.names[position as usize].cmp(&self.names[at as usize]);
-            side = usize::from(key.cmp(&(old.order, old.initials)).then_with(by_name).is_gt());
+            side = usize::from(if order != old.order {
+                order > old.order
+            } else if initials != old.initials {
+                initials > old.initials
+            } else {
+                self.names[position as usize] > self.names[at as usize]
+            });
             (parent, at) = (at, old.children[side]);
         }
         self.entries[position as usize].children = [NONE; 2];
         self.adopt(parent, side, position);
-        self.sum_upward(parent);
+        while parent != NONE && self.raise(parent, free) {
+            parent = self.entry(parent).parent;
+        }
         while let parent = self.entry(position).parent
             && parent != NONE
             && self.entry(parent).weight < self.entry(position).weight
@@ -163,8 +173,10 @@ impl FitTree {
         self.adopt(self.entry(parent).parent, self.side(parent), position);
         self.adopt(parent, side, self.entry(position).children[1 - side]);
         self.adopt(position, 1 - side, parent);
+        // The same nodes are now below the one as were below the other.
+        let [from, to] = [parent, position].map(|it| self.start(it) + self.width);
+        (0..self.width).for_each(|kind| self.amounts[to + kind] = self.amounts[from + kind]);
         self.sum(parent);
-        self.sum(position);
     }
 
     fn adopt(&mut self, parent: Position, side: usize, child: Position) {
@@ -188,17 +200,33 @@ impl FitTree {
         }
     }
 
+    /// Counts a node into a subtree. Returns whether the most that is free there rose.
+    fn raise(&mut self, position: Position, free: &[i64]) -> bool {
+        let start = self.start(position) + self.width;
+        let mut rose = false;
+        for (most, free) in self.amounts[start..].iter_mut().zip(free) {
+            if *free > *most {
+                (*most, rose) = (*free, true);
+            }
+        }
+        rose
+    }
+
     /// Recomputes the most that is free in a subtree. Returns whether that changed.
     fn sum(&mut self, position: Position) -> bool {
         let (start, width) = (self.start(position), self.width);
         let below = |child| if child == NONE { start } else { self.start(child) + width };
         let [left, right] = self.entry(position).children.map(below);
+        let amounts = Cell::from_mut(&mut self.amounts[..]).as_slice_of_cells();
+        let [own, left, right, sums] =
+            [start, left, right, start + width].map(|at| &amounts[at..at + width]);
         let mut changed = false;
         for kind in 0..width {
-            let most = self.amounts[start + kind]
-                .max(self.amounts[left + kind])
-                .max(self.amounts[right + kind]);
-            changed |= std::mem::replace(&mut self.amounts[start + width + kind], most) != most;
+            let most = own[kind].get().max(left[kind].get()).max(right[kind].get());
+            if most != sums[kind].get() {
+                sums[kind].set(most);
+                changed = true;
+            }
         }
         changed
     }
@@ -226,9 +254,8 @@ fn scatter(position: Position) -> u32 {
     fastrand::Rng::with_seed(position.into()).u32(..)
 }
 
-fn initials(name: &str) -> [u64; 2] {
+fn initials(name: &str) -> u128 {
     let mut bytes = [0; 16];
     bytes.iter_mut().zip(name.bytes()).for_each(|(initial, byte)| *initial = byte);
-    let number = u128::from_be_bytes(bytes);
-    [(number >> 64) as u64, number as u64]
+    u128::from_be_bytes(bytes)
 }

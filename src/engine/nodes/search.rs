@@ -147,7 +147,7 @@ impl Nodes {
     pub(super) fn find(&mut self, id: ShapeId, search: Search<'_>) -> Option<NodeId> {
         self.prepare(id);
         let possible = self.possible(&self.shapes[id], search.within);
-        let preferred = self.preferred(&self.shapes[id], self.count_in(&possible));
+        let preferred = self.preferred(&self.shapes[id], &possible);
         let sources = preferred.iter().flat_map(|(_, sources)| sources).chain(&possible);
         sources.for_each(|source| self.sort_source(*source));
         for index in 0..self.shapes[id].reach.len() {
@@ -170,9 +170,13 @@ impl Nodes {
         finder.best.map(|(_, node)| node)
     }
 
-    /// The nodes that each preference draws a shape to, where they are fewer than `among`.
-    fn preferred(&self, shape: &Shape, among: usize) -> Vec<(usize, Sources)> {
+    /// The nodes that each preference draws a shape to, where they are fewer than the `possible`.
+    fn preferred(&self, shape: &Shape, possible: &Sources) -> Vec<(usize, Sources)> {
         let constraints = &shape.constraints;
+        if constraints.preferences.is_empty() && constraints.peer_preferences.is_empty() {
+            return Vec::new();
+        }
+        let among = self.count_in(possible);
         let of_nodes = constraints.preferences.iter();
         let of_nodes = of_nodes.map(|it| (it.weight > 0).then(|| self.matching(&it.term))?);
         let peers = constraints.peer_preferences.iter().zip(&shape.counters.preferred);
