@@ -82,6 +82,12 @@ impl Agenda {
             }
             Change::NodeFreed(node) => self.news.freed_nodes.mark(node),
             Change::QuotaEased(quota) => self.news.eased_quotas.mark(quota),
+            Change::QuotaLeft(quota) => {
+                for cause in WakeCause::of_limit(quota) {
+                    let all = self.waits.satisfied(cause, usize::MAX, |_| i128::MAX);
+                    all.into_iter().for_each(|(id, _)| self.end(id));
+                }
+            }
             Change::NodesChanged => {
                 self.doubt_all_demands();
                 [WakeCause::Nodes, WakeCause::Shrinkage]

@@ -31,6 +31,8 @@ pub(crate) enum Change {
     /// One has come, gone or changed, or they count differently.
     NodesChanged,
     QuotaEased(QuotaId),
+    /// An application with tickets is no longer charged to it. It may have gone.
+    QuotaLeft(QuotaId),
     /// A search for victims that failed may now succeed.
     Victims,
     Signal(WakeCause),
@@ -116,6 +118,16 @@ pub(crate) enum Timer {
 }
 
 impl WakeCause {
+    /// All that can name the quota of a user or a group.
+    pub fn of_limit(quota: QuotaId) -> [Self; 4] {
+        [
+            Self::Quota(quota),
+            Self::Slots(quota),
+            Self::Reservation(quota),
+            Self::Scarcity(Some(quota)),
+        ]
+    }
+
     /// Nearly any change signals these, and few of those who wait are helped. So they take turns.
     pub fn is_rationed(self) -> bool {
         matches!(self, Self::Reservable | Self::Backfill | Self::Preemption | Self::Shares)

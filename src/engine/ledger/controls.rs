@@ -104,7 +104,7 @@ impl Ledger {
         self.charge_user(cx.now, id, |_| 0.0);
         self.ease_quotas(cx, id);
         self.apps[id].quotas.iter().for_each(|quota| cx.signal(WakeCause::Slots(*quota)));
-        self.detach_limits(id, &Total::default());
+        self.detach_limits(id);
         self.count_in_queue(id, Sign::Minus);
         let (from, quotas) = (self.apps[id].queue, self.path(to).map(|(_, it)| it.quota).collect());
         let was_running = self.queues[from].running_apps.remove(&id);

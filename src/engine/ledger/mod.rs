@@ -10,6 +10,7 @@ mod gang;
 mod gangs;
 mod gate;
 mod life_cycle;
+mod limits;
 mod memory;
 mod meter;
 mod queue;

@@ -62,8 +62,7 @@ impl Ledger {
         [changed, limited]
     }
 
-    /// The limits that it changes must be detached first.
-    /// What the configuration drops is left draining.
+    /// What the configuration drops is left draining. The limits that it changes must be attached again.
     pub fn configure(&mut self, cx: &mut Context, kinds: &mut Kinds, config: &PartitionConfig) {
         self.settings = PartitionSettings {
             name: config.name.clone(),

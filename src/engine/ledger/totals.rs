@@ -1,17 +1,14 @@
 //! How asks enter, move through and leave the totals of applications, queues and quotas.
 
+use std::hash::BuildHasher;
 use std::time::Duration;
 
-use std::hash::BuildHasher;
-
 use super::ask::{Ask, AskMarks, AskState, Placement};
-use super::queue::{Quota, QuotaOwner};
 use super::state::Ledger;
 use crate::engine::api::*;
 use crate::engine::collections::Sign;
-use crate::engine::common::QuotaId;
 use crate::engine::common::*;
-use crate::resource::{Kinds, Name, Total, Vector};
+use crate::resource::{Name, Vector};
 
 impl Ledger {
     /// The ask starts loose, and is in no total.
@@ -288,56 +285,6 @@ impl Ledger {
                 app.quotas.iter().for_each(|quota| cx.signal(WakeCause::Slots(*quota)));
                 // A rollout's place may wait for the slot, and is tried when any quota is eased.
                 cx.changes.extend([Change::Victims, Change::QuotaEased(QuotaId::ROOT)]);
-            }
-        }
-    }
-
-    /// Charges an application to the user and group limits on its path. `leaving` is part of what it has.
-    pub fn attach_limits(&mut self, kinds: &mut Kinds, id: AppId, leaving: &Total) {
-        let app = &self.apps[id];
-        let group = self.path(app.queue).find_map(|(_, queue)| queue.limits.group_for(&app.user));
-        let (mut at, app) = (Some(app.queue), &mut self.apps[id]);
-        while let Some(queue) = at {
-            let limits = &self.queues[queue].limits;
-            let user = limits.of_user(&app.user.name);
-            let user = user.map(|limit| (QuotaOwner::User(app.user.name.clone()), limit));
-            let of_group =
-                |name: &Name| Some((QuotaOwner::Group(name.clone()), limits.of_group(name)?));
-            for (owner, limit) in user.into_iter().chain(group.as_ref().and_then(of_group)) {
-                let id = *self.limits.entry((queue, owner.clone())).or_insert_with(|| {
-                    let (max, max_applications) =
-                        (kinds.limit(&limit.max_resources), limit.max_applications);
-                    self.quotas.insert(Quota {
-                        queue,
-                        owner,
-                        max,
-                        max_applications,
-                        ..Quota::default()
-                    })
-                });
-                let quota = &mut self.quotas[id];
-                quota.members += 1;
-                quota.running += u64::from(app.has_slot);
-                quota.used.add(app.allocated.iter());
-                quota.leaving.add(leaving.iter());
-                app.quotas.push(id);
-            }
-            at = self.queues[queue].parent;
-        }
-        app.group = group;
-    }
-
-    pub fn detach_limits(&mut self, id: AppId, leaving: &Total) {
-        let app = &mut self.apps[id];
-        for id in app.quotas.drain(self.queues[app.queue].depth + 1..) {
-            let quota = &mut self.quotas[id];
-            quota.running -= u64::from(app.has_slot);
-            quota.used.subtract(app.allocated.iter());
-            quota.leaving.subtract(leaving.iter());
-            Sign::Minus.step(&mut quota.members);
-            if quota.members == 0 {
-                let quota = self.quotas.remove(id);
-                self.limits.remove(&(quota.queue, quota.owner));
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::state::Partition;
 use crate::config::PartitionConfig;
-use crate::engine::common::{AppId, Change, Context, QueueId, Quotas, WakeCause};
+use crate::engine::common::{AppId, Change, Context, QueueId, QuotaId, Quotas, WakeCause};
 
 /// With `None` the partition drains. No running work is lost.
 pub(super) fn reconfigure(it: &mut Partition, cx: &mut Context, config: Option<&PartitionConfig>) {
@@ -12,23 +12,15 @@ pub(super) fn reconfigure(it: &mut Partition, cx: &mut Context, config: Option<&
     it.nodes.set_policy(config.node_policy, &config.resource_weights);
     let [changed, limited] = it.ledger.changed_by(it.nodes.kinds_mut(), config);
 
-    // Holds and waits name the quotas of users and groups, which may be made anew.
+    // Holds name the quotas of users and groups, which may come and go.
     for hold in it.holds.all().ids() {
         match it.holds[hold].is_firm() {
             true => it.holds.set_quotas(hold, Quotas::new()),
             false => it.revoke(cx, hold),
         }
     }
-    let relimited = apps_in(it, &limited);
-    for &app in &relimited {
-        it.agenda(cx).tickets_of(app).into_iter().for_each(|ticket| it.agenda.leave_lines(ticket));
-        it.ledger.detach_limits(app, &it.view(cx).leaving_of(app));
-    }
     it.ledger.configure(cx, it.nodes.kinds_mut(), config);
-    for &app in &relimited {
-        let leaving = it.view(cx).leaving_of(app);
-        it.ledger.attach_limits(it.nodes.kinds_mut(), app, &leaving);
-    }
+    limit_again(it, cx, &limited);
     for hold in it.holds.all().ids() {
         let quotas = it.holds[hold].app.map(|app| it.ledger[app].quotas.clone());
         it.holds.set_quotas(hold, quotas.unwrap_or_default());
@@ -41,16 +33,38 @@ pub(super) fn reconfigure(it: &mut Partition, cx: &mut Context, config: Option<&
     for app in apps {
         it.ledger.drop_claims(cx, app);
         it.ledger.note_reconfigured(app);
-        if are_few || limited.contains(&it.ledger[app].queue) {
+        if are_few {
             it.ledger.unsettle(app);
         }
     }
     for quota in changed.iter().map(|queue| it.ledger[*queue].quota) {
-        cx.changes.extend([Change::QuotaEased(quota), Change::Signal(WakeCause::Slots(quota))]);
+        report_changed(cx, quota);
     }
     cx.changes.extend([Change::NodesChanged, Change::Signal(WakeCause::Shares), Change::Victims]);
     it.ledger.drop_drained_queues(cx);
     it.holds.places_mut().mark_where(|_| true);
+}
+
+/// The new charges come first, so a quota that stays keeps its id, and those who wait for it.
+fn limit_again(it: &mut Partition, cx: &mut Context, queues: &BTreeSet<QueueId>) {
+    let mut old = Vec::new();
+    for app in apps_in(it, queues) {
+        let leaving = it.view(cx).leaving_of(app);
+        old.push((app, it.ledger.attach_limits(it.nodes.kinds_mut(), app, &leaving), leaving));
+    }
+    for (app, quotas, leaving) in old {
+        for quota in quotas {
+            it.ledger.discharge(app, quota, &leaving);
+            match it.ledger[app].quotas.contains(&quota) {
+                true => report_changed(cx, quota),
+                false => cx.report(Change::QuotaLeft(quota)),
+            }
+        }
+    }
+}
+
+fn report_changed(cx: &mut Context, quota: QuotaId) {
+    cx.changes.extend([Change::QuotaEased(quota), Change::Signal(WakeCause::Slots(quota))]);
 }
 
 /// Oldest first.

@@ -21,6 +21,24 @@ fn a_raised_limit_wakes_what_waits_and_a_lowered_one_evicts_nothing() {
 }
 
 #[test]
+fn limits_change_at_once_for_more_asks_than_a_reload_goes_through() {
+    let mut sim = Sim::new(&["a group[ops]:2"], &["20"]);
+    sim.engine.set_turn(8);
+    sim.tell(app("x", "a").user("raj", &["ops", "ml"])).many(100, ask("x", "1"));
+    sim.tell(app("y", "a").user("ann", &["ops"])).many(100, ask("y", "1"));
+    for (row, expected) in [
+        ("a group[ops]:4", (4, 0)),
+        ("a group[ml]:6 group[ops]:3", (6, 3)),
+        ("a user[*]:7", (7, 7)),
+        ("a user[*]:1", (7, 7)),
+        ("a", (13, 7)),
+    ] {
+        sim.reload(&[row]);
+        assert_eq!((sim.running("x"), sim.running("y")), expected, "{row}");
+    }
+}
+
+#[test]
 fn a_new_limit_counts_what_already_runs() {
     let mut sim = Sim::new(&["a"], &["10"]);
     sim.submit("x", "a", 2, "1").reload(&["a user[*]:3"]);

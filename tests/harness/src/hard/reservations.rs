@@ -55,6 +55,16 @@ pub fn large_backlog(stage: &mut Stage) {
     stage.stall("A reload that adds a queue", reconfigure(&queue_file("", one_more)));
     let all = queue_file("reservation.delay: 1s", leaves(nodes));
     stage.stall("A reload that changes every queue", reconfigure(&all));
+    for (event, limits) in [
+        ("A reload that limits every user", "[{users: ['*'], maxresources: {vcore: 1000000}}]"),
+        ("A reload that changes that limit", "[{users: ['*'], maxresources: {vcore: 2000000}}]"),
+        ("A reload that lifts it", "[]"),
+    ] {
+        stage.pass(STARVED);
+        let limited =
+            all.replacen("    submitacl", &format!("    limits: {limits}\n    submitacl"), 1);
+        stage.stall(event, reconfigure(&limited));
+    }
     stage.pass(STARVED);
     stage.stall("A release", release(&running[Stage::REPEATS]));
     stage.stall("A cordon", change_node(0, NodeAction::Drain, None));
