@@ -71,6 +71,8 @@ pub(crate) struct Application {
     /// Its sort key is out of date.
     pub(super) stale: bool,
     pub(super) is_reconfigured: bool,
+    /// The shapes of its queued asks may lack a label that now counts.
+    pub has_old_shapes: bool,
     /// Its tickets may not match its state.
     pub unsettled: bool,
 }

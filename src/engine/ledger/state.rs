@@ -345,7 +345,16 @@ impl Ledger {
         }
     }
 
-    /// Unsettles the next of those.
+    pub fn note_old_shapes(&mut self, id: AppId) {
+        self.apps[id].has_old_shapes = true;
+        self.note_reconfigured(id);
+    }
+
+    pub fn take_old_shapes(&mut self, id: AppId) -> bool {
+        std::mem::take(&mut self.apps[id].has_old_shapes)
+    }
+
+    /// Unsettles the next that is reconfigured.
     pub fn next_reconfigured(&mut self) -> Option<AppId> {
         let is_due = |id: &AppId| self.apps.get(*id).is_some_and(|app| app.is_reconfigured);
         let next = std::iter::from_fn(|| self.stale.reconfigured.pop_front()).find(is_due);

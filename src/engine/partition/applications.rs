@@ -155,6 +155,7 @@ impl Partition {
             return;
         }
         if self.ledger.take_reconfigured(id) {
+            self.renew_old_shapes(cx, id);
             self.reconsider(cx, id);
         }
         let may_replace = !self.ledger[id].is_assembling() && self.ledger.fate_of(id).is_none();

@@ -13,6 +13,7 @@ mod reload;
 mod reserving;
 mod restore;
 mod schedule;
+mod shaping;
 mod snapshot;
 mod state;
 mod timers;

@@ -193,6 +193,10 @@ impl Partition {
         id: TicketId,
         found: &[Assignment],
     ) -> usize {
+        if self.view(cx).app_of(id).has_old_shapes {
+            self.ledger.unsettle(self.agenda[id].app);
+            return 1;
+        }
         if let Some(entitled) = self.first_entitled_against(cx, id) {
             return self.serve(cx, LineKind::Covered, entitled);
         }

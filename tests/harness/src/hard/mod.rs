@@ -34,6 +34,7 @@ macro_rules! cases {
 cases! {
     reservations::queues_wait_for_gpus false,
     reservations::large_backlog false,
+    reservations::labelled_backlog false,
     reservations::many_reservations false,
     reservations::users_at_their_limit false,
     preemption::gangs_wait_for_racks false,

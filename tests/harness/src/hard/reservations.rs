@@ -70,14 +70,23 @@ pub fn large_backlog(stage: &mut Stage) {
     stage.stall("A cordon", change_node(0, NodeAction::Drain, None));
     stage.stall("The loss of a node", change_node(1, NodeAction::Remove, None));
     stage.stall("A node of a new size", node_of(nodes, size(8, 32, 0), &[]));
-    let service = constrained(stage.ask(PROBE, &size(1, 1, 0)), apart(PROBE, HOST));
-    stage.stall("The first ask with anti-affinity", Command::Ask(service));
     stage.rest();
     if stage.form == Form::Hard {
         let many: Vec<_> = (0..20 * nodes).map(|_| stage.ask("q0", &size(4, 32, 1))).collect();
         stage.run(many.into_iter().map(Command::Ask));
         stage.stall("The end of an application with 20 asks for each node", remove("q0"));
     }
+}
+
+/// The same backlog, in which every pod has a label that no selector has named yet.
+pub fn labelled_backlog(stage: &mut Stage) {
+    let nodes = stage.nodes;
+    stage.open(leaves(nodes));
+    stage.labels_asks = true;
+    fill(stage, 8, &size(4, 32, 1));
+    wait_in_queues(stage, (nodes, 60), |it| exact_size(3000, 1024 + it % (nodes / 5), 1));
+    let service = constrained(stage.ask(PROBE, &size(1, 1, 0)), apart(PROBE, HOST));
+    stage.stall("The first ask that names a label of every pod", Command::Ask(service));
 }
 
 /// Half as many queues as nodes each wait for a whole node, while single GPUs come and go.

@@ -7,7 +7,7 @@ use allot::config::Config;
 use allot::engine::{AskDetails, AskSpec, Command, Release, Termination};
 use allot::resource::{Name, Quantities};
 
-use super::build::{PROBE, add, application, ask, node, queue_file, release, size};
+use super::build::{PROBE, add, application, ask, constrained, node, queue_file, release, size};
 
 /// An engine in virtual time, or a server.
 pub trait Cluster {
@@ -77,6 +77,8 @@ pub struct Stage<'a> {
     pub nodes: usize,
     pub form: Form,
     pub figures: Vec<Figure>,
+    /// Each new ask is a pod of the service that its application is.
+    pub(super) labels_asks: bool,
     keys: usize,
 }
 
@@ -85,7 +87,7 @@ impl<'a> Stage<'a> {
     pub const REPEATS: usize = 40;
 
     pub fn new(cluster: &'a mut dyn Cluster, nodes: usize, form: Form) -> Self {
-        Self { cluster, nodes, form, figures: Vec::new(), keys: 0 }
+        Self { cluster, nodes, form, figures: Vec::new(), labels_asks: false, keys: 0 }
     }
 
     /// Configures these children of root, and adds the usual nodes.
@@ -121,7 +123,8 @@ impl<'a> Stage<'a> {
 
     pub(super) fn ask(&mut self, application: &str, size: &Quantities) -> AskSpec {
         self.keys += 1;
-        ask(application, self.keys, size)
+        let ask = ask(application, self.keys, size);
+        if self.labels_asks { constrained(ask, <_>::default()) } else { ask }
     }
 
     /// Places all of these, and releases them again.
