@@ -64,6 +64,8 @@ pub(crate) struct Application {
     pub placeholders: u64,
     /// Asks and allocations whose release the shim has yet to confirm.
     pub unconfirmed: u64,
+    /// It has lost room that it had reclaimed.
+    pub has_lost_reclaimed: bool,
     /// It counts against `maxapplications`.
     pub has_slot: bool,
     /// It is `Completing`, and its time for that has not run out.

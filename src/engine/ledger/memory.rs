@@ -35,6 +35,8 @@ pub(crate) struct ApplicationMemory {
     is_running: bool,
     is_completing: bool,
     has_slot: bool,
+    #[serde(default)]
+    has_lost_reclaimed: bool,
     /// `None` once it has left the gate.
     stage: Option<Stage>,
     gang: Option<GangMemory>,
@@ -110,6 +112,7 @@ impl Ledger {
             ),
             is_completing: app.state == ApplicationState::Completing,
             has_slot: app.has_slot,
+            has_lost_reclaimed: app.has_lost_reclaimed,
             stage: app.admission.as_ref().map(|admission| admission.stage),
             gang,
         }
@@ -141,7 +144,7 @@ impl Ledger {
             self.note_start(cx, id);
         }
         let app = &mut self.apps[id];
-        app.created = memory.created;
+        (app.created, app.has_lost_reclaimed) = (memory.created, memory.has_lost_reclaimed);
         if memory.has_slot && !std::mem::replace(&mut app.has_slot, true) {
             app.quotas.iter().for_each(|quota| self.quotas[*quota].running += 1);
         }

@@ -211,6 +211,7 @@ impl Ledger {
 
     pub fn note_preempted(&mut self, cx: &mut Context, id: AskId) {
         let ask = &mut self.asks[id];
+        self.apps[ask.app].has_lost_reclaimed |= ask.marks.has_reclaimed;
         let app = &self.apps[ask.app];
         ask.marks.requeued = false;
         cx.budgets.spend(ask.budgets(), &(app.spec.id.clone(), ask.key.clone()));

@@ -233,6 +233,26 @@ fn priority_does_not_undo_what_a_guarantee_has_reclaimed() {
 }
 
 #[test]
+fn queues_that_reclaim_and_then_borrow_do_not_take_turns_for_ever() {
+    let mut sim = Sim::new(&["a guaranteed:2", "b guaranteed:2"], &["9"]);
+    // An ask that never fits keeps each from completing.
+    sim.tell(app("a", "a")).tell(app("b", "b")).tell(ask("a", "99")).tell(ask("b", "99"));
+    // Each needs the whole node, since both pods of the other have the label that it shuns.
+    let mut turn = |own: &str, other: &str| {
+        let (labels, shunned) = (format!("team={own}"), format!("team={other}"));
+        let small = ask(own, "2").labels(&labels).away_from(&shunned, HOST);
+        let before = preemptions(&sim);
+        sim.send(small.preempts()).advance(600).confirm();
+        if sim.running(own) > 0 {
+            sim.send(ask(own, "7").labels(&labels)).advance(600);
+        }
+        preemptions(&sim) - before
+    };
+    let turns = [("a", "b"), ("b", "a")].repeat(3).into_iter();
+    assert_eq!(turns.map(|(own, other)| turn(own, other)).collect::<Vec<_>>(), [0, 2, 2, 2, 0, 0]);
+}
+
+#[test]
 fn priority_takes_covered_work_of_its_own_leaf_that_has_reclaimed_nothing() {
     let mut sim = Sim::new(&["a guaranteed:8 preemption.priority:enabled"], &["12"]);
     sim.tell(app("low", "a")).tell(app("mid", "a")).send(ask("low", "8").preempts());

@@ -10,13 +10,11 @@ use super::reclaimed;
 use super::scope::{Severity, VictimScope};
 use crate::engine::api::Time;
 use crate::engine::collections::Sign;
-use crate::engine::common::{AppId, AskId, QuotaId, VictimClass};
-use crate::engine::common::{QueueId, ShapeId};
+use crate::engine::common::{AppId, AskId, QueueId, QuotaId, ShapeId, VictimClass};
 use crate::engine::holds::Hold;
 use crate::engine::nodes::Resident;
 use crate::engine::plan::place;
-use crate::engine::plan::rights::Ground;
-use crate::engine::plan::rights::{Floor, is_within};
+use crate::engine::plan::rights::{Floor, Ground, is_within};
 use crate::engine::plan::view::{Scene, View};
 use crate::resource::{Kind, Name, Total};
 
@@ -73,8 +71,8 @@ pub(super) struct Unit {
     pub lost_work: f64,
     /// It takes a queue below a floor.
     pub undershoots: bool,
-    size: Total,
-    app: AppId,
+    pub size: Total,
+    pub app: AppId,
     is_whole: bool,
 }
 
@@ -205,7 +203,10 @@ impl VictimSet {
             |leaf| unit.asks.iter().any(|it| reclaimed::is_kept_from(scene.view(), *it, leaf));
         let is_open =
             unit.severity.0 == Ground::Guarantee || !self.minds_reclaimed.is_some_and(is_kept);
-        match self.undershoots(scene.view(), &unit, may_undershoot).filter(|_| is_open) {
+        let is_allowed = |undershoots: &bool| {
+            is_open && !(*undershoots && reclaimed::is_lost_again(scene.view(), self, &unit))
+        };
+        match self.undershoots(scene.view(), &unit, may_undershoot).filter(is_allowed) {
             Some(undershoots) => unit.undershoots = undershoots,
             None => {
                 self.refusals.by_floors += 1;
@@ -302,7 +303,7 @@ impl VictimSet {
         is_within
     }
 
-    fn floors_of(&self, view: View, unit: &Unit) -> Vec<Floor> {
+    pub fn floors_of(&self, view: View, unit: &Unit) -> Vec<Floor> {
         self.scope.floors(view, view[unit.app].queue, unit.severity.0)
     }
 
