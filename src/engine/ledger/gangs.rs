@@ -166,6 +166,8 @@ impl Ledger {
         if !self.asks[id].flags.placeholder {
             self.note_start(cx, app);
         }
+        // At once, since a member may end before its application is next settled.
+        self.note_if_returned(app);
         let ask = &self.asks[id];
         let (Some(gang), Some(name)) = (&mut self.apps[app].gang, ask.task_group()) else { return };
         let Some(group) = gang.groups.get_mut(name) else { return };
