@@ -56,12 +56,13 @@ fn random_hard_clusters_have_no_cliffs() {
     });
 }
 
-/// In turn: priorities that are not round, beside reservations and at the gate, services that
-/// their peers shut out, gangs under many guarantees, and gangs that want a rack.
+/// In turn: priorities that are not round, beside reservations and at the gate, claimants of
+/// changing priority, services that their peers shut out, gangs under many guarantees, and gangs
+/// that want a rack.
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only debug builds count steps")]
 fn mixes_that_are_hard_to_park_in_classes_have_no_cliffs() {
-    for mix in [494, 330, 269, 210, 349].map(Mix::new) {
+    for mix in [494, 330, 149, 269, 210, 349].map(Mix::new) {
         let found = cliffs([100, 800], CHANCE, &|stage| random::play(stage, &mix));
         assert!(found.is_empty(), "{mix:?}: {found:#?}");
     }

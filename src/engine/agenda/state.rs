@@ -227,7 +227,9 @@ impl Agenda {
 
     /// The first ticket in a line that is not parked. The keys must be current.
     pub fn first(&mut self, line: LineKind) -> Option<TicketId> {
-        self.lines[line].first(&self.ranking)
+        let first = self.lines[line].first(&self.ranking);
+        self.forget_ended_waits(line);
+        first
     }
 
     pub fn pop_due(&mut self, now: Time) -> Option<Timer> {
@@ -473,17 +475,27 @@ impl Agenda {
     }
 
     pub fn park(&mut self, line: LineKind, id: TicketId, parking: Parking) {
-        let Parking { class, top, conditions, block, obstacle } = parking;
+        let Parking { class, finer, top, conditions, block, obstacle, parts } = parking;
         let (ticket, wait) = (&mut self.tickets[id], self.waits.waits.next_id());
+        let class =
+            finer.into_iter().find(|it| self.lines[line].was_in(ticket.rank, *it)).unwrap_or(class);
         ticket.waited |= block.is_some();
         self.apps[ticket.app].waited_for_slot |=
             matches!(block, Some(Block::Slots(_))) || obstacle == Some(Obstacle::MaxApplications);
         let branch = self.lines[line].park(&self.ranking, ticket.rank, class, top, wait);
         self.waits.add(Wait { line, branch, block, obstacle, conditions });
+        for (rank, condition) in parts {
+            if let Some(branch) = self.lines[line].watch(rank, class, self.waits.waits.next_id()) {
+                let conditions = [condition].into_iter().collect();
+                self.waits.add(Wait { line, branch, block, obstacle, conditions });
+            }
+        }
         self.forget_ended_waits(line);
     }
 
     pub(super) fn forget_ended_waits(&mut self, line: LineKind) {
-        self.lines[line].ended_waits.drain(..).for_each(|id| self.waits.remove(id));
+        while let Some(id) = self.lines[line].ended_waits.pop() {
+            self.waits.remove(id);
+        }
     }
 }

@@ -62,15 +62,21 @@ pub(crate) struct Condition {
     pub together: Option<DemandId>,
 }
 
+pub(crate) type Classes = SmallVec<[BlockClass; 3]>;
 pub(crate) type Conditions = SmallVec<[Condition; 2]>;
 
 /// How a blocked ticket waits. All tickets of its class below `top` wait with it.
 pub(crate) struct Parking {
     pub class: BlockClass,
+    /// Classes that are blocked just as surely. A ticket that was in one stays there, since
+    /// otherwise all of that class would move, one by one.
+    pub finer: Classes,
     pub top: RankId,
     pub conditions: Conditions,
     pub block: Option<Block>,
     pub obstacle: Option<Obstacle>,
+    /// Ranks below `top`, each with what wakes only the part of the class below it.
+    pub parts: Vec<(RankId, Condition)>,
 }
 
 #[derive(Clone)]
@@ -102,7 +108,8 @@ struct Waiters {
 
 impl Parking {
     pub fn new(class: BlockClass, top: RankId, conditions: Conditions) -> Self {
-        Self { class, top, conditions, block: None, obstacle: None }
+        let (finer, block, obstacle, parts) = Default::default();
+        Self { class, finer, top, conditions, block, obstacle, parts }
     }
 }
 

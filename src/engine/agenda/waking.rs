@@ -175,7 +175,7 @@ impl Agenda {
 
     fn end(&mut self, id: WaitId) {
         if let Some(&Wait { line, branch, .. }) = self.waits.waits.get(id) {
-            self.lines[line].wake(&self.ranking, branch);
+            self.lines[line].end_wait(&self.ranking, branch, id);
             self.forget_ended_waits(line);
         }
     }

@@ -39,6 +39,7 @@ pub(crate) struct Line<T> {
 #[derive(Clone)]
 struct Branch<T> {
     rank: RankId,
+    /// Of a ticket: the one that it was last parked in.
     class: BlockClass,
     ticket: Option<T>,
     link: Link,
@@ -49,6 +50,8 @@ struct Branch<T> {
     woken: BTreeSet<(Key, BranchId)>,
     /// The rank's count of rises when `children` was last mended.
     mended: u64,
+    /// A wait that wakes this part of its class alone.
+    watch: Option<WaitId>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,6 +80,7 @@ impl<T: Copy> Line<T> {
     pub fn has_ready(&self) -> bool {
         self.root.is_some()
     }
+
     pub fn len(&self) -> usize {
         self.branches.len()
     }
@@ -119,6 +123,7 @@ impl<T: Copy> Line<T> {
     ) -> BranchId {
         let mut at = self.tickets[&ticket];
         self.cut(at);
+        self.branches[at].class = class;
         while let Branch { rank, link, .. } = self.branches[at]
             && rank != top
             && let Some(above) = ranking.parent(rank)
@@ -136,6 +141,10 @@ impl<T: Copy> Line<T> {
         self.cut(at);
         self.branches[at].link = Link::Parked(wait);
         at
+    }
+
+    pub fn was_in(&self, ticket: RankId, class: BlockClass) -> bool {
+        self.branches[self.tickets[&ticket]].class == class
     }
 
     /// The wait that keeps a ticket parked.
@@ -157,7 +166,7 @@ impl<T: Copy> Line<T> {
         }
     }
 
-    pub fn wake(&mut self, ranking: &Ranking, id: BranchId) {
+    fn wake(&mut self, ranking: &Ranking, id: BranchId) {
         self.unhook(id);
         let Branch { rank, ticket, .. } = self.branches[id];
         if ticket.is_some() {
@@ -166,6 +175,20 @@ impl<T: Copy> Line<T> {
         let ready = self.branch(ranking, rank, READY);
         self.stand_woken(ranking, id, ready);
         self.hang_ready(ranking, ready);
+    }
+
+    /// Lets a wait wake the part of a class below a rank. `None` if another does already.
+    pub fn watch(&mut self, rank: RankId, class: BlockClass, wait: WaitId) -> Option<BranchId> {
+        let id = *self.inner.get(&(rank, class))?;
+        (*self.branches[id].watch.get_or_insert(wait) == wait).then_some(id)
+    }
+
+    pub fn end_wait(&mut self, ranking: &Ranking, id: BranchId, wait: WaitId) {
+        if self.branches[id].watch.take_if(|it| *it == wait).is_some() {
+            self.ended_waits.push(wait);
+            self.cut(id);
+        }
+        self.wake(ranking, id);
     }
 
     /// The first ticket that is not parked. The ranking's keys must be current.
@@ -345,6 +368,7 @@ impl<T: Copy> Line<T> {
     fn discard(&mut self, id: BranchId) {
         let branch = self.branches.remove(id);
         self.inner.remove(&(branch.rank, branch.class));
+        self.ended_waits.extend(branch.watch);
         if branch.class != READY {
             self.of_classes.remove(&(branch.rank, id));
         }
@@ -362,6 +386,7 @@ impl<T> Branch<T> {
             children: OrderedSet::default(),
             woken: BTreeSet::new(),
             mended: ranking.rises(rank),
+            watch: None,
         }
     }
 }

@@ -104,11 +104,18 @@ pub(super) fn outranks(view: View, a: AppId, b: AppId) -> bool {
     view.ledger.outranks(standing(a), standing(b))
 }
 
-/// The roundest priority that is no lower than an application's and would not outrank a rival.
-pub(super) fn priority_behind(view: View, id: AppId, rival: AppId) -> Option<i32> {
-    let (own, theirs) = (view[id].priority(), (view[rival].priority(), view[rival].queue));
-    let is_behind = |priority: &i32| !view.ledger.outranks((*priority, view[id].queue), theirs);
-    [raise(own, 1), raise(own, 2), own].into_iter().find(is_behind)
+/// Priorities that are no lower than an application's and outrank no rival, the roundest first.
+pub(super) fn priorities_behind(
+    view: View,
+    id: AppId,
+    rival: Option<AppId>,
+) -> impl Iterator<Item = i32> {
+    let (own, theirs) =
+        (view[id].priority(), rival.map(|it| (view[it].priority(), view[it].queue)));
+    let is_behind = move |priority: &i32| {
+        theirs.is_none_or(|theirs| !view.ledger.outranks((*priority, view[id].queue), theirs))
+    };
+    [raise(own, 1), raise(own, 2), own].into_iter().filter(is_behind)
 }
 
 /// Whether a queue's guarantee covers these amounts, beside what is taken of it.

@@ -11,9 +11,8 @@ use super::reservation::Refusal;
 use super::rounding::round_down;
 use super::view::{Scene, View};
 use crate::config::PriorityReach;
-use crate::engine::agenda::{Block, Condition, Conditions, GateBlock, Parking, Site};
-use crate::engine::collections::fingerprint;
-use crate::engine::collections::{BlockClass, Id, RankId};
+use crate::engine::agenda::{Block, Classes, Condition, Conditions, GateBlock, Parking, Site};
+use crate::engine::collections::{BlockClass, Id, RankId, fingerprint};
 use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, TicketId, WakeCause};
 use crate::engine::ledger::{Queue, QuotaOwner};
 use crate::engine::nodes::Shape;
@@ -59,11 +58,15 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     let enough = |cause, kind| {
         Conditions::from_iter([Condition::amount(cause, kind, view.need(id).get(kind))])
     };
+    let (mut parts, mut finer) = Default::default();
     let (class, top, mut conditions) = match block {
-        Block::Gate(gate) => at_gate(view, id, gate),
+        Block::Gate(gate) => {
+            let parking = at_gate(view, id, gate);
+            (parts, finer) = (parking.parts, parking.finer);
+            (parking.class, parking.top, parking.conditions)
+        }
         Block::Claimed(gate) => {
             let causes = [WakeCause::Gate(gate, Passage::Admission), WakeCause::Backfill];
-
             (
                 class(Alike::Gate, demand, Some(view[gate].quota)),
                 view.agenda[gate].rank,
@@ -103,24 +106,24 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     conditions.extend(has_claim.then_some(Condition::on(WakeCause::Nodes)));
 
     // With a hold or a claim it sees room that others do not, so it waits alone.
-    let top = if has_hold || has_claim { own } else { top };
-    Parking { block: Some(block), ..Parking::new(class, top, conditions) }
+    let is_alone = has_hold || has_claim;
+    conditions.extend(parts.extract_if(.., |_| is_alone).map(|(_, condition)| condition));
+    let top = if is_alone { own } else { top };
+    Parking { block: Some(block), parts, finer, ..Parking::new(class, top, conditions) }
 }
 
-/// Below a guarantee the gate has other rules, so a class reaches only up to the first one that
-/// could cover it.
-fn at_gate(view: View, id: TicketId, block: GateBlock) -> (BlockClass, RankId, Conditions) {
+/// Below a guarantee the gate has other rules. Work that one covers waits in a class of that queue.
+/// Other work waits in one of the gate, and each guarantee that may come to cover it wakes its part.
+fn at_gate(view: View, id: TicketId, block: GateBlock) -> Parking {
     let (app, GateBlock { queue: gate, kind, passage, never }) = (view[id].app, block);
-    let lacking = view[app].lacking();
+    let (lacking, path) = (view[app].lacking(), view.ledger.below(view[app].queue, gate));
     let could_cover = |(_, queue): &(QueueId, &Queue)| gate::covers(queue, &lacking, |_| 0);
-    let guaranteed = view.ledger.below(view[app].queue, gate).filter(could_cover);
-    let top = guaranteed.clone().next().map_or(gate, |(id, _)| id);
+    let guaranteed = path.clone().filter(could_cover).map(|(id, _)| id);
+    let nearest = guaranteed.clone().next();
+    let rank_of = |queue: Option<QueueId>| view.agenda[queue.unwrap_or(gate)].rank;
     if never {
-        return (
-            class(Alike::Gate, Some(view[id].demand()), None),
-            view.agenda[top].rank,
-            until(WakeCause::Nodes),
-        );
+        let class = class(Alike::Gate, Some(view[id].demand()), None);
+        return Parking::new(class, rank_of(nearest), until(WakeCause::Nodes));
     }
     // It waits with all that need a little less, if the gate holds those too.
     let left = gate::room_for(view, app, gate, kind, passage).unwrap_or(0);
@@ -129,19 +132,24 @@ fn at_gate(view: View, id: TicketId, block: GateBlock) -> (BlockClass, RankId, C
         .unwrap_or(lacking.amount(kind));
     let room = Condition::amount(WakeCause::Gate(gate, passage), kind, amount);
     let is_named = |(kind, _): &(Kind, i128)| {
-        guaranteed.clone().any(|(_, it)| it.guaranteed.get(*kind).is_some())
+        nearest.is_some() && path.clone().any(|(_, it)| it.guaranteed.get(*kind).is_some())
     };
     let named: Vec<_> = lacking.iter().filter(is_named).collect();
-    let behind = gate::claimant_against(view, app, gate, passage)
-        .map(|it| (gate::priority_behind(view, app, it), view.demand(id).priority_domain));
+    let is_covered = gate::guarantor(view, app, gate, passage).is_some();
+    let class = |behind: Option<i32>| {
+        class_of((room, &named, is_covered, behind.map(|it| (it, view.demand(id).priority_domain))))
+    };
+    let rival = gate::claimant_against(view, app, gate, passage);
+    let finer = gate::priorities_behind(view, app, rival).map(|it| class(Some(it))).collect();
+    let class = class(rival.and_then(|_| gate::priorities_behind(view, app, rival).next()));
 
-    let guarantees = guaranteed.map(|(queue, _)| Condition::on(WakeCause::Gate(queue, passage)));
-    let growth = gate::guarantor(view, app, gate, passage).map(|_| Condition::on(WakeCause::Nodes));
-    (
-        class_of((room, named, behind)),
-        view.agenda[top].rank,
-        guarantees.chain([room]).chain(growth).collect(),
-    )
+    let eased = |queue| Condition::on(WakeCause::Gate(queue, passage));
+    if is_covered {
+        let conditions = guaranteed.map(eased).chain([room, Condition::on(WakeCause::Nodes)]);
+        return Parking { finer, ..Parking::new(class, rank_of(nearest), conditions.collect()) };
+    }
+    let parts = guaranteed.map(|queue| (rank_of(Some(queue)), eased(queue))).collect();
+    Parking { finer, parts, ..Parking::new(class, rank_of(None), [room].into_iter().collect()) }
 }
 
 fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
@@ -230,14 +238,17 @@ pub(crate) fn uncovered(view: View, id: TicketId) -> Parking {
 pub(crate) fn unclaimed(view: View, id: TicketId, block: GateBlock) -> Parking {
     let cause = if block.never { WakeCause::Nodes } else { WakeCause::Claim(block.queue) };
     let rival = view[block.queue].gate.claimant.filter(|_| !block.never && !is_overdue(view, id));
-    let Some(priority) = rival.and_then(|it| gate::priority_behind(view, view[id].app, it)) else {
+    let class_behind = |it: i32| class_of((block.queue, it, view.demand(id).priority_domain));
+    let finer: Classes =
+        gate::priorities_behind(view, view[id].app, rival).map(class_behind).collect();
+    let Some(&class) = rival.and(finer.first()) else {
         let class = class(Alike::Gate, Some(view[id].demand()), None);
         return Parking::new(class, rank_of_leaf(view, id), until(cause));
     };
     let has_gate = |(_, queue): &(QueueId, &Queue)| !view[queue.quota].max.is_empty();
     let nearest = view.ledger.path(view.app_of(id).queue).find(has_gate);
-    let class = class_of((block.queue, priority, view.demand(id).priority_domain));
-    Parking::new(class, view.agenda[nearest.map_or(QueueId::ROOT, |it| it.0)].rank, until(cause))
+    let top = view.agenda[nearest.map_or(QueueId::ROOT, |it| it.0)].rank;
+    Parking { finer, ..Parking::new(class, top, until(cause)) }
 }
 
 /// For a starving ticket that no start has set back yet.
