@@ -7,10 +7,17 @@ use crate::process::Program;
 use crate::remote::{Remote, aside};
 use crate::table::Row;
 
+const LARGE: usize = 5000;
+/// The server saves its records twice in this time.
+const REST_SECONDS: usize = 30;
+
 /// The figures, and the resident memory at the end.
 fn play(case: &Case, nodes: usize, form: Form) -> Result<(Vec<Figure>, f64)> {
     let mut remote = Remote::start(Program::Allot)?;
     let mut stage = Stage::new(&mut remote, nodes, form);
+    if (nodes, form) == (LARGE, Form::Hard) {
+        stage.rest = REST_SECONDS;
+    }
     (case.play)(&mut stage);
     let figures = stage.figures;
     Ok((figures, remote.server.resident_bytes()?))
@@ -25,8 +32,8 @@ fn time(microseconds: f64) -> String {
 
 fn rows_of(case: &Case) -> Result<Vec<Row>> {
     let (small, _) = play(case, 500, Form::Hard)?;
-    let (large, memory) = play(case, 5000, Form::Hard)?;
-    let (easy, _) = play(case, 5000, Form::Easy)?;
+    let (large, memory) = play(case, LARGE, Form::Hard)?;
+    let (easy, _) = play(case, LARGE, Form::Easy)?;
     let mut rows = Vec::new();
     for (small, Figure { event, measure, value }) in small.iter().zip(large) {
         let (name, growth) = (format!("`{}`: {event}", case.name), value / small.value);
@@ -47,7 +54,7 @@ fn rows_of(case: &Case) -> Result<Vec<Row>> {
         });
     }
     if case.is_constrained {
-        let ratio = memory / play(case, 5000, Form::Plain)?.1;
+        let ratio = memory / play(case, LARGE, Form::Plain)?.1;
         let figure =
             format!("{:.0} MiB: {ratio:.1} times that without labels", memory / f64::from(1 << 20));
         rows.push(Row::new(&format!("`{}`: Memory", case.name), figure, "2 times", ratio <= 2.0));

@@ -77,6 +77,8 @@ pub struct Stage<'a> {
     pub nodes: usize,
     pub form: Form,
     pub figures: Vec<Figure>,
+    /// For how many seconds rest is measured.
+    pub rest: usize,
     /// Each new ask is a pod of the service that its application is.
     pub(super) labels_asks: bool,
     keys: usize,
@@ -87,7 +89,7 @@ impl<'a> Stage<'a> {
     pub const REPEATS: usize = 40;
 
     pub fn new(cluster: &'a mut dyn Cluster, nodes: usize, form: Form) -> Self {
-        Self { cluster, nodes, form, figures: Vec::new(), labels_asks: false, keys: 0 }
+        Self { cluster, nodes, form, figures: Vec::new(), rest: 2, labels_asks: false, keys: 0 }
     }
 
     /// Configures these children of root, and adds the usual nodes.
@@ -166,7 +168,7 @@ impl<'a> Stage<'a> {
     pub(super) fn rest(&mut self) {
         // The last change may still have a search for victims to repeat.
         self.pass(3.0);
-        self.measure(("At rest", Measure::Rest), 2, |stage| _ = stage.pass(2.0));
+        self.measure(("At rest", Measure::Rest), self.rest, |it| _ = it.pass(it.rest as f64));
     }
 
     /// Notes how long a small task waits that is sent straight after a command.
