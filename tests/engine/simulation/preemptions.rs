@@ -109,7 +109,9 @@ impl Books {
             let ask = world.ask(&beneficiary.key);
             let members = world.pending_of(&world.apps[&beneficiary.application]);
             let members = members.filter(|ask| ask.spec.flags.allow_preempt_other);
-            let ask = ask.or_else(|| members.max_by_key(|ask| ask.spec.priority));
+            // Without a key it is for asks that start together, such as placeholders beside loose asks.
+            let rank = |ask: &&Ask| (!self.is_placed_alone(ask), ask.spec.priority);
+            let ask = ask.or_else(|| members.max_by_key(rank));
             let (ask, after) = (ask.unwrap(), world.after_releases(&[]));
             let is_alone = self.is_placed_alone(ask);
             checks.extend(
