@@ -13,7 +13,7 @@ use crate::engine::holds::HoldKind;
 use crate::engine::ledger::{Ask, AskState, Fate, Placement};
 use crate::engine::nodes::{Capacity, Holder, Resident};
 use crate::engine::plan::{demand, place, preemption, reservation};
-use crate::resource::Name;
+use crate::resource::{Kind, Name};
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
@@ -59,6 +59,18 @@ impl Partition {
         let (node, kept) = self.holds[hold].assignments[0];
         let model = self.nodes[kept].model;
         self.revoke(cx, hold);
+        self.hold_for_ask(cx, id, node, model);
+    }
+
+    /// Holds room for one ask, which leaves its lane. Its new ticket may have other demands than
+    /// the lane had, so that for the model is looked up anew.
+    pub(super) fn hold_for_ask(
+        &mut self,
+        cx: &mut Context,
+        id: AskId,
+        node: NodeId,
+        model: Option<Kind>,
+    ) {
         let ticket = self.join_lane(cx, id, true);
         let shape_of = |demand: &DemandId| self.agenda[*demand].runs[0].0;
         let mut demands = self.agenda[ticket].demands.iter();

@@ -16,7 +16,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long a victim is left alone after the shim refused to release it.
 const EXEMPT_FOR: Duration = Duration::from_secs(60);
 
-pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, mut id: TicketId) {
+pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: TicketId) {
     if !partition.is_due(cx, LineKind::Preemption, id) {
         return;
     }
@@ -28,23 +28,20 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, mut id: T
     }
     let (demand, outcome) = preemption::plan(&mut partition.scene(cx), id);
     let (obstacle, mut eligible_at) = match outcome {
-        Outcome::Evict(victims, mut hold) => {
+        Outcome::Evict(victims, hold) => {
+            let app = partition.agenda[id].app;
             evict(partition, cx, victims, Some(partition.view(cx).ticket_subject(id)));
             if let work @ Work::Each { key, .. } = &partition.agenda[id].work
-                && let (None, Some(head)) = (key.alone, work.head())
+                && let (None, Some(head), [(node, shape)]) =
+                    (key.alone, work.head(), &hold.assignments[..])
             {
-                // The freed room is for this ask alone, so it leaves its lane.
-                partition
-                    .holds
-                    .of(id)
-                    .into_iter()
-                    .for_each(|reservation| partition.revoke(cx, reservation));
-                id = partition.join_lane(cx, head, true);
-                hold.kind = HoldKind::Preemption { ticket: id, kept_until: Time::default() };
+                partition.holds.of(id).into_iter().for_each(|it| partition.revoke(cx, it));
+                partition.hold_for_ask(cx, head, *node, partition.nodes[*shape].model);
+            } else {
+                partition.agenda.choose_demand(id, demand);
+                partition.hold_for(cx, id, *hold);
             }
-            partition.agenda.choose_demand(id, demand);
-            partition.hold_for(cx, id, *hold);
-            return partition.ledger.admit(cx, partition.agenda[id].app);
+            return partition.ledger.admit(cx, app);
         }
         Outcome::Wait => (None, None),
         Outcome::Fail { obstacle, eligible_at } => (Some(obstacle), eligible_at),

@@ -24,6 +24,8 @@ pub(super) fn fire(partition: &mut Partition, cx: &mut Context, timer: Timer) {
         Timer::Gang(app) => {
             if let Some(timeout) = partition.ledger.time_gang_out(cx, partition.nodes.kinds(), app)
             {
+                // Its other asks may no longer be bound to its domains.
+                partition.reconsider(cx, app);
                 partition.time_out(cx, app, timeout.message, timeout.only_placeholders);
             }
         }
