@@ -169,6 +169,8 @@ impl<'a> Stage<'a> {
         // The last change may still have a search for victims to repeat.
         self.pass(3.0);
         self.measure(("At rest", Measure::Rest), self.rest, |it| _ = it.pass(it.rest as f64));
+        // It may have completed meanwhile.
+        self.run([add(application(PROBE, PROBE))]);
     }
 
     /// Notes how long a small task waits that is sent straight after a command.
