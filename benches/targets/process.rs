@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
@@ -22,6 +23,8 @@ pub enum Program {
 pub struct Server {
     child: Child,
     pub address: SocketAddr,
+    /// Where it stores its records, so that it reads none of an earlier server.
+    _directory: TempDir,
 }
 
 /// Nanoseconds on a CPU so far, by thread.
@@ -37,11 +40,13 @@ impl Server {
                 &["serve", "--http", "127.0.0.1:0", "--listen"],
             ),
             Program::Echo => (std::env::current_exe()?, &["--echo"]),
-            Program::Peer(path) => (path.into(), &[]),
+            Program::Peer(path) => (std::path::absolute(path)?, &[]),
         };
         let mut command = Command::new(path);
         command.args(flags).arg(address.to_string()).env_clear().env("ALLOT_LOG_LEVEL", "error");
-        Ok(Self { child: command.stdout(Stdio::null()).spawn()?, address })
+        let directory = tempfile::tempdir()?;
+        let child = command.current_dir(&directory).stdout(Stdio::null()).spawn()?;
+        Ok(Self { child, address, _directory: directory })
     }
 
     pub fn cpu_mark(&self) -> Result<CpuMark> {
