@@ -120,7 +120,9 @@ impl Books {
             if !preemption.is_for_node {
                 check_uncovered(ask, units.clone(), after);
             }
-            if let Some((ask, copies)) = self.copies_needed(ask, [holds_before, &self.holds]) {
+            let needed = self.copies_needed(ask, [holds_before, &self.holds]);
+            let has_held = whole.keys().any(|id| self.may_have_held_unseen(id, preemption));
+            if let Some((ask, copies)) = needed.filter(|_| !has_held) {
                 units.iter().for_each(|unit| self.check_needed(ask, copies, unit));
                 checks.push(MINIMAL);
             }
@@ -245,6 +247,14 @@ impl Books {
         let has_domain = self.world.apps[&ask.spec.application].spec.gang_topology.is_some();
         let has_places = self.rolling.iter().any(|id| self.world.apps.contains_key(id));
         (only_its_own && !has_domain && !has_places).then_some((ask, copies))
+    }
+
+    /// Room that is coming free is held without an event, and a gang's eviction ends that hold.
+    fn may_have_held_unseen(&self, gang: &Name, preemption: &Preemption) -> bool {
+        let is_going =
+            |it: &Ask| it.releasing.is_some() && !preemption.victims.contains(&it.spec.key);
+        let mut pending = self.world.pending_of(&self.world.apps[gang]);
+        pending.any(|it| it.spec.flags.allow_preempt_other) && self.world.placed().any(is_going)
     }
 
     fn check_needed(&self, ask: &Ask, copies: i64, unit: &[&Ask]) {
