@@ -2,8 +2,10 @@
 
 use super::checks;
 use super::state::Partition;
+use crate::engine::agenda::Site;
 use crate::engine::api::*;
 use crate::engine::common::*;
+use crate::engine::holds::Hold;
 use crate::engine::nodes::{Foreign, Holder, Models};
 use crate::engine::plan::reservation::can_be_met_on;
 use crate::resource::Name;
@@ -86,10 +88,20 @@ impl Partition {
 
     fn revoke_unmeetable(&mut self, cx: &mut Context, node: NodeId) {
         for hold in self.holds.on(node).to_vec() {
-            if !can_be_met_on(&self.nodes, &self.holds[hold], node) {
+            let held = &self.holds[hold];
+            if !can_be_met_on(&self.nodes, held, node) || self.has_left_its_domain(held) {
                 self.revoke(cx, hold);
             }
         }
+    }
+
+    /// Whether the nodes of a gang that requires one domain are no longer all in one.
+    fn has_left_its_domain(&self, hold: &Hold) -> bool {
+        let site = hold.ticket().map(|it| &self.agenda.demand_of(it).site);
+        let Some(Site::OneDomain(ladder)) = site else { return false };
+        let domain = |(node, _): &Assignment| self.nodes[*node].traits.labels.get(&ladder.keys[0]);
+        let first = hold.assignments.first().and_then(domain);
+        ladder.required && hold.assignments.iter().any(|it| first.is_none() || domain(it) != first)
     }
 
     fn remove_node(&mut self, cx: &mut Context, id: NodeId) {

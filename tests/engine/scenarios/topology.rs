@@ -118,6 +118,24 @@ fn parts_preempt_and_reserve_in_their_domains() {
 }
 
 #[test]
+fn a_gang_does_not_start_on_held_nodes_that_have_come_to_be_in_two_racks() {
+    for is_part in [false, true] {
+        let mut sim = cluster(&["q guaranteed:2", "other"], &[("a1x", "1"), ("a1y", "1")]);
+        let (whole, member) = (app("g", "q").gang("2"), ask("g", "1").placeholder("w").preempts());
+        sim.submit("old", "other", 2, "1");
+        match is_part {
+            true => sim.tell(whole).many(2, member.in_part("p", "rack")),
+            false => sim.tell(whole.within("rack", true)).many(2, member),
+        };
+        assert_eq!(sim.advance(31).released(), "old/1:Preempted old/2:Preempted");
+        let moved = |rack| change_node("a1y", NodeAction::Update).labels(rack);
+        sim.send(moved("block=a,rack=2")).send(stop("old/1")).send(stop("old/2"));
+        assert_eq!((sim.running("g"), sim.why("g")), (0, GangDoesNotFit), "part: {is_part}");
+        assert_eq!(sim.send(moved("block=a,rack=1")).running("g"), 2, "part: {is_part}");
+    }
+}
+
+#[test]
 fn a_preferred_label_that_is_no_level_does_not_lead_out_of_the_required_domain() {
     let mut sim = Sim::new(&["q"], &[]);
     for (id, cores) in [("a1x", "2"), ("b1x", "2"), ("b2x", "2")] {

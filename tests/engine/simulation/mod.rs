@@ -61,7 +61,7 @@ fn rare_histories_keep_every_invariant() {
     // With rollouts and topology, such as a preferred label that spans zones.
     [
         110_621, 310_009, 350_348, 501_572, 1_080_110, 2_030_325, 2_050_698, 7_030_490, 7_160_316,
-        7_210_071, 7_440_539, 7_470_586, 8_051_206, 10_071_532, 10_210_654, 11_111_164,
+        7_210_071, 7_440_539, 7_470_586, 8_051_206, 10_071_532, 10_210_654, 11_111_164, 11_190_890,
     ]
     .into_iter()
     .for_each(|seed| Shim::new(seed).live());
