@@ -118,7 +118,15 @@ fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignmen
     if !open_holds(scene, id, terms) && own.is_none() {
         return None;
     }
-    own.filter(|held| gang::fits_on(scene, id, held)).cloned().or_else(|| gang::assign(scene, id))
+    own.filter(|held| gang::fits_on(scene, id, held)).cloned().or_else(|| {
+        // Away from the nodes that it has cleared, having preempted lifts no ward.
+        if scene.view().firm_hold_of(id).is_some() {
+            ward(scene, id, |view, hold| {
+                view[hold].reserver().is_some_and(|owner| !goes_before(view, id, owner))
+            });
+        }
+        gang::assign(scene, id)
+    })
 }
 
 /// Has holds keep away a ticket that would clash with their ports or anti-affinity.
