@@ -10,7 +10,7 @@ use super::outlook::is_overdue;
 use super::reservation::Refusal;
 use super::rounding::round_down;
 use super::view::{Scene, View};
-use crate::config::PriorityReach;
+use crate::config::{PreemptionPolicy, PriorityReach};
 use crate::engine::agenda::{Block, Classes, Condition, Conditions, GateBlock, Parking, Site};
 use crate::engine::collections::{BlockClass, Id, RankId, fingerprint};
 use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, TicketId, WakeCause};
@@ -211,7 +211,10 @@ pub(crate) fn uncovered(view: View, id: TicketId) -> Parking {
     let has_floor = |(_, queue): &(QueueId, &Queue)| {
         !queue.guaranteed.is_empty() || view[leaf].settings.reclaims_share
     };
-    let mut floors = view.ledger.path(leaf).filter(has_floor).peekable();
+    // From a fence upward no floor serves it, and so it cannot speak for those whom one does.
+    let is_open =
+        |(_, it): &(QueueId, &Queue)| it.settings.preemption_policy != PreemptionPolicy::Fence;
+    let mut floors = view.ledger.path(leaf).take_while(is_open).filter(has_floor).peekable();
     let nearest = floors.peek().map_or(leaf, |(id, _)| *id);
     let need = view.need(id);
     let within = |(_, queue): (QueueId, &Queue)| {
