@@ -31,6 +31,10 @@ fn in_gang(pod: Value, size: usize) -> Value {
 
 /// Deletes every pod, and waits until their devices are free.
 async fn clear(cluster: &Cluster) {
+    // Those that wait go first, or one could be given the room of another just as it is deleted.
+    for pod in cluster.list(PODS).await.iter().filter(|it| it["spec"]["nodeName"].is_null()) {
+        cluster.delete(&format!("{PODS}/{}", pod["metadata"]["name"].as_str().unwrap())).await;
+    }
     cluster.delete(PODS).await;
     until("every claim is free", async || {
         cluster.list(DEVICE_CLAIMS).await.iter().all(|it| it["status"]["allocation"].is_null())
