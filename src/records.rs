@@ -13,6 +13,9 @@ use crate::runtime::{Registry, Shim};
 use crate::store::{AccountStore, Backend, Shelf, StoreError};
 
 const SAVE_EVERY: Duration = Duration::from_secs(15);
+/// While nothing changes, a shim sits out one save for each so many accounts. Running work that is
+/// replayed makes up for that after a crash.
+const ACCOUNTS_PER_SAVE_AT_REST: usize = 2000;
 
 /// Empty while the server stands by.
 #[derive(Clone, Default)]
@@ -32,6 +35,23 @@ struct Latest {
     counted_until: Option<Time>,
     /// Of the engine that has had it. What an earlier one says since would be counted twice.
     epoch: u64,
+    /// How many accounts the last collection had.
+    accounts: usize,
+}
+
+/// Lets a shim at rest be saved less often.
+#[derive(Default)]
+struct Pace {
+    /// Its epoch and its count of changes at the last save.
+    saved: Option<(u64, u64)>,
+    skipped: usize,
+}
+
+impl Pace {
+    fn is_due(&mut self, state: (u64, u64), accounts: usize) -> bool {
+        self.skipped += 1;
+        self.saved != Some(state) || self.skipped > accounts / ACCOUNTS_PER_SAVE_AT_REST
+    }
 }
 
 struct Stores {
@@ -94,17 +114,33 @@ impl Records {
 
 impl Keeper {
     async fn keep_saving(&self, age: Duration) {
-        let mut last_error = None;
+        let (mut last_error, mut paces) = (None, BTreeMap::new());
         loop {
             let pruned =
                 self.stores.lock().await.accounts.prune(self.registry.clock().now(), age).await;
             tokio::time::sleep(SAVE_EVERY).await;
-            let error = self.save_all().await.and(pruned).err();
+            let error = self.save_due(&mut paces).await.and(pruned).err();
             if let Some(error) = error.as_ref().filter(|_| error != last_error) {
                 tracing::warn!("usage and controls are kept only in memory for now: {error}");
             }
             last_error = error;
         }
+    }
+
+    async fn save_due(&self, paces: &mut BTreeMap<Name, Pace>) -> Result<(), StoreError> {
+        let (mut outcome, mut before) = (Ok(()), std::mem::take(paces));
+        for shim in self.registry.all() {
+            let state = (shim.epoch, shim.journal.stats().changes);
+            let accounts = lock(&self.latest).get(&shim.id).map_or(0, |it| it.accounts);
+            let mut pace = before.remove(&shim.id).unwrap_or_default();
+            if pace.is_due(state, accounts) {
+                let saved = self.save(&shim).await;
+                pace = Pace { saved: saved.is_ok().then_some(state), skipped: 0 };
+                outcome = outcome.and(saved);
+            }
+            paces.insert(shim.id.clone(), pace);
+        }
+        outcome
     }
 
     pub async fn save_all(&self) -> Result<(), StoreError> {
@@ -139,8 +175,13 @@ impl Keeper {
         let latest = latest.get_mut(&shim.id).filter(|it| it.epoch == shim.epoch)?;
         // Until a replay has come, the accounts reach no further than before.
         let counted_until = (!accounts.is_empty()).then_some(now).or(latest.counted_until);
-        *latest =
-            Latest { usage: usage.clone(), controls: controls.clone(), counted_until, ..*latest };
+        *latest = Latest {
+            usage: usage.clone(),
+            controls: controls.clone(),
+            counted_until,
+            epoch: latest.epoch,
+            accounts: accounts.len(),
+        };
         stores.accounts.add(&shim.id, now, &accounts);
         Some((usage, controls))
     }
@@ -162,5 +203,22 @@ impl Keeper {
             self.collect(stores, &shim).await;
         }
         stores.accounts.visit(id, since, visit).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Pace;
+
+    #[test]
+    fn only_many_accounts_at_rest_are_saved_less_often() {
+        let rounds_until_due = |state, accounts| {
+            let mut pace = Pace { saved: Some((1, 7)), skipped: 0 };
+            (1..).find(|_| pace.is_due(state, accounts))
+        };
+        assert_eq!(rounds_until_due((1, 7), 1999), Some(1));
+        assert_eq!(rounds_until_due((1, 7), 10_000), Some(6));
+        assert_eq!(rounds_until_due((1, 8), 10_000), Some(1));
+        assert_eq!(rounds_until_due((2, 7), 10_000), Some(1));
     }
 }

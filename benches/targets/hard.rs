@@ -8,16 +8,12 @@ use crate::remote::{Remote, aside};
 use crate::table::Row;
 
 const LARGE: usize = 5000;
-/// The server saves its records twice in this time.
-const REST_SECONDS: usize = 30;
 
 /// The figures, and the resident memory at the end.
-fn play(case: &Case, nodes: usize, form: Form) -> Result<(Vec<Figure>, f64)> {
+fn play(case: &Case, nodes: usize, form: Form, rest: Option<usize>) -> Result<(Vec<Figure>, f64)> {
     let mut remote = Remote::start(Program::Allot)?;
     let mut stage = Stage::new(&mut remote, nodes, form);
-    if (nodes, form) == (LARGE, Form::Hard) {
-        stage.rest = REST_SECONDS;
-    }
+    stage.rest = rest.unwrap_or(stage.rest);
     (case.play)(&mut stage);
     let figures = stage.figures;
     Ok((figures, remote.server.resident_bytes()?))
@@ -30,10 +26,10 @@ fn time(microseconds: f64) -> String {
     }
 }
 
-fn rows_of(case: &Case) -> Result<Vec<Row>> {
-    let (small, _) = play(case, 500, Form::Hard)?;
-    let (large, memory) = play(case, LARGE, Form::Hard)?;
-    let (easy, _) = play(case, LARGE, Form::Easy)?;
+fn rows_of(case: &Case, rest: usize) -> Result<Vec<Row>> {
+    let (small, _) = play(case, 500, Form::Hard, None)?;
+    let (large, memory) = play(case, LARGE, Form::Hard, Some(rest))?;
+    let (easy, _) = play(case, LARGE, Form::Easy, None)?;
     let mut rows = Vec::new();
     for (small, Figure { event, measure, value }) in small.iter().zip(large) {
         let (name, growth) = (format!("`{}`: {event}", case.name), value / small.value);
@@ -43,7 +39,7 @@ fn rows_of(case: &Case) -> Result<Vec<Row>> {
             (Measure::Rest, _) => {
                 Row::new(&name, format!("{:.3}% of a core", value / 1e4), "under 0.1%", value < 1e3)
             }
-            (Measure::Stall, _) => {
+            (Measure::Stall | Measure::StallForReading, _) => {
                 Row::new(&name, format!("a task waits {}", time(value)), "20 ms", value <= 20e3)
             }
             (Measure::Event | Measure::Searches, Some(ratio)) => {
@@ -54,7 +50,7 @@ fn rows_of(case: &Case) -> Result<Vec<Row>> {
         });
     }
     if case.is_constrained {
-        let ratio = memory / play(case, LARGE, Form::Plain)?.1;
+        let ratio = memory / play(case, LARGE, Form::Plain, None)?.1;
         let figure =
             format!("{:.0} MiB: {ratio:.1} times that without labels", memory / f64::from(1 << 20));
         rows.push(Row::new(&format!("`{}`: Memory", case.name), figure, "2 times", ratio <= 2.0));
@@ -63,13 +59,13 @@ fn rows_of(case: &Case) -> Result<Vec<Row>> {
 }
 
 /// With no names, all cases.
-pub fn rows(names: &[String]) -> Result<Vec<Row>> {
+pub fn rows(names: &[String], rest: usize) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for case in
         CASES.iter().filter(|it| names.is_empty() || names.iter().any(|name| name == it.name))
     {
         eprintln!("{}", case.name);
-        rows.extend(aside(|| rows_of(case)).map_err(|error| error.context(case.name))?);
+        rows.extend(aside(|| rows_of(case, rest)).map_err(|error| error.context(case.name))?);
     }
     Ok(rows)
 }

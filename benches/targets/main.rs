@@ -43,6 +43,9 @@ struct Args {
     /// The hard cases to measure. The default is all.
     #[arg(long = "case")]
     cases: Vec<String>,
+    /// For how many seconds a hard case is measured at rest.
+    #[arg(long, default_value_t = 30)]
+    rest: usize,
     /// Where to write the plot of cost against size.
     #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/cost.svg"))]
     plot: PathBuf,
@@ -71,6 +74,7 @@ async fn measure(args: Args) -> Result<()> {
         runs: args.runs.into(),
         peer: args.peer.map(|path| &*path.leak()),
         cases: args.cases,
+        rest: args.rest.max(1),
         curves: Vec::new(),
     };
     let chosen = |measure: &&Measure| args.measures.is_empty() || args.measures.contains(measure);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use allot::engine::{Command, Release, Termination};
+use allot::engine::{Action, Command, Release, Target, Termination};
 use allot::proto::admin::{UpdateConfigRequest, admin_client::AdminClient};
 use allot::proto::si::{self, scheduler_client::SchedulerClient};
 use allot::resource::Name;
@@ -11,6 +11,7 @@ use allot_harness::hard::{Cluster, Outcome};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::task::JoinHandle;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 use tonic::transport::Channel;
@@ -36,6 +37,8 @@ pub struct Remote {
     channel: Channel,
     /// From the first configuration on.
     shim: Option<Shim>,
+    /// An operator's call that has not been seen to end.
+    action: Option<JoinHandle<Result<(), tonic::Status>>>,
     /// It is put forward by the time for reading a configuration, which holds up nothing.
     started: Instant,
     mark: CpuMark,
@@ -230,8 +233,8 @@ impl Remote {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let server = Server::start(program)?;
         let channel = runtime.block_on(connect(&server))?;
-        let (shim, mark, cost) = Default::default();
-        Ok(Self { server, program, runtime, channel, shim, started: Instant::now(), mark, cost })
+        let ((shim, action, mark, cost), started) = (Default::default(), Instant::now());
+        Ok(Self { server, program, runtime, channel, shim, action, started, mark, cost })
     }
 
     /// Sends commands, and then waits as `wait` does.
@@ -280,6 +283,19 @@ impl Cluster for Remote {
         self.exchange(Vec::new(), async |shim, _| {
             shim.receive_until(time, |_| false).await.map(drop)
         })
+    }
+
+    fn act(&mut self, target: Target, action: Action) {
+        let mut client = AdminClient::new(self.channel.clone());
+        let call = async move { client.control(wire::control(target, action)).await.map(drop) };
+        self.action = Some(self.runtime.spawn(call));
+    }
+
+    fn is_at_rest(&mut self) -> bool {
+        if let Some(call) = self.action.take_if(|it| it.is_finished()) {
+            self.runtime.block_on(call).expect("the call has ended").expect("it was accepted");
+        }
+        self.action.is_none() && self.server.is_asleep().expect("the server runs")
     }
 
     fn cost(&mut self) -> f64 {

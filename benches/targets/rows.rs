@@ -36,6 +36,7 @@ pub struct Bench {
     pub runs: usize,
     pub peer: Option<&'static Path>,
     pub cases: Vec<String>,
+    pub rest: usize,
     pub curves: Vec<Curve>,
 }
 
@@ -44,7 +45,7 @@ impl Bench {
         Ok(match measure {
             Measure::Throughput => rates::easy(self.peer, self.runs).await?,
             Measure::Production => rates::production(self.peer, self.runs)?,
-            Measure::Hard => hard::rows(&self.cases)?,
+            Measure::Hard => hard::rows(&self.cases, self.rest)?,
             Measure::Echo => {
                 let echo = Scenario { program: Program::Echo, ..plain(5000) };
                 let costs = self.costs([echo, plain(5000)]).await?;

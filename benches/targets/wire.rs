@@ -1,9 +1,10 @@
 //! The commands of the hard cases as `si.v1` messages. It has only the fields that they use.
 
 use allot::engine::{
-    ApplicationSpec, AskSpec, Constraints, LabelTest, Labels, NodeAction, NodeCommand, Release,
-    Selector, Term,
+    Action, ApplicationSpec, AskSpec, Constraints, LabelTest, Labels, NodeAction, NodeCommand,
+    Release, Selector, Target, Term,
 };
+use allot::proto::admin::{ControlAction, ControlRequest};
 use allot::proto::si;
 use allot::proto::si::node_info::ActionFromRm;
 
@@ -117,4 +118,24 @@ fn term(term: &Term) -> si::SelectorTerm {
         si::LabelRequirement { key: it.key.to_string(), values, ..Default::default() }
     });
     si::SelectorTerm { all_of: all_of.collect() }
+}
+
+pub fn control(target: Target, action: Action) -> ControlRequest {
+    let mut request = ControlRequest::default();
+    match target {
+        Target::Application(id) => request.application = id.into(),
+        Target::Queue(path) => request.queue = path.into(),
+    }
+    request.set_action(match &action {
+        Action::Hold => ControlAction::Hold,
+        Action::Release => ControlAction::Release,
+        Action::SetPriority(_) => ControlAction::SetPriority,
+        Action::Move(_) => ControlAction::Move,
+        Action::Kill => ControlAction::Kill,
+    });
+    match action {
+        Action::SetPriority(priority) => ControlRequest { priority, ..request },
+        Action::Move(path) => ControlRequest { to_queue: path.into(), ..request },
+        _ => request,
+    }
 }

@@ -24,10 +24,10 @@ fn cliffs(sizes: [usize; 2], chance: f64, play: &dyn Fn(&mut Stage)) -> Vec<Stri
     assert!(small.iter().any(|it| it.value > 0.0), "no steps were counted");
     let judge = |(small, large): (Figure, Figure)| {
         let most = match small.measure {
-            Measure::Event | Measure::Eviction => GROWTH * small.value + chance,
+            Measure::Event | Measure::Eviction | Measure::Stall => GROWTH * small.value + chance,
             // A search for victims that fails has looked at each node and queue, a few times in a
-            // turn. A reload reads each queue, and a new label is looked for in each ask.
-            Measure::Searches | Measure::Stall | Measure::Rest => {
+            // turn.
+            Measure::Searches | Measure::StallForReading | Measure::Rest => {
                 GROWTH * small.value.max(chance) * (sizes[1] / sizes[0]) as f64
             }
         };
@@ -57,12 +57,12 @@ fn random_hard_clusters_have_no_cliffs() {
 }
 
 /// In turn: priorities that are not round, beside reservations and at the gate, claimants of
-/// changing priority, services that their peers shut out, gangs under many guarantees, and gangs
-/// that want a rack.
+/// changing priority, services that their peers shut out, gangs under many guarantees, gangs that
+/// want a rack, and such gangs that look for victims among guarantees.
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only debug builds count steps")]
 fn mixes_that_are_hard_to_park_in_classes_have_no_cliffs() {
-    for mix in [494, 330, 149, 269, 210, 349].map(Mix::new) {
+    for mix in [494, 330, 149, 269, 210, 349, 788].map(Mix::new) {
         let found = cliffs([100, 800], CHANCE, &|stage| random::play(stage, &mix));
         assert!(found.is_empty(), "{mix:?}: {found:#?}");
     }

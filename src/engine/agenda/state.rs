@@ -201,6 +201,12 @@ impl Agenda {
         self.ranking.set_key(rank, key);
     }
 
+    /// Puts an application where its key belongs in every line, parked or not.
+    pub fn catch_up(&mut self, app: AppId) {
+        let lines = self.lines.0.iter_mut().filter(|line| line.len() > 0);
+        lines.for_each(|line| line.catch_up(&self.ranking, self.apps[app].rank));
+    }
+
     pub fn set_backfill_key(&mut self, app: AppId, key: Key) {
         self.ranking.set_backfill_key(self.apps[app].rank, key);
     }

@@ -58,9 +58,15 @@ impl Agenda {
                 self.ranking.remove(std::mem::take(&mut self.apps[id]).rank);
             }
             Change::ApplicationMoved { id, queue } => {
-                self.ranking.remove(self.apps[id].rank);
-                self.apps[id].rank =
-                    self.ranking.add(Some(self.queues[queue].rank), Key::default());
+                let (tickets, old) = (self.tickets_of(id), self.apps[id].rank);
+                let new = self.ranking.add(Some(self.queues[queue].rank), Key::default());
+                for ticket in tickets {
+                    let ticket = &mut self.tickets[ticket];
+                    self.ranking.remove(ticket.rank);
+                    ticket.rank = self.ranking.add(Some(new), ticket.work.key());
+                }
+                self.ranking.remove(old);
+                self.apps[id].rank = new;
             }
             Change::Gated(id, gated) => {
                 self.apps[id].gated = gated;

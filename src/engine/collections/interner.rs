@@ -10,7 +10,8 @@ use super::arena::{Arena, Id};
 #[derive(Clone)]
 pub(crate) struct Interner<I, T> {
     entries: Arena<I, Entry<T>>,
-    table: HashTable<I>,
+    /// With their hashes, so that it grows without a look at each record.
+    table: HashTable<(I, u64)>,
     hasher: foldhash::fast::RandomState,
 }
 
@@ -34,7 +35,7 @@ impl<I: Id, T> Interner<I, T> {
 
     /// Becomes one more user of an existing record.
     pub fn share(&mut self, hash: u64, is_it: impl Fn(&T) -> bool) -> Option<I> {
-        let id = *self.table.find(hash, |id| is_it(&self.entries[*id].record))?;
+        let (id, _) = *self.table.find(hash, |(id, _)| is_it(&self.entries[*id].record))?;
         self.retain(id);
         Some(id)
     }
@@ -42,7 +43,7 @@ impl<I: Id, T> Interner<I, T> {
     /// Adds a record with one user.
     pub fn insert(&mut self, hash: u64, record: T) -> I {
         let id = self.entries.insert(Entry { record, hash, users: 1 });
-        self.table.insert_unique(hash, id, |id| self.entries[*id].hash);
+        self.table.insert_unique(hash, (id, hash), |(_, hash)| *hash);
         id
     }
 
@@ -57,7 +58,7 @@ impl<I: Id, T> Interner<I, T> {
         if entry.users > 0 {
             return None;
         }
-        if let Ok(found) = self.table.find_entry(entry.hash, |other| *other == id) {
+        if let Ok(found) = self.table.find_entry(entry.hash, |(other, _)| *other == id) {
             found.remove();
         }
         Some(self.entries.remove(id).record)

@@ -290,6 +290,19 @@ impl<T: Copy> Line<T> {
         }
     }
 
+    /// Sorts the branches of a rank by its key now, which spares a later walk that work.
+    pub fn catch_up(&mut self, ranking: &Ranking, rank: RankId) {
+        let parked = self.of_classes.range((rank, BranchId::default())..);
+        let parked = parked.take_while(|(it, _)| *it == rank).map(|(_, id)| id);
+        let all: smallvec::SmallVec<[_; 8]> =
+            parked.chain(self.inner.get(&(rank, READY))).copied().collect();
+        for id in all {
+            if let Link::ChildOf(parent) = self.branches[id].link {
+                self.rekey(ranking, id, parent);
+            }
+        }
+    }
+
     /// Returns whether the key had changed.
     fn rekey(&mut self, ranking: &Ranking, child: BranchId, parent: BranchId) -> bool {
         let branch = &mut self.branches[child];

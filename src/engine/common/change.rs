@@ -16,7 +16,7 @@ pub(crate) enum Change {
         has_minimum: bool,
     },
     ApplicationRemoved(AppId),
-    /// It has no ticket.
+    /// Its tickets are in no line.
     ApplicationMoved {
         id: AppId,
         queue: QueueId,
@@ -85,6 +85,8 @@ pub(crate) enum WakeCause {
     /// Reserved room may be lent to more work than before.
     Backfill,
     Preemption,
+    /// Work that was left for between placements is done.
+    Renewed,
 }
 
 /// The two ways through the gate.

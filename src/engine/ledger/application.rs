@@ -72,9 +72,7 @@ pub(crate) struct Application {
     pub(super) lingers: bool,
     /// Its sort key is out of date.
     pub(super) stale: bool,
-    pub(super) is_reconfigured: bool,
-    /// The shapes of its queued asks may lack a label that now counts.
-    pub has_old_shapes: bool,
+    pub is_reconfigured: bool,
     /// Its tickets may not match its state.
     pub unsettled: bool,
 }

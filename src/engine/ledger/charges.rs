@@ -31,15 +31,13 @@ impl Ledger {
 
     /// Brings every account up to now, if that is due.
     pub fn tick_usage(&mut self, now: Time) {
-        if self.usage.next_tick.take_if(|next| *next <= now).is_some() {
+        if self.usage.next_tick.is_some_and(|it| it <= now) && self.first_unsorted().is_none() {
             self.usage.accounts.retain(|_, account| {
                 *account = account.advanced(now);
                 account.past_at_tick = account.past;
                 account.current != 0 || account.past >= NEGLIGIBLE
             });
-            if let Some(shortest) = self.usage.accounts.values().map(|it| it.half_life).min() {
-                self.usage.tick_soon(now, shortest);
-            }
+            self.usage.pause(now);
             self.touch_shares();
         }
     }

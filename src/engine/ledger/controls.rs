@@ -90,7 +90,7 @@ impl Ledger {
         Some(cause)
     }
 
-    /// Its asks and allocations must be counted out, and it must have no ticket.
+    /// Its allocations must be counted out, and its tickets be in no line.
     pub fn move_application(
         &mut self,
         cx: &mut Context,
@@ -103,6 +103,7 @@ impl Ledger {
         self.lend_priority(id, None);
         self.charge_user(cx.now, id, |_| 0.0);
         self.ease_quotas(cx, id);
+        self.touch_key(id);
         self.apps[id].quotas.iter().for_each(|quota| cx.signal(WakeCause::Slots(*quota)));
         self.detach_limits(id);
         self.count_in_queue(id, Sign::Minus);
@@ -125,6 +126,18 @@ impl Ledger {
         }
         let (leaf, apps) = (app.queue, &mut self.queues[app.queue].apps);
         _ = if sign == Sign::Plus { apps.insert(id) } else { apps.remove(&id) };
+        let (pending, asks) = (app.pending.clone(), app.pending_asks);
+        self.note_wants(leaf);
+        self.up_the_path(leaf, |queue| {
+            queue.pending.add_times(pending.iter(), sign.times());
+            queue.pending_asks = match sign {
+                Sign::Plus => queue.pending_asks + asks,
+                Sign::Minus => queue.pending_asks - asks,
+            };
+            if asks > 0 {
+                sign.step(&mut queue.waiting_apps);
+            }
+        });
         if is_gated {
             self.up_the_path(leaf, |queue| sign.step(&mut queue.gate.gated));
         }

@@ -135,6 +135,7 @@ impl Ledger {
         self.detach_limits(id);
         self.count_state(id, Sign::Minus);
         self.stop_run_time(id);
+        self.end_sweep(id);
         self.count_account(id, Sign::Minus);
         self.controls.remove(&Target::Application(self.apps[id].spec.id.clone()));
         for timer in [Timer::Complete, Timer::Gang, Timer::RunTime, Timer::Kill] {
@@ -245,7 +246,7 @@ impl Ledger {
         has_places: bool,
     ) -> Option<Name> {
         self.review_slot(cx, id);
-        let app = self.fate_of(id).is_none().then_some(&self.apps[id])?;
+        let app = (!self.is_losing_asks(id)).then_some(&self.apps[id])?;
         let has_work = app.pending_asks > 0 || app.allocations > app.placeholders || has_places;
         let (state, message) = match app.state {
             // A gang that is placed but not yet started is not finishing.

@@ -1,4 +1,4 @@
-//! The ledger's records, the ways to look them up, and which of them are out of date.
+//! The ledger's records, and the ways to look them up.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -9,14 +9,15 @@ use smallvec::SmallVec;
 
 use super::application::{Application, Finished};
 use super::ask::Ask;
-use super::dismissal::Dismissal;
 use super::meter::Meter;
 use super::queue::{Queue, Quota, QuotaOwner};
 use super::run_times::RunTimes;
 use super::splits::Splits;
+use super::stale::Stale;
+use super::sweep::Sweep;
 use super::usage::Usage;
 use super::users::KnownGroups;
-use crate::config::{PartitionProperties, PlacementRules, SortPolicy};
+use crate::config::{PartitionProperties, PlacementRules};
 use crate::engine::api::*;
 use crate::engine::collections::{Arena, indexed};
 use crate::engine::common::{AppId, AskId, Change, Context, QueueId, QuotaId};
@@ -47,7 +48,7 @@ pub(crate) struct Ledger {
     pub(super) usage: Usage,
     pub(super) meter: Meter,
     pub(super) controls: BTreeMap<Target, Control>,
-    pub(super) dismissals: BTreeMap<AppId, Dismissal>,
+    pub(super) sweeps: BTreeMap<AppId, Sweep>,
 
     pub(super) asks: Arena<AskId, Ask>,
     pub(super) key_hasher: foldhash::fast::RandomState,
@@ -59,7 +60,7 @@ pub(crate) struct Ledger {
     pub(super) moves: VecDeque<Time>,
     /// A cache, for weighted shares.
     pub(super) splits: RefCell<Splits>,
-    stale: Stale,
+    pub(super) stale: Stale,
 }
 
 indexed!(Ledger {
@@ -78,16 +79,6 @@ pub(crate) struct PartitionSettings {
     pub preemption_enabled: bool,
     pub quota_preemption_enabled: bool,
     pub properties: PartitionProperties,
-}
-
-/// What has changed since scheduling last caught up.
-#[derive(Clone, Default)]
-struct Stale {
-    unsettled: VecDeque<AppId>,
-    reconfigured: VecDeque<AppId>,
-    apps: Vec<AppId>,
-    queues: Vec<QueueId>,
-    shares: bool,
 }
 
 impl Ledger {
@@ -160,6 +151,14 @@ impl Ledger {
         let mut asks: Vec<AskId> = self.apps[app].asks.iter().copied().collect();
         asks.sort_unstable_by_key(|id| self.asks[*id].sequence);
         asks
+    }
+
+    pub fn allocations_of(&self, app: AppId) -> Vec<AskId> {
+        let asks = self.apps[app].asks.iter().copied();
+        let running = asks.filter(|id| self.asks[*id].node().is_some());
+        let mut running: Vec<_> = running.take(self.apps[app].allocations as usize).collect();
+        running.sort_unstable();
+        running
     }
 
     /// Its newest allocation if that still runs, and else the one that arrived last.
@@ -297,99 +296,5 @@ impl Ledger {
 
     pub fn ease_quotas(&self, cx: &mut Context, app: AppId) {
         self.apps[app].quotas.iter().for_each(|quota| cx.report(Change::QuotaEased(*quota)));
-    }
-
-    /// Something about an application has changed, so its tickets and its key may have to.
-    pub fn touch(&mut self, id: AppId) {
-        self.touch_key(id);
-        if self.apps[id].admission.is_some() || self.apps[id].gang.is_some() {
-            self.unsettle(id);
-        }
-    }
-
-    /// Its key and those of its queues may have changed.
-    pub fn touch_key(&mut self, id: AppId) {
-        self.note_wants(self.apps[id].queue);
-        let app = &mut self.apps[id];
-        if !std::mem::replace(&mut app.stale, true) {
-            self.stale.apps.push(id);
-            let mut at = Some(app.queue);
-            while let Some(queue) = at {
-                self.touch_queue(queue);
-                at = self.queues[queue].parent;
-            }
-        }
-    }
-
-    pub(super) fn touch_queue(&mut self, id: QueueId) {
-        if !std::mem::replace(&mut self.queues[id].stale, true) {
-            self.stale.queues.push(id);
-        }
-    }
-
-    /// The capacity that shares are measured against has changed.
-    pub fn touch_shares(&mut self) {
-        self.stale.shares = true;
-    }
-
-    pub fn unsettle(&mut self, id: AppId) {
-        if !std::mem::replace(&mut self.apps[id].unsettled, true) {
-            self.stale.unsettled.push_back(id);
-        }
-    }
-
-    /// The rules for it have changed, and its tickets are to be tried afresh when it is next settled.
-    pub fn note_reconfigured(&mut self, id: AppId) {
-        if !std::mem::replace(&mut self.apps[id].is_reconfigured, true) {
-            self.stale.reconfigured.push_back(id);
-        }
-    }
-
-    pub fn note_old_shapes(&mut self, id: AppId) {
-        self.apps[id].has_old_shapes = true;
-        self.note_reconfigured(id);
-    }
-
-    pub fn take_old_shapes(&mut self, id: AppId) -> bool {
-        std::mem::take(&mut self.apps[id].has_old_shapes)
-    }
-
-    /// Unsettles the next that is reconfigured.
-    pub fn next_reconfigured(&mut self) -> Option<AppId> {
-        let is_due = |id: &AppId| self.apps.get(*id).is_some_and(|app| app.is_reconfigured);
-        let next = std::iter::from_fn(|| self.stale.reconfigured.pop_front()).find(is_due);
-        next.inspect(|id| self.unsettle(*id))
-    }
-
-    pub fn take_reconfigured(&mut self, id: AppId) -> bool {
-        std::mem::take(&mut self.apps[id].is_reconfigured)
-    }
-
-    /// It may have gone or been settled since.
-    pub fn next_unsettled(&mut self) -> Option<AppId> {
-        self.stale.unsettled.pop_front()
-    }
-
-    pub fn note_settled(&mut self, id: AppId) {
-        self.apps[id].unsettled = false;
-    }
-
-    pub fn next_stale_app(&mut self) -> Option<AppId> {
-        if std::mem::take(&mut self.stale.shares) {
-            for id in self.queues.ids() {
-                self.touch_queue(id);
-                let settings = &self.queues[id].settings;
-                if settings.sort_policy != SortPolicy::Fifo || settings.half_life.is_some() {
-                    self.stale.apps.extend(&self.queues[id].apps);
-                }
-            }
-        }
-        std::iter::from_fn(|| self.stale.apps.pop())
-            .find(|id| self.apps.get_mut(*id).map(|app| app.stale = false).is_some())
-    }
-
-    pub fn next_stale_queue(&mut self) -> Option<QueueId> {
-        std::iter::from_fn(|| self.stale.queues.pop())
-            .find(|id| self.queues.get_mut(*id).map(|queue| queue.stale = false).is_some())
     }
 }

@@ -43,6 +43,15 @@ impl Usage {
         let tick = now + (half_life / TICKS).max(Duration::from_nanos(1));
         self.next_tick = Some(self.next_tick.map_or(tick, |next| next.min(tick)));
     }
+
+    /// The next tick counts from now, so that sorting leaves time for other work however long it takes.
+    pub fn pause(&mut self, now: Time) {
+        self.next_tick = None;
+        if let Some(shortest) = self.accounts.values().map(|it| it.half_life).min() {
+            self.tick_soon(now, shortest);
+        }
+    }
+
     pub fn open(&mut self, now: Time, owner: (Name, Name), half_life: Duration) -> &mut Account {
         self.tick_soon(now, half_life);
         let new = Account { half_life, ..Account::default() };

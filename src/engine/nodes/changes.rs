@@ -80,18 +80,22 @@ impl Nodes {
         is_changed
     }
 
-    /// Returns whether either is new, in which case the shapes of what runs must be made again.
-    pub fn set_scheme(&mut self, cx: &mut Context, levels: &[Name], models: Models) -> bool {
+    /// Returns whether either is new, in which case nodes and the shapes of what runs must be renewed.
+    pub fn set_scheme(&mut self, levels: &[Name], models: Models) -> bool {
         if (&self.levels[..], &self.models) == (levels, &models) {
             return false;
         }
         (self.levels, self.models) = (levels.to_vec(), models);
         self.intern_models();
-        for id in self.nodes.ids() {
-            let Node { schedulable, declared, given_traits, .. } = &self.nodes[id];
-            self.restate(cx, id, (*schedulable, declared.clone()), Some(given_traits.clone()));
-        }
         true
+    }
+
+    /// Gives a node the labels and the models of the current scheme.
+    pub fn renew(&mut self, cx: &mut Context, id: NodeId) {
+        let Node { schedulable, declared, given_traits, traits, .. } = &self.nodes[id];
+        let has_new_paths = self.with_paths(given_traits) != *traits;
+        let traits = has_new_paths.then(|| given_traits.clone());
+        self.restate(cx, id, (*schedulable, declared.clone()), traits);
     }
 
     fn restate(
@@ -239,6 +243,7 @@ impl Nodes {
     pub fn rerank_resident(&mut self, node: NodeId, index: u32, (queue, priority): (QueueId, i32)) {
         let resident = &mut self.nodes[node].residents[index as usize];
         (resident.queue, resident.priority) = (queue, priority);
+        self.orders.changed.mark(node);
     }
 
     /// Takes over the caller's use of its shape.
@@ -255,16 +260,13 @@ impl Nodes {
         }
     }
 
-    /// Makes the shapes of foreign allocations again, since more labels are now part of them.
-    pub fn reshape_foreign(&mut self, cx: &mut Context) {
-        let keys = self.nodes.iter().flat_map(|(_, node)| node.foreign.keys().cloned());
-        for key in keys.collect::<Vec<_>>() {
-            let Some((node, old)) = self.take_foreign(cx, &key) else { continue };
-            let quantities = self.shapes[old.shape].quantities.clone();
-            let shape = self.shape(&quantities, old.details.as_deref());
-            self.release_shape(old.shape);
-            self.add_foreign(cx, node, key, Foreign { shape, ..old });
-        }
+    /// Makes the shape of a foreign allocation again, since more labels are now part of it.
+    pub fn reshape_foreign(&mut self, cx: &mut Context, key: Name) {
+        let Some((node, old)) = self.take_foreign(cx, &key) else { return };
+        let quantities = self.shapes[old.shape].quantities.clone();
+        let shape = self.shape(&quantities, old.details.as_deref());
+        self.release_shape(old.shape);
+        self.add_foreign(cx, node, key, Foreign { shape, ..old });
     }
 
     fn take_foreign(&mut self, cx: &mut Context, key: &str) -> Option<(NodeId, Foreign)> {

@@ -20,7 +20,7 @@ const NAMED_LABELS_KEPT: usize = 1024;
 static PLAIN: LazyLock<AskDetails> = LazyLock::new(AskDetails::default);
 
 /// The labels of other allocations that these constraints look at.
-fn peer_keys(of: &Constraints) -> impl Iterator<Item = &Name> {
+pub(super) fn peer_keys(of: &Constraints) -> impl Iterator<Item = &Name> {
     let preferred = of.peer_preferences.iter().map(|it| &it.term);
     let terms = of.affinity.iter().chain(&of.anti_affinity).chain(preferred).map(|it| &it.selector);
     terms.chain(of.spread.iter().map(|spread| &spread.selector)).flat_map(Selector::keys)

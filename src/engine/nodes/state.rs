@@ -1,6 +1,6 @@
 //! The nodes of a partition, and their totals.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 
@@ -13,6 +13,7 @@ use super::mix::Mix;
 use super::models::Models;
 use super::node::{Group, Node};
 use super::orders::Orders;
+use super::outdated::Outdated;
 use super::pool::Pools;
 use super::shape::Shape;
 use super::vacating::Vacating;
@@ -67,6 +68,8 @@ pub(crate) struct Nodes {
     pub(super) roster: u64,
     /// The allocation labels that some selector names. Only these are part of a shape.
     pub(super) named_labels: BTreeSet<Name>,
+    /// The one that is being made up for, and then all that has come since.
+    pub(super) outdated: VecDeque<Outdated>,
     /// What the open trials have to undo.
     pub(super) journal: Vec<(Effect, Assignment, Sign)>,
     pub(super) lent: Vec<(NodeId, Total)>,

@@ -4,8 +4,8 @@ use super::checks::invalid;
 use super::state::Partition;
 use crate::engine::api::*;
 use crate::engine::collections::Sign;
-use crate::engine::common::{AppId, AskId, Context, QueueId};
-use crate::engine::ledger::AskState;
+use crate::engine::common::{AppId, Context, QueueId};
+use crate::engine::ledger::Fate;
 use crate::resource::Name;
 
 pub(super) fn act(
@@ -39,24 +39,24 @@ pub(super) fn act(
         _ => None,
     };
     partition.ledger.note_action(cx, target, action, by);
-    for app in apps {
-        match (action, leaf) {
-            (Action::Kill, _) => {
-                kill(partition, cx, app);
-                continue;
-            }
-            (Action::SetPriority(priority), _) => {
-                recount(partition, cx, app, |partition, _, asks| {
-                    asks.iter().for_each(|ask| partition.ledger.set_priority(*ask, *priority));
-                })
-            }
-            (Action::Move(_), Some(leaf)) => recount(partition, cx, app, |partition, cx, _| {
-                partition.ledger.move_application(cx, partition.nodes.kinds_mut(), app, leaf);
-            }),
-            _ => {}
+    match (action, leaf) {
+        (Action::Kill, _) => {
+            kill(partition, cx, apps[0]);
+            return Ok(());
         }
-        partition.ledger.unsettle(app);
-        partition.reconsider(cx, app);
+        (Action::SetPriority(priority), _) => {
+            give_up_holds(partition, cx, apps[0]);
+            partition.sweep(cx, apps[0], Fate::Reranked(*priority));
+        }
+        (Action::Move(_), Some(leaf)) => move_to(partition, cx, apps[0], leaf),
+        _ => {}
+    }
+    if !partition.reconsider_soon(cx, &apps)
+        && let (Action::Release, Target::Queue(path)) = (action, target)
+        && let Some(queue) = partition.ledger.queue_named(path)
+    {
+        // Or the first that is back in line would take the room of those that go before it.
+        partition.ledger.note_reopening(queue);
     }
     Ok(())
 }
@@ -93,38 +93,24 @@ pub(super) fn kill(partition: &mut Partition, cx: &mut Context, app: AppId) {
     }
 }
 
-/// Makes a change while all of an application's asks are out of every total and ticket.
-fn recount(
-    partition: &mut Partition,
-    cx: &mut Context,
-    app: AppId,
-    change: impl FnOnce(&mut Partition, &mut Context, &[AskId]),
-) {
-    let asks = partition.ledger.asks_of(app);
+/// For an application whose standing is about to change.
+fn give_up_holds(partition: &mut Partition, cx: &mut Context, app: AppId) {
     let mut holds: Vec<_> = partition.holds.moves_of(app).collect();
     let places = partition.holds.places().of(&partition.ledger[app].spec.id, None);
     holds.extend(places.into_iter().filter_map(|place| partition.holds.of_place(place)));
     holds.into_iter().for_each(|hold| partition.revoke(cx, hold));
     partition.drop_tickets_of_whole(cx, app);
-    asks.iter().for_each(|ask| count(partition, cx, *ask, Sign::Minus));
-    change(partition, cx, &asks);
-    asks.iter().for_each(|ask| count(partition, cx, *ask, Sign::Plus));
-    partition.ledger.watch_maxima(cx, app);
+    partition.agenda(cx).set_open(app, false);
+    partition.agenda.tickets_of(app).into_iter().for_each(|it| partition.drop_hold_of(cx, it));
 }
 
-fn count(partition: &mut Partition, cx: &mut Context, id: AskId, sign: Sign) {
-    let ask = &partition.ledger[id];
-    match (ask.state, sign) {
-        (AskState::Withdrawn, _) => {}
-        (AskState::Placed(at), _) => {
-            let rank = (partition.ledger[ask.app].queue, ask.priority);
-            partition.nodes.rerank_resident(at.node, at.resident, rank);
-            partition.count_placed(cx, id, sign);
-        }
-        (AskState::BackingOff | AskState::Replacing(_), _) => {
-            partition.ledger.count_pending(cx, id, &partition.nodes[ask.shape].size, sign);
-        }
-        (_, Sign::Minus) => partition.make_loose(cx, id),
-        (_, Sign::Plus) => partition.make_pending(cx, id),
-    }
+/// Its waiting asks stay in their lanes, and move with those.
+fn move_to(partition: &mut Partition, cx: &mut Context, app: AppId, leaf: QueueId) {
+    give_up_holds(partition, cx, app);
+    let running = partition.ledger.allocations_of(app);
+    running.iter().for_each(|ask| partition.rank_placed(cx, *ask, Sign::Minus));
+    partition.ledger.move_application(cx, partition.nodes.kinds_mut(), app, leaf);
+    running.iter().for_each(|ask| partition.rank_placed(cx, *ask, Sign::Plus));
+    partition.ledger.watch_maxima(cx, app);
+    partition.ledger.touch_key(app);
 }

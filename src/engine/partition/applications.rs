@@ -81,7 +81,7 @@ impl Partition {
             if quotas().flat_map(|it| it.iter()).any(|(name, _)| self.nodes.models().lacks(name)) {
                 self.review_scheme(cx, self.nodes.models().clone().names());
             }
-            self.ledger[leaf].apps.clone().into_iter().for_each(|app| self.reconsider(cx, app));
+            self.reconsider_soon(cx, &Vec::from_iter(self.ledger[leaf].apps.clone()));
         }
         Ok(())
     }
@@ -95,7 +95,7 @@ impl Partition {
                 .then_some(())
                 .ok_or(Rejection::new(Cause::UnknownApplication, message));
         };
-        self.dismiss(cx, id, Fate::Removed);
+        self.sweep(cx, id, Fate::Removed);
         Ok(())
     }
 
@@ -124,7 +124,7 @@ impl Partition {
         message: Name,
         only_placeholders: bool,
     ) {
-        self.dismiss(cx, id, Fate::TimedOut { message, only_placeholders });
+        self.sweep(cx, id, Fate::TimedOut { message, only_placeholders });
     }
 
     pub(super) fn join_gang(&mut self, cx: &mut Context, id: AskId, is_running: bool) {
@@ -155,7 +155,6 @@ impl Partition {
             return;
         }
         if self.ledger.take_reconfigured(id) {
-            self.renew_old_shapes(cx, id);
             self.reconsider(cx, id);
         }
         let may_replace = !self.ledger[id].is_assembling() && self.ledger.fate_of(id).is_none();

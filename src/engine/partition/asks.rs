@@ -300,15 +300,30 @@ impl Partition {
     }
 
     pub(super) fn count_placed(&mut self, cx: &mut Context, id: AskId, sign: Sign) {
-        self.touch_place(cx, id);
-        let Some(on @ (_, shape)) = self.ledger[id].assignment() else { return };
+        let Some(on @ (node, shape)) = self.ledger[id].assignment() else { return };
         self.nodes.count(cx, on, self.ledger[id].is_leaving(), sign);
         if !self.nodes[shape].gpus.is_empty() {
-            self.nodes.set_leaving(on.0, id, self.ledger[id].is_leaving());
+            self.nodes.set_leaving(node, id, self.ledger[id].is_leaving());
         }
-        self.ledger.count_placed(id, &self.nodes[shape].size, self.nodes[shape].is_pinned(), sign);
+        self.count_in_ledger(cx, id, on, sign);
+    }
+
+    /// Counts an allocation out before its queue or priority changes, or in afterwards.
+    pub(super) fn rank_placed(&mut self, cx: &mut Context, id: AskId, sign: Sign) {
+        let ask = &self.ledger[id];
+        let Some(Placement { node, resident, .. }) = ask.placement() else { return };
+        if sign == Sign::Plus {
+            self.nodes.rerank_resident(node, resident, (self.ledger[ask.app].queue, ask.priority));
+        }
+        self.count_in_ledger(cx, id, (node, ask.shape), sign);
+    }
+
+    fn count_in_ledger(&mut self, cx: &mut Context, id: AskId, on: Assignment, sign: Sign) {
+        self.touch_place(cx, id);
+        let shape = &self.nodes[on.1];
+        self.ledger.count_placed(id, &shape.size, shape.is_pinned(), sign);
         let model = (sign == Sign::Plus).then(|| self.nodes.model_of(on)).flatten();
-        self.ledger.meter_placed(cx.now, id, &self.nodes[shape].size, model, sign);
+        self.ledger.meter_placed(cx.now, id, &shape.size, model, sign);
         cx.report(Change::Victims);
     }
 
@@ -336,7 +351,7 @@ impl Partition {
             let known = self.ledger.ask_named(app, &release.key);
             return known.into_iter().for_each(|id| self.release_one(cx, id, release));
         }
-        self.dismiss(cx, app, Fate::Released(release.clone()));
+        self.sweep(cx, app, Fate::Released(release.clone()));
     }
 
     pub(super) fn release_one(&mut self, cx: &mut Context, id: AskId, release: &Release) {
@@ -377,6 +392,7 @@ impl Partition {
             let successor = self.ledger.successor_of(id);
             self.delete_ask(cx, id);
             if let (Some(real), Some((node, _))) = (successor, on) {
+                self.renew_for(cx, real);
                 // It is no larger than its placeholder, so held room does not matter to it.
                 let shape = self.ledger[real].shape;
                 self.nodes.prepare(shape);

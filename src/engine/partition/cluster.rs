@@ -6,7 +6,7 @@ use crate::engine::agenda::Site;
 use crate::engine::api::*;
 use crate::engine::common::*;
 use crate::engine::holds::Hold;
-use crate::engine::nodes::{Foreign, Holder, Models};
+use crate::engine::nodes::{Foreign, Holder, Models, Outdated};
 use crate::engine::plan::reservation::can_be_met_on;
 use crate::resource::Name;
 
@@ -199,18 +199,22 @@ impl Partition {
         let names: Vec<Name> = named.cloned().chain(in_use).collect();
         let properties = &self.ledger.settings().properties;
         let models = Models::new(properties.gpu_model_label.clone(), names.iter());
-        if !self.nodes.set_scheme(cx, &properties.topology_levels, models) {
-            return;
+        if self.nodes.set_scheme(&properties.topology_levels, models) {
+            self.reconsider_soon(cx, &self.ledger.apps().ids());
+            self.renew_shapes(cx, Outdated { scheme: true, ..Outdated::default() });
         }
+    }
+
+    /// Every node now has the labels and the models of the current scheme.
+    pub(super) fn take_up_scheme(&mut self, cx: &mut Context) {
         self.holds.all().ids().into_iter().for_each(|hold| self.revoke(cx, hold));
-        for app in self.ledger.apps().ids() {
+        let mut gangs = self.ledger.apps().ids();
+        gangs.retain(|app| self.ledger[*app].spec.gang_topology.is_some());
+        for &app in &gangs {
             self.ledger.forget_domains(app);
-            for ask in self.ledger.asks_of(app) {
-                self.shape_again(cx, ask);
-                self.enter_domains(cx, ask);
-            }
-            self.reconsider(cx, app);
+            self.ledger.asks_of(app).into_iter().for_each(|ask| self.enter_domains(cx, ask));
         }
+        self.reconsider_soon(cx, &gangs);
         self.review_shares();
     }
 }

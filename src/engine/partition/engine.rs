@@ -114,7 +114,11 @@ impl Engine {
             Command::CountFrom(time) => self.cx.counted_until = Some(time),
             Command::Reconfigure(config) => self.reconfigure(config),
             Command::BeginRecovery => self.cx.is_recovering = true,
-            Command::FinishRecovery => self.cx.is_recovering = false,
+            Command::FinishRecovery => {
+                // Replayed asks start in their order, whichever of them has named a label.
+                self.within_all(Partition::finish_renewing);
+                self.cx.is_recovering = false;
+            }
         }
     }
 

@@ -27,16 +27,7 @@ pub(super) fn reconfigure(it: &mut Partition, cx: &mut Context, config: Option<&
     }
     it.review_scheme(cx, config.limited_resources());
 
-    let apps = apps_in(it, &changed);
-    let waiting: u64 = apps.iter().map(|app| it.ledger[*app].pending_asks).sum();
-    let are_few = waiting <= cx.limits.asks_at_once() as u64;
-    for app in apps {
-        it.ledger.drop_claims(cx, app);
-        it.ledger.note_reconfigured(app);
-        if are_few {
-            it.ledger.unsettle(app);
-        }
-    }
+    it.reconsider_soon(cx, &apps_in(it, &changed));
     for quota in changed.iter().map(|queue| it.ledger[*queue].quota) {
         report_changed(cx, quota);
     }

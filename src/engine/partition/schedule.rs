@@ -10,9 +10,7 @@ use crate::engine::common::*;
 use crate::engine::plan::covered::{self, Verdict};
 use crate::engine::plan::loans::{self, Loan, Terms};
 use crate::engine::plan::place::Instance;
-use crate::engine::plan::{
-    CurrentRooms, Scene, escalation, gang, gate, keys, models, parking, reservation, stuck,
-};
+use crate::engine::plan::{CurrentRooms, escalation, gang, gate, models, parking, reservation};
 
 /// A search for victims takes about as long as this many placements.
 const STEPS_PER_PREEMPTION: usize = 64;
@@ -68,12 +66,23 @@ impl Partition {
             self.holds.places_mut().pop_due();
         } else if let Some((ticket, line)) = first.and_then(|it| Some((it, self.agenda[it].line?)))
         {
-            return Some(self.serve(cx, line, ticket));
-        } else if let Some(app) = self.ledger.first_dismissal() {
-            self.go_on_dismissing(cx, app, cx.limits.turn);
+            let leaf = self.ledger[self.agenda[ticket].app].queue;
+            return Some(match self.ledger.is_unsorted(leaf) {
+                true => self.go_on_sorting(cx, leaf),
+                false => self.serve(cx, line, ticket),
+            });
+        } else if let Some(app) = self.ledger.first_sweep() {
+            self.go_on_sweeping(cx, app, cx.limits.turn);
             return Some(cx.limits.turn);
+        } else if self.nodes.is_renewing() {
+            self.go_on_renewing(cx, cx.limits.turn);
+            return Some(cx.limits.turn);
+        } else if let Some(leaf) = self.ledger.first_unsorted() {
+            return Some(self.go_on_sorting(cx, leaf));
         } else if let Some(app) = self.ledger.next_reconfigured() {
             self.settle(cx, app);
+        } else if self.ledger.end_reopening() {
+            cx.signal(WakeCause::Renewed);
         } else if let Some(ticket) = self.agenda.first(LineKind::Claims) {
             reserving::claim(self, cx, ticket);
         } else if let Some(ticket) = self.agenda.first(LineKind::LetThrough) {
@@ -94,60 +103,8 @@ impl Partition {
         Some(1)
     }
 
-    pub fn refresh_keys(&mut self, cx: &Context) {
-        self.find_stuck_work(cx);
-        self.ledger.tick_usage(cx.now);
-        while let Some(id) = self.ledger.next_stale_app() {
-            let priority = stuck::priority_to_lend(self.view(cx), id);
-            let Self { nodes, ledger, agenda, .. } = self;
-            ledger.lend_priority(id, priority);
-            ledger.charge_user(cx.now, id, |it| {
-                f64::from_bits(nodes.share_of(it[id].allocated.iter()))
-            });
-            agenda.set_key(
-                agenda[id].rank,
-                keys::of_app(nodes, ledger, &ledger[id], &ledger[id].allocated),
-            );
-        }
-        let Self { nodes, ledger, agenda, .. } = self;
-        while let Some(id) = ledger.next_stale_queue() {
-            ledger.charge_queue(cx.now, id, |it| {
-                let used = &it.quota_of(id).used;
-                keys::share_above_guarantee(nodes, &it[id], used, used)
-            });
-            let totals = [&ledger.quota_of(id).used, &ledger[id].pending];
-            agenda.set_key(agenda[id].rank, keys::of_queue(nodes, ledger, &ledger[id], totals));
-        }
-    }
-
-    fn find_stuck_work(&mut self, cx: &Context) {
-        let mut changed = self.agenda.take_doubtful_demands(cx);
-        changed.retain(|&id| {
-            let Some(known) = self.agenda.fits_empty(id) else { return false };
-            let fits = stuck::fits_empty_cluster(&mut self.scene(cx), id);
-            self.agenda.set_fits_empty(id, fits);
-            known != fits
-        });
-        if !changed.is_empty() {
-            self.agenda.forget_fits_empty(&changed);
-        }
-        while let Some(id) = self.agenda.next_unchecked() {
-            let (app, mut is_stuck) = (self.agenda[id].app, true);
-            for demand in self.agenda[id].demands.clone() {
-                let known = self.agenda.fits_empty(demand);
-                let fits =
-                    known.unwrap_or_else(|| stuck::fits_empty_cluster(&mut self.scene(cx), demand));
-                self.agenda.set_fits_empty(demand, fits);
-                let judge = |scene: &mut Scene| stuck::is_stuck(scene.view(), id, fits);
-                is_stuck &= models::with(&mut self.scene(cx), (id, demand), judge);
-            }
-            if self.agenda.set_stuck(id, is_stuck) {
-                self.ledger.touch_key(app);
-            }
-        }
-    }
-
     fn pursue_place(&mut self, cx: &mut Context, id: PlaceId, may_grow: bool) {
+        self.renew_for_place(cx, id);
         if let Some((ask, node)) = self.keeper(cx).pursue(id, may_grow) {
             self.ledger.admit(cx, self.ledger[ask].app);
             self.start(cx, ask, (node, &[]), None);
@@ -156,12 +113,20 @@ impl Partition {
 
     fn serve(&mut self, cx: &mut Context, line: LineKind, id: TicketId) -> usize {
         let (app, borrows) = (self.agenda[id].app, self.agenda[id].line != Some(line));
+        if self.ledger.is_reopening(app) {
+            self.park_until_renewed(cx, line, id);
+            return 1;
+        }
         let is_gate = matches!(self.agenda[id].work, Work::Gate { .. });
         let passage = if is_gate { Passage::Admission } else { Passage::LetThrough };
         let gate = self.ledger[app].is_gated().then(|| gate::block(self.view(cx), app, passage));
         let terms = if borrows { Terms::All } else { Terms::Nothing };
         let (demand, planned) = match gate.flatten() {
             Some(gate) => (self.agenda[id].demand(), Err(Block::Gate(gate))),
+            None if is_gate && self.ledger[app].is_reconfigured => {
+                self.ledger.unsettle(app);
+                return 1;
+            }
             None if is_gate => {
                 self.ledger.admit(cx, app);
                 return 1;
@@ -193,8 +158,17 @@ impl Partition {
         id: TicketId,
         found: &[Assignment],
     ) -> usize {
-        if self.view(cx).app_of(id).has_old_shapes {
+        if self.view(cx).app_of(id).is_reconfigured {
             self.ledger.unsettle(self.agenda[id].app);
+            return 1;
+        }
+        if self.reads_outdated(id) {
+            self.park_until_renewed(cx, line, id);
+            // However many wait for it, they hold up others for no longer than it takes.
+            self.go_on_renewing(cx, cx.limits.turn);
+            return cx.limits.turn;
+        }
+        if self.renew_members(cx, id) {
             return 1;
         }
         if let Some(entitled) = self.first_entitled_against(cx, id) {
@@ -320,6 +294,11 @@ impl Partition {
             Some(Err(())) => self.holds.of(id).into_iter().for_each(|hold| self.revoke(cx, hold)),
             None => {}
         }
+    }
+
+    fn park_until_renewed(&mut self, cx: &mut Context, line: LineKind, id: TicketId) {
+        let parking = parking::until_renewed(self.view(cx));
+        self.agenda(cx).park(line, id, parking);
     }
 
     /// Puts a blocked ticket in the lines that it has waited long enough for.

@@ -1,11 +1,11 @@
-//! Gives asks their shapes, and new ones when they or the labels that count have changed.
+//! Gives asks their shapes, and new ones when they have changed.
 
 use super::state::Partition;
 use crate::engine::api::{AskDetails, AskSpec};
 use crate::engine::collections::Sign;
-use crate::engine::common::{AppId, AskId, Context, ShapeId};
+use crate::engine::common::{AskId, Context, ShapeId};
 use crate::engine::ledger::{Ask, AskState, Placement};
-use crate::engine::nodes::Holder;
+use crate::engine::nodes::{Holder, Outdated};
 use crate::resource::Name;
 
 impl Partition {
@@ -16,39 +16,11 @@ impl Partition {
         spec: &AskSpec,
         details: Option<&AskDetails>,
     ) -> ShapeId {
-        let new = details.map(|it| self.nodes.name_labels(&it.constraints)).unwrap_or_default();
-        if !new.is_empty() {
-            self.take_in_labels(cx, &new);
+        let labels = details.map(|it| self.nodes.name_labels(&it.constraints)).unwrap_or_default();
+        if !labels.is_empty() {
+            self.renew_shapes(cx, Outdated { labels, ..Outdated::default() });
         }
         self.nodes.shape(&spec.resources, details)
-    }
-
-    /// A selector has named labels that shapes used to leave out. Labels only ever keep an ask from
-    /// a node, so one in a large backlog can wait in its old shape until it is about to start.
-    fn take_in_labels(&mut self, cx: &mut Context, keys: &[Name]) {
-        let has_labels = |it: &AskDetails| keys.iter().any(|key| it.labels.contains_key(key));
-        let asks = self.ledger.asks().iter();
-        let labelled = asks.filter(|(_, ask)| ask.details.as_deref().is_some_and(has_labels));
-        let labelled: Vec<_> = labelled.map(|(id, _)| id).collect();
-        let are_many = labelled.len() > cx.limits.asks_at_once();
-        for id in labelled {
-            let (ask, app) = (&self.ledger[id], self.ledger[id].app);
-            let starts_alone = self.ledger[app].gang.is_none()
-                && self.ledger[app].admission.is_none()
-                && ask.instance().is_none();
-            match ask.state {
-                AskState::Queued(_) if are_many && starts_alone => self.ledger.note_old_shapes(app),
-                _ => self.shape_again(cx, id),
-            }
-        }
-        self.nodes.reshape_foreign(cx);
-    }
-
-    pub(super) fn renew_old_shapes(&mut self, cx: &mut Context, app: AppId) {
-        if self.ledger.take_old_shapes(app) {
-            let queued: Vec<_> = self.agenda.queued_asks(app).collect();
-            queued.into_iter().for_each(|id| self.shape_again(cx, id));
-        }
     }
 
     /// For an ask that has not changed, once the way in which shapes are made has.

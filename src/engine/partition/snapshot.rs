@@ -108,14 +108,15 @@ pub(super) struct HoldState {
 }
 
 impl Engine {
-    /// Ends its dismissals and forgets what it has noted about blocked work, which no snapshot has.
+    /// Ends its long work and forgets what it has noted about blocked work, which no snapshot has.
     /// From here on it decides as one that is restored from its snapshot does. Call
     /// [`Self::schedule`] afterwards.
     pub fn start_afresh(&mut self) {
         self.within_all(|it, cx| {
-            while let Some(app) = it.ledger.first_dismissal() {
-                it.go_on_dismissing(cx, app, usize::MAX);
+            while let Some(app) = it.ledger.first_sweep() {
+                it.go_on_sweeping(cx, app, usize::MAX);
             }
+            it.finish_renewing(cx);
             let (view, apps) = (it.view(cx), it.ledger.apps().ids());
             let mut tickets: Vec<_> =
                 apps.into_iter().flat_map(|app| view.agenda.tickets_of(app)).collect();

@@ -122,6 +122,21 @@ impl Partition {
         self.ledger.touch(app);
     }
 
+    /// Has a few applications reconsidered before the next placement. Many are between placements,
+    /// and each before it starts anything. Returns whether they are few.
+    pub(super) fn reconsider_soon(&mut self, cx: &mut Context, apps: &[AppId]) -> bool {
+        let work = apps.iter().map(|app| self.ledger[*app].pending_asks.max(1));
+        let are_few = apps.len() == 1 || work.sum::<u64>() <= cx.limits.asks_at_once() as u64;
+        for &app in apps {
+            self.ledger.drop_claims(cx, app);
+            self.ledger.note_reconfigured(app);
+            if are_few {
+                self.ledger.unsettle(app);
+            }
+        }
+        are_few
+    }
+
     /// Replaces any hold that the ticket has. It keeps its age if it is of the same kind.
     pub(super) fn hold_for(&mut self, cx: &mut Context, ticket: TicketId, mut hold: Hold) {
         let own = self.view(cx).hold_of(ticket).filter(|own| own.is_firm() == hold.is_firm());

@@ -183,6 +183,12 @@ fn changes_of_peers(shape: &Shape) -> impl Iterator<Item = WakeCause> {
     shape.counters_read().map(WakeCause::Counter).chain(shape.has_terms().then_some(labels))
 }
 
+/// For a ticket that must not start before some long work has been done.
+pub(crate) fn until_renewed(view: View) -> Parking {
+    let cause = WakeCause::Renewed;
+    Parking::new(class_of(cause), view.agenda[QueueId::ROOT].rank, until(cause))
+}
+
 /// For a ticket whose narrow proxy has just been made.
 pub(crate) fn until_peers_change(view: View, id: TicketId) -> Parking {
     let causes = view.demand(id).runs.iter().flat_map(|(it, _)| changes_of_peers(&view.nodes[*it]));

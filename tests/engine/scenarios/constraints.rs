@@ -135,18 +135,6 @@ fn anti_affinity_works_in_both_directions() {
 }
 
 #[test]
-fn a_large_backlog_minds_the_first_selector_that_names_its_label() {
-    let mut sim = cluster("2", &["zone=a", "zone=b"]);
-    sim.engine.set_turn(8);
-    sim.many(4, ask("x", "1")).many(100, ask("x", "1").labels("role=db"));
-    sim.tell(stop("x/1")).tell(stop("x/2")).tell(stop("x/3")).tell(stop("x/4"));
-    sim.send(ask("x/shy", "1").on("n1").away_from("role=db", "zone"));
-    assert_eq!(sim.running("x"), 3);
-    assert_eq!([sim.node_of("x/5"), sim.node_of("x/6")], ["n2", "n2"]);
-    assert_eq!(sim.send(stop("x/shy")).running("x"), 4);
-}
-
-#[test]
 fn new_labels_on_an_allocation_are_seen() {
     let mut sim = zones();
     sim.send(ask("x/db", "1").on("n3")).send(ask("x/web", "1").near("role=db", "zone"));

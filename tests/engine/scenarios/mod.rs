@@ -12,6 +12,7 @@ mod gpus;
 mod guarantees;
 mod input;
 mod life_cycle;
+mod long_work;
 mod models;
 mod moves;
 mod nodes;

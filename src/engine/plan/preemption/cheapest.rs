@@ -128,16 +128,15 @@ pub(super) fn might_clear(
     let (nodes, node) = (view.nodes, &view[node]);
     nodes[shape].size.iter().all(|(kind, amount)| {
         let mut short = amount - node.unused(Capacity::AfterReleases, kind);
-        let mut allowed = node.residents.iter().filter(|it| {
-            set.scope.severity(nodes, it).is_some_and(|severity| {
-                is_allowed(severity, it) && !set.is_shielded(view, it, severity.0)
-            })
+        let allowed = node.residents.iter().filter_map(|it| {
+            let severity = set.scope.severity(nodes, it)?;
+            is_allowed(severity, it).then_some((it, severity.0))
         });
         short <= 0
             || (amount <= node.unused(Capacity::WhenEmpty, kind)
                 && set.scope.most(kind).is_none_or(|most| short <= most)
-                && allowed.any(|resident| {
-                    short -= nodes[resident.shape].size.amount(kind);
+                && set.yield_of(view, allowed, kind).any(|freed| {
+                    short -= freed;
                     short <= 0
                 }))
     })

@@ -21,6 +21,8 @@ use crate::resource::Total;
 
 /// How many loads and victims the exact search tries.
 const STEPS_MAX: usize = 4096;
+/// After so many sites that victims would clear, only milder victims are looked for.
+const SITES_COMPARED: usize = 8;
 
 /// What stays the same while nodes are found for one ticket's members.
 #[derive(Clone, Copy)]
@@ -102,22 +104,53 @@ pub(super) fn make_room(
         freeing: &freeing,
         closed: &closed,
     };
-    let mut make_room_in = |scene: &mut Scene, site: &Option<Domain>| {
-        let goal = Goal { within: site.as_ref(), ..goal };
-        let greedy = make_room_by(&mut scene.trial(), set, &goal, find_greedily);
-        // Equal members have been tried in every way, unless one victim ruled another out.
-        let is_open = runs.len() > 1 || set.refusals.by_floors + set.refusals.by_budgets > 0;
-        let is_small = is_open && packing::applies(&scene.nodes, &runs);
-        greedy.or_else(|| {
-            is_small.then(|| make_room_by(&mut scene.trial(), set, &goal, find_exactly))?
-        })
-    };
     let (found, units) = sites::closest(scene, id, Capacity::WhenEmpty, |scene, tier| {
-        let roomiest_first = tier.sites.iter().rev().filter_map(|site| make_room_in(scene, site));
-        roomiest_first.min_by_key(|(_, units)| Cost::of(units))
+        cheapest_site(scene, set, goal, &tier.sites)
     })?;
     set.add(scene, units);
     Some(found)
+}
+
+/// The exact search is for when the greedy one fails everywhere, and all sites share its steps.
+fn cheapest_site(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    goal: Goal,
+    sites: &[Option<Domain>],
+) -> Option<(Assignments, Vec<Unit>)> {
+    let roomiest_first = || sites.iter().rev().map(|site| Goal { within: site.as_ref(), ..goal });
+    let (mut cheapest, mut compared) = (None::<(Cost, _)>, 0);
+    for goal in roomiest_first() {
+        let Some(found) = make_room_by(&mut scene.trial(), set, &goal, find_greedily) else {
+            continue;
+        };
+        let cost = Cost::of(&found.1);
+        cheapest.take_if(|(least, _)| cost < *least);
+        let (least, _) = cheapest.get_or_insert((cost, found));
+        compared += 1;
+        if compared >= SITES_COMPARED {
+            if least.worst <= set.scope.mildest {
+                break;
+            }
+            set.scope.ceiling = least.worst;
+        }
+    }
+    set.scope.ceiling = None;
+    let cheapest = cheapest.map(|(_, found)| found);
+    // Equal members have been tried in every way, unless one victim ruled another out.
+    let is_open = goal.runs.len() > 1 || set.refusals.by_floors + set.refusals.by_budgets > 0;
+    if cheapest.is_some() || !is_open || !packing::applies(&scene.nodes, goal.runs) {
+        return cheapest;
+    }
+    let mut steps = STEPS_MAX;
+    let exact = |goal: Goal| {
+        let has_steps = steps > 0;
+        let find = |scene: &mut Scene, set: &mut VictimSet, goal: &Goal| {
+            find_exactly(scene, set, goal, &mut steps)
+        };
+        has_steps.then(|| make_room_by(&mut scene.trial(), set, &goal, find))?
+    };
+    roomiest_first().filter_map(exact).min_by_key(|(_, units)| Cost::of(units))
 }
 
 fn room_of_other_preemptors(
@@ -158,7 +191,7 @@ fn make_room_by(
     scene: &mut Scene,
     set: &mut VictimSet,
     goal: &Goal,
-    find: fn(&mut Scene, &mut VictimSet, &Goal) -> Option<Vec<Assignment>>,
+    find: impl FnOnce(&mut Scene, &mut VictimSet, &Goal) -> Option<Vec<Assignment>>,
 ) -> Option<(Assignments, Vec<Unit>)> {
     set.add(scene, goal.for_quota.iter().cloned());
     let found = find(scene, set, goal).and_then(|mut found| {
@@ -267,7 +300,12 @@ fn clear_for(
 }
 
 /// Tries the ways in which the members would fit if every candidate went, until the rules allow one.
-fn find_exactly(scene: &mut Scene, set: &mut VictimSet, goal: &Goal) -> Option<Vec<Assignment>> {
+fn find_exactly(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    goal: &Goal,
+    steps: &mut usize,
+) -> Option<Vec<Assignment>> {
     let (mut nodes, mut freed) = (Vec::new(), HashMap::<NodeId, Total>::default());
     for &(shape, ..) in goal.runs {
         let end = nodes.len() + 2 * packing::member_count(goal.runs);
@@ -296,7 +334,7 @@ fn find_exactly(scene: &mut Scene, set: &mut VictimSet, goal: &Goal) -> Option<V
     };
     let mut packing = Packing::new(&scene.nodes, goal.runs, (&nodes, goal.within), room);
     let (mut loads, all) = (Vec::new(), packing.all_members());
-    load_nodes(scene, set, &mut packing, (&mut loads, all), &mut { STEPS_MAX })?;
+    load_nodes(scene, set, &mut packing, (&mut loads, all), steps)?;
     Some(packing.in_run_order(&loads))
 }
 

@@ -30,6 +30,8 @@ pub(super) struct VictimScope {
     pub app: Option<AppId>,
     /// `None` when there is no victim.
     pub mildest: Option<Severity>,
+    /// While it is set, only milder victims than this are of interest.
+    pub ceiling: Option<Severity>,
     pub has_min_runtime: bool,
     /// The least that the operator adds to any victim's priority, or 0.
     least_offset: i32,
@@ -40,8 +42,18 @@ pub(super) struct VictimScope {
 
 impl Default for VictimScope {
     fn default() -> Self {
-        let (app, mildest, has_min_runtime, least_offset, leaves, most) = Default::default();
-        Self { rights: Rights::none(), app, mildest, has_min_runtime, least_offset, leaves, most }
+        let (app, mildest, ceiling, has_min_runtime, least_offset, leaves, most) =
+            Default::default();
+        Self {
+            rights: Rights::none(),
+            app,
+            mildest,
+            ceiling,
+            has_min_runtime,
+            least_offset,
+            leaves,
+            most,
+        }
     }
 }
 
@@ -115,6 +127,7 @@ impl VictimScope {
         let is_covered = |kind: &Kind| nodes[resident.shape].size.get(*kind).is_some();
         access
             .severity(resident.class, resident.priority)
+            .filter(|it| self.ceiling.is_none_or(|ceiling| *it < ceiling))
             .filter(|_| !access.covered.iter().any(is_covered))
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allot::config::Config;
-use allot::engine::{Command, Decision, Engine, Time, steps_taken};
+use allot::engine::{Action, Command, Decision, Engine, Target, Time, steps_taken};
 
 use super::{Cluster, Outcome};
 
@@ -13,13 +13,14 @@ pub struct Local {
     pub transcript: Option<Vec<Decision>>,
     now: Time,
     slice: usize,
+    has_more: bool,
 }
 
 impl Default for Local {
     fn default() -> Self {
         let config = Config::parse("").expect("the built-in configuration");
         let (engine, now) = (Engine::new(Arc::new(config)), Time::from_unix_seconds(1_000_000));
-        Self { engine, transcript: None, now, slice: 16 }
+        Self { engine, transcript: None, now, slice: 16, has_more: false }
     }
 }
 
@@ -61,9 +62,10 @@ impl Cluster for Local {
     fn run_until(&mut self, commands: Vec<Command>, allocations: usize) -> Outcome {
         self.now = self.now + Duration::from_micros(100);
         commands.into_iter().for_each(|command| self.engine.handle(self.now, command));
-        let (mut outcome, mut has_more) = (Outcome::default(), true);
-        while has_more && outcome.allocated.len() < allocations {
-            has_more = self.engine.schedule(self.now, self.slice);
+        let mut outcome = Outcome::default();
+        self.has_more = true;
+        while self.has_more && outcome.allocated.len() < allocations {
+            self.has_more = self.engine.schedule(self.now, self.slice);
             self.collect(&mut outcome);
         }
         outcome
@@ -77,6 +79,15 @@ impl Cluster for Local {
         }
         self.now = end.max(self.now);
         outcome
+    }
+
+    fn act(&mut self, target: Target, action: Action) {
+        let done = self.engine.act(self.now, "", (&target, &action), &"ann".into());
+        done.unwrap_or_else(|rejection| panic!("rejected: {rejection}"));
+    }
+
+    fn is_at_rest(&mut self) -> bool {
+        !self.has_more
     }
 
     fn cost(&mut self) -> f64 {

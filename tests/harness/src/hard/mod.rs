@@ -44,6 +44,7 @@ cases! {
     preemption::burst_with_anti_affinity true,
     preemption::burst_among_priorities false,
     preemption::gang_preempts_gangs false,
+    preemption::rack_gangs_preempt false,
     labels::independent_labels true,
     labels::labels_and_sizes true,
     labels::spread_by_host true,
@@ -53,4 +54,6 @@ cases! {
     labels::pools true,
     backlogs::many_sizes false,
     backlogs::fair_applications false,
+    backlogs::changes_to_a_crowd false,
+    backlogs::vast_application false,
 }

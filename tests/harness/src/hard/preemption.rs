@@ -141,3 +141,15 @@ pub fn gang_preempts_gangs(stage: &mut Stage) {
     let commands = whole(stage, "owner", "owner", &member);
     preempt(stage, "Each member", commands, count);
 }
+
+/// A gang for every fifty nodes wants four whole nodes of one rack.
+pub fn rack_gangs_preempt(stage: &mut Stage) {
+    open_with_owner(stage, "");
+    fill(stage, 8, &size(4, 32, 1));
+    let (gangs, member, mut commands) = (stage.nodes / 50, size(32, 256, 8), Vec::new());
+    for name in (0..gangs).map(|index| format!("g{index}")) {
+        commands.push(add(in_one_rack(gang(application(&name, "owner"), &member, 4))));
+        commands.extend((0..4).map(|_| Command::Ask(placeholder(stage.ask(&name, &member)))));
+    }
+    preempt(stage, "Each member", commands, 4 * gangs);
+}

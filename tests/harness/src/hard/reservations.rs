@@ -4,7 +4,7 @@ use allot::engine::{AskSpec, Command, NodeAction};
 use allot::resource::{Name, Quantities};
 
 use super::build::*;
-use super::stage::{Form, Stage, reconfigure};
+use super::stage::{Stage, reconfigure};
 
 /// Longer than the default `reservation.delay`.
 const STARVED: f64 = 2.5;
@@ -70,12 +70,12 @@ pub fn large_backlog(stage: &mut Stage) {
     stage.stall("A cordon", change_node(0, NodeAction::Drain, None));
     stage.stall("The loss of a node", change_node(1, NodeAction::Remove, None));
     stage.stall("A node of a new size", node_of(nodes, size(8, 32, 0), &[]));
+    let by_model = "name: new, resources: {max: {'nvidia.com/gpu:H100': 8}}".to_owned();
+    let queues = || leaves(nodes).chain([by_model.clone()]);
+    stage.stall("A reload that names a model of GPU", reconfigure(&queue_file("", queues())));
+    let levels = format!("topology.levels: '{ZONE},{RACK}'");
+    stage.stall("A reload that names the levels", reconfigure(&queue_file(&levels, queues())));
     stage.rest();
-    if stage.form == Form::Hard {
-        let many: Vec<_> = (0..20 * nodes).map(|_| stage.ask("q0", &size(4, 32, 1))).collect();
-        stage.run(many.into_iter().map(Command::Ask));
-        stage.stall("The end of an application with 20 asks for each node", remove("q0"));
-    }
 }
 
 /// The same backlog, in which every pod has a label that no selector has named yet.

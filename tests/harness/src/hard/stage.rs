@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allot::config::Config;
-use allot::engine::{AskDetails, AskSpec, Command, Release, Termination};
+use allot::engine::{Action, AskDetails, AskSpec, Command, Release, Target, Termination};
 use allot::resource::{Name, Quantities};
 
 use super::build::{PROBE, add, application, ask, constrained, node, queue_file, release, size};
@@ -18,6 +18,12 @@ pub trait Cluster {
     fn run_until(&mut self, commands: Vec<Command>, allocations: usize) -> Outcome;
 
     fn pass(&mut self, time: Duration) -> Outcome;
+
+    /// Sends what an operator does, and does not wait for it.
+    fn act(&mut self, target: Target, action: Action);
+
+    /// Whether all that follows from the commands and actions so far is done.
+    fn is_at_rest(&mut self) -> bool;
 
     /// The work that it has done so far.
     fn cost(&mut self) -> f64;
@@ -62,8 +68,10 @@ pub enum Measure {
     Searches,
     /// The cost of a second in which nothing happens.
     Rest,
-    /// How long other work waits.
+    /// The longest that other work waits.
     Stall,
+    /// The same, behind a command that must read each queue, or each ask of an application.
+    StallForReading,
 }
 
 pub struct Figure {
@@ -173,21 +181,50 @@ impl<'a> Stage<'a> {
         self.run([add(application(PROBE, PROBE))]);
     }
 
-    /// Notes how long a small task waits that is sent straight after a command.
     pub(super) fn stall(&mut self, event: &'static str, command: Command) {
-        let (task, command) = (self.ask(PROBE, &size(1, 1, 0)), self.in_form(command));
-        let (own, before) = ((task.application.clone(), task.key.clone()), self.cluster.clock());
-        let mut commands = vec![command, Command::Ask(task)];
+        let measure = match command {
+            // A node may change every queue's share.
+            Command::Reconfigure(_) | Command::Node(_) => Measure::StallForReading,
+            _ => Measure::Stall,
+        };
+        let (command, before) = (self.in_form(command), self.cluster.clock());
+        self.longest_wait((event, measure), vec![command], before);
+    }
+
+    pub(super) fn stall_by_hand(&mut self, event: &'static str, target: Target, action: Action) {
+        let before = self.cluster.clock();
+        self.cluster.act(target, action);
+        self.longest_wait((event, Measure::StallForReading), Vec::new(), before);
+    }
+
+    /// Sends one small task after another, from straight after the commands until all is done.
+    fn longest_wait(
+        &mut self,
+        (event, measure): (&'static str, Measure),
+        mut commands: Vec<Command>,
+        mut before: f64,
+    ) {
+        let mut value = 0.0_f64;
         loop {
-            let allocated = self.cluster.run_until(std::mem::take(&mut commands), 1).allocated;
-            assert!(!allocated.is_empty(), "the task was not placed");
-            if allocated.contains(&own) {
+            let task = self.ask(PROBE, &size(1, 1, 0));
+            let own = (task.application.clone(), task.key.clone());
+            commands.push(Command::Ask(task));
+            loop {
+                let allocated = self.cluster.run_until(std::mem::take(&mut commands), 1).allocated;
+                assert!(!allocated.is_empty(), "the task was not placed");
+                if allocated.contains(&own) {
+                    break;
+                }
+            }
+            value = value.max(self.cluster.clock() - before);
+            commands.push(release(&own));
+            if self.cluster.is_at_rest() {
                 break;
             }
+            before = self.cluster.clock();
         }
-        let value = self.cluster.clock() - before;
-        self.figures.push(Figure { event, measure: Measure::Stall, value });
-        self.run([release(&own)]);
+        self.figures.push(Figure { event, measure, value });
+        self.run(commands);
     }
 
     fn in_form(&self, mut command: Command) -> Command {

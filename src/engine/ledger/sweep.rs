@@ -1,4 +1,4 @@
-//! Applications that are losing all their asks. One may have too many for that to be done at once.
+//! Applications whose asks all have one fate. One may have too many for that to be done at once.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -17,17 +17,19 @@ pub(crate) enum Fate {
         message: Name,
         only_placeholders: bool,
     },
+    /// They stay, with this priority.
+    Reranked(i32),
 }
 
 #[derive(Clone)]
-pub(super) struct Dismissal {
+pub(super) struct Sweep {
     fate: Fate,
     /// Whether each goes late, and its sequence number.
     asks: BinaryHeap<Reverse<(bool, u64, AskId)>>,
 }
 
 impl Ledger {
-    pub fn start_dismissal(&mut self, app: AppId, fate: Fate) {
+    pub fn start_sweep(&mut self, app: AppId, fate: Fate) {
         // Pending asks are released first, so that none replaces a placeholder that is going.
         let pending_go_first = matches!(fate, Fate::Released(_));
         let entry = |id: &AskId| {
@@ -35,32 +37,36 @@ impl Ledger {
             Reverse((pending_go_first && !ask.is_pending(), ask.sequence, *id))
         };
         let asks = self.apps[app].asks.iter().map(entry).collect();
-        self.dismissals.insert(app, Dismissal { fate, asks });
+        self.sweeps.insert(app, Sweep { fate, asks });
     }
 
     pub fn fate_of(&self, app: AppId) -> Option<&Fate> {
-        self.dismissals.get(&app).map(|it| &it.fate)
+        self.sweeps.get(&app).map(|it| &it.fate)
     }
 
-    /// Whether none of its asks may start, as it is on hold or is losing them.
+    pub fn is_losing_asks(&self, app: AppId) -> bool {
+        self.fate_of(app).is_some_and(|fate| !matches!(fate, Fate::Reranked(_)))
+    }
+
+    /// Whether none of its asks may start, as it is on hold or they have yet to meet their fate.
     pub fn is_sidelined(&self, app: AppId) -> bool {
-        self.holder_of(app).is_some() || self.dismissals.contains_key(&app)
+        self.holder_of(app).is_some() || self.sweeps.contains_key(&app)
     }
 
-    pub fn first_dismissal(&self) -> Option<AppId> {
-        self.dismissals.keys().next().copied()
+    pub fn first_sweep(&self) -> Option<AppId> {
+        self.sweeps.keys().next().copied()
     }
 
     /// Passes over those that have gone meanwhile.
-    pub fn next_dismissed(&mut self, app: AppId) -> Option<AskId> {
-        let asks = &mut self.dismissals.get_mut(&app)?.asks;
+    pub fn next_swept(&mut self, app: AppId) -> Option<AskId> {
+        let asks = &mut self.sweeps.get_mut(&app)?.asks;
         let is_there = |Reverse((_, sequence, id)): &Reverse<(bool, u64, AskId)>| {
             self.asks.get(*id).is_some_and(|ask| ask.sequence == *sequence)
         };
         std::iter::from_fn(|| asks.pop()).find(is_there).map(|Reverse((.., id))| id)
     }
 
-    pub fn end_dismissal(&mut self, app: AppId) {
-        self.dismissals.remove(&app);
+    pub fn end_sweep(&mut self, app: AppId) {
+        self.sweeps.remove(&app);
     }
 }
