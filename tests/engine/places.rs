@@ -305,3 +305,15 @@ fn random_histories_keep_the_books() {
         assert_eq!(sim.engine.live_records(), 0, "seed {seed}");
     }
 }
+
+#[test]
+fn on_hold_an_instance_is_replaced_in_its_place_and_nowhere_else() {
+    let mut sim = running(&["web", "batch"], &["2", "2"]);
+    sim.act(Action::Hold, "web").send(keep(0, "web/old", "2")).send(stop("web/old"));
+    assert_eq!(sim.send(instance(0, "web/new", "2")).placed(), "web/new");
+    sim.send(keep(0, "web/new", "2")).send(stop("web/new"));
+    sim.send(change_node("n1", NodeAction::Remove));
+    assert_eq!(sim.send(instance(0, "web/newer", "2")).placed(), "");
+    assert_eq!(sim.why("web"), ReasonKind::Held);
+    assert_eq!(sim.act(Action::Release, "web").placed(), "web/newer");
+}

@@ -207,6 +207,9 @@ pub(super) fn why_no_place(view: View, id: PlaceId) -> Option<Reason> {
         ),
         None => format!("instance {instance} needs {resources}"),
     };
+    if it.is_on_hold() {
+        return Some(reason(ReasonKind::Held, format!("{start}, and its application is on hold")));
+    }
     let Some((quota, kind, left)) = it.lacks_quota(&need, true) else {
         let summary = match resources.is_empty() {
             true => format!("the spec of instance {instance} names no resources"),

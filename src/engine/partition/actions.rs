@@ -48,6 +48,7 @@ pub(super) fn act(
             give_up_holds(partition, cx, apps[0]);
             partition.sweep(cx, apps[0], Fate::Reranked(*priority));
         }
+        (Action::Release, _) => partition.holds.places_mut().mark_where(|_| true),
         (Action::Move(_), Some(leaf)) => move_to(partition, cx, apps[0], leaf),
         _ => {}
     }

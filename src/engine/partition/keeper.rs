@@ -117,6 +117,7 @@ impl Keeper<'_> {
         {
             return None;
         }
+        let (is_due, may_grow) = (!may_grow, may_grow && !self.instance(id).is_on_hold());
         let shape = self.nodes.shape(&need.resources, need.details.as_deref());
         let app = &self.ledger[need.app];
         let lacks_slot =
@@ -151,7 +152,7 @@ impl Keeper<'_> {
             }
             self.holds.places_mut().mark([id]);
         } else {
-            self.holds.places_mut().set_wanting(id, Some(need.priority), !may_grow);
+            self.holds.places_mut().set_wanting(id, Some(need.priority), is_due);
         }
         self.nodes.release_shape(shape);
         need.replacement.zip(node)

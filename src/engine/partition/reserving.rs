@@ -7,7 +7,7 @@ use crate::engine::common::*;
 use crate::engine::plan::harm::Start;
 use crate::engine::plan::overdue::Review;
 use crate::engine::plan::reservation::{self, Refusal, Reservation};
-use crate::engine::plan::{gate, overdue, parking};
+use crate::engine::plan::{gate, overdue, parking, soonest};
 
 const REVIEWS_PER_PLACEMENT: usize = 8;
 /// Before one start, half a turn of looks is spent on those who might reserve. A search for nodes
@@ -69,16 +69,17 @@ pub(super) fn reserve_before(
         if !partition.is_due(cx, LineKind::Starving, id) {
             continue;
         }
+        let search = LOOKS_PER_SEARCH * soonest::searches_for(partition.view(cx), id);
         let planned = reservation::in_turn(&mut partition.scene(cx), id, (next, &start));
         match planned {
             Some(Ok(reservation)) => {
-                partition.agenda.effort.looks += LOOKS_PER_SEARCH;
+                partition.agenda.effort.looks += search;
                 reserve(partition, cx, id, reservation);
                 return true;
             }
             Some(Err(refusal)) => {
                 partition.agenda.effort.looks +=
-                    LOOKS_PER_SEARCH * usize::from(matches!(refusal, Refusal::NoNodes));
+                    search * usize::from(matches!(refusal, Refusal::NoNodes));
                 let parking = parking::unreserved(partition.view(cx), id, refusal);
                 partition.agenda(cx).park(LineKind::Starving, id, parking);
             }
@@ -102,7 +103,8 @@ pub(super) fn reserve_before(
         };
         let Review { planned, has_searched, again } =
             overdue::review(&mut partition.scene(cx), id, next);
-        partition.agenda.effort.searches += usize::from(has_searched);
+        partition.agenda.effort.searches +=
+            usize::from(has_searched) * soonest::searches_for(partition.view(cx), id);
         partition.agenda.plan_review(id, Some(again));
         if let Some(reservation) = planned {
             reserve(partition, cx, id, reservation);

@@ -26,7 +26,7 @@ mod rooms;
 mod rounding;
 pub(crate) mod shares;
 mod sites;
-mod soonest;
+pub(super) mod soonest;
 pub(crate) mod stuck;
 mod view;
 

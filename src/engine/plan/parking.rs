@@ -58,36 +58,27 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     let enough = |cause, kind| {
         Conditions::from_iter([Condition::amount(cause, kind, view.need(id).get(kind))])
     };
-    let (mut parts, mut finer) = Default::default();
-    let (class, top, mut conditions) = match block {
-        Block::Gate(gate) => {
-            let parking = at_gate(view, id, gate);
-            (parts, finer) = (parking.parts, parking.finer);
-            (parking.class, parking.top, parking.conditions)
-        }
+    let mut parking = match block {
+        Block::Gate(gate) => at_gate(view, id, gate),
         Block::Claimed(gate) => {
             let causes = [WakeCause::Gate(gate, Passage::Admission), WakeCause::Backfill];
-            (
-                class(Alike::Gate, demand, Some(view[gate].quota)),
-                view.agenda[gate].rank,
-                causes.map(Condition::on).into(),
-            )
+            let class = class(Alike::Gate, demand, Some(view[gate].quota));
+            Parking::new(class, view.agenda[gate].rank, causes.map(Condition::on).into())
         }
         Block::Slots(quota) if view[quota].is_out_of_slots() => {
-            (class(Alike::Slots, None, Some(quota)), rank_of(quota), until(WakeCause::Slots(quota)))
+            let class = class(Alike::Slots, None, Some(quota));
+            Parking::new(class, rank_of(quota), until(WakeCause::Slots(quota)))
         }
-        Block::Slots(quota) => (alike, own, until(WakeCause::Slots(quota))),
+        Block::Slots(quota) => Parking::new(alike, own, until(WakeCause::Slots(quota))),
         Block::Quota(quota, kind) => {
             let limit = (view[quota].owner != QuotaOwner::Queue).then_some(quota);
-            (
-                class(Alike::Demand, demand, limit),
-                rank_of(quota),
-                enough(WakeCause::Quota(quota), kind),
-            )
+            let class = class(Alike::Demand, demand, limit);
+            Parking::new(class, rank_of(quota), enough(WakeCause::Quota(quota), kind))
         }
-        Block::Room(kind) => (alike, root, enough(WakeCause::Room, kind)),
-        Block::Nodes => (alike, root, on_nodes.unwrap_or_default()),
+        Block::Room(kind) => Parking::new(alike, root, enough(WakeCause::Room, kind)),
+        Block::Nodes => Parking::new(alike, root, on_nodes.unwrap_or_default()),
     };
+    let Parking { conditions, parts, top, .. } = &mut parking;
     let (has_hold, has_claim) = (view.holds.of(id).is_some(), view.app_of(id).has_claim());
 
     match view.hold_of(id) {
@@ -106,10 +97,11 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     conditions.extend(has_claim.then_some(Condition::on(WakeCause::Nodes)));
 
     // With a hold or a claim it sees room that others do not, so it waits alone.
-    let is_alone = has_hold || has_claim;
-    conditions.extend(parts.extract_if(.., |_| is_alone).map(|(_, condition)| condition));
-    let top = if is_alone { own } else { top };
-    Parking { block: Some(block), parts, finer, ..Parking::new(class, top, conditions) }
+    if has_hold || has_claim {
+        conditions.extend(parts.drain(..).map(|(_, condition)| condition));
+        *top = own;
+    }
+    Parking { block: Some(block), ..parking }
 }
 
 /// Below a guarantee the gate has other rules. Work that one covers waits in a class of that queue.
@@ -140,8 +132,9 @@ fn at_gate(view: View, id: TicketId, block: GateBlock) -> Parking {
         class_of((room, &named, is_covered, behind.map(|it| (it, view.demand(id).priority_domain))))
     };
     let rival = gate::claimant_against(view, app, gate, passage);
-    let finer = gate::priorities_behind(view, app, rival).map(|it| class(Some(it))).collect();
-    let class = class(rival.and_then(|_| gate::priorities_behind(view, app, rival).next()));
+    let finer: Classes =
+        gate::priorities_behind(view, app, rival).map(|it| class(Some(it))).collect();
+    let class = rival.and(finer.first()).copied().unwrap_or_else(|| class(None));
 
     let eased = |queue| Condition::on(WakeCause::Gate(queue, passage));
     if is_covered {

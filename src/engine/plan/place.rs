@@ -100,6 +100,12 @@ impl<'a> Instance<'a> {
         self.view[self.app?].domain().cloned()
     }
 
+    /// On hold, an instance that does not run gets no more room than its place has.
+    pub fn is_on_hold(self) -> bool {
+        self.app.is_some_and(|app| self.view.ledger.holder_of(app).is_some())
+            && self.allocations().next().is_none()
+    }
+
     pub fn need(self) -> Option<Need> {
         let (view, place, app) = (self.view, &self.view.holds.places()[self.id], self.app?);
         let like = |id: AskId| Need {

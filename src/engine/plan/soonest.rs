@@ -11,6 +11,7 @@ use super::outlook::{Owner, loads, short_of, when_freed};
 use super::packing::Members;
 use super::sites;
 use super::view::{Scene, View};
+use crate::engine::agenda::Site;
 use crate::engine::api::{Domain, Misfit, Time};
 use crate::engine::collections::Sign;
 use crate::engine::common::*;
@@ -39,6 +40,14 @@ pub(super) fn choose(
         let roomiest_first = tier.sites.iter().rev().filter_map(choose).take(DOMAINS_COMPARED);
         roomiest_first.min_by_key(|(moment, _)| *moment)
     })
+}
+
+/// How many plain searches one for this ticket may amount to.
+pub(crate) fn searches_for(view: View, id: TicketId) -> usize {
+    match view.demand(id).site {
+        Site::OneDomain(_) | Site::Near(..) => DOMAINS_COMPARED,
+        Site::Anywhere | Site::Within(_) => 1,
+    }
 }
 
 /// When a ticket's members are expected to fit these nodes.

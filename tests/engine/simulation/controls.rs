@@ -33,6 +33,7 @@ fn every_control_takes_effect_and_leaves_the_books_right() {
                 _ => (Action::Move(queue), app.id),
             };
             sim.decisions.clear();
+            let before = sim.engine.clone();
             if sim.try_to(action.clone(), &name).is_ok() {
                 check_effect(&sim, &action, &name);
             }
@@ -40,11 +41,14 @@ fn every_control_takes_effect_and_leaves_the_books_right() {
             let held: BTreeSet<_> = ids.filter(|id| sim.engine.is_held(id)).collect();
             sim.advance(rng.u64(..40)).confirm();
             for decision in &sim.decisions {
-                // A member that takes over its placeholder had started before.
+                // A member that takes over its placeholder had started before, as had an instance.
                 if let Decision::Allocated(new) = decision
                     && new.task_group.is_empty()
+                    && held.contains(&new.application)
                 {
-                    assert!(!held.contains(&new.application), "{} is on hold", new.key);
+                    let places = before.places("", &new.application, &Vec::from_iter(0..2000));
+                    let mut kept = places.into_iter().filter_map(|it| it?.node);
+                    assert!(kept.any(|node| node == new.node), "{} is on hold", new.key);
                 }
             }
         }

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::choice::{self, Cost, Want};
 use super::scope::Severity;
 use super::victims::{Candidate, VictimSet};
-use crate::engine::api::Domain;
+use crate::engine::api::{Domain, Time};
 use crate::engine::common::{AppId, Assignment, NodeId, ShapeId};
 use crate::engine::nodes::{Capacity, Exposure, Resident};
 use crate::engine::plan::{Scene, View};
@@ -69,11 +69,18 @@ pub(super) fn cheapest_nodes(
         if !could_win(if reaches_far { mildest } else { set.scope.at_least(mildest, there) }) {
             break;
         }
-        if !might_clear(scene.view(), set, (node, shape), |it, _| could_win(it))
-            || !scene.nodes.suits((node, shape), within)
-            || closed.contains(&node)
-            || is_too_young(scene.view(), set, (node, shape))
-        {
+        let (view, on) = (scene.view(), (node, shape));
+        let is_open = |set: &VictimSet| {
+            might_clear(view, set, on, |_| true, could_win)
+                && view.nodes.suits(on, within)
+                && !closed.contains(&node)
+        };
+        if let Some(ripe_at) = too_young_until(view, set, on) {
+            if set.refusals.eligible_at.is_none_or(|known| ripe_at < known) && is_open(set) {
+                set.refusals.eligible_at = Some(ripe_at);
+            }
+            continue;
+        } else if !is_open(set) {
             continue;
         }
         let want = Want::Member((node, shape));
@@ -123,14 +130,15 @@ pub(super) fn might_clear(
     view: View,
     set: &VictimSet,
     (node, shape): Assignment,
-    is_allowed: impl Fn(Severity, &Resident) -> bool,
+    is_ripe: impl Fn(&Resident) -> bool,
+    is_mild: impl Fn(Severity) -> bool,
 ) -> bool {
     let (nodes, node) = (view.nodes, &view[node]);
     nodes[shape].size.iter().all(|(kind, amount)| {
         let mut short = amount - node.unused(Capacity::AfterReleases, kind);
-        let allowed = node.residents.iter().filter_map(|it| {
+        let allowed = node.residents.iter().filter(|it| is_ripe(it)).filter_map(|it| {
             let severity = set.scope.severity(nodes, it)?;
-            is_allowed(severity, it).then_some((it, severity.0))
+            is_mild(severity).then_some((it, severity.0))
         });
         short <= 0
             || (amount <= node.unused(Capacity::WhenEmpty, kind)
@@ -142,14 +150,11 @@ pub(super) fn might_clear(
     })
 }
 
-/// Whether a node could be cleared only of work that has not had its minimum run time.
-fn is_too_young(view: View, set: &mut VictimSet, on: Assignment) -> bool {
+/// If a node cannot be cleared without work that has yet to have its minimum run time, when the
+/// first of that has.
+fn too_young_until(view: View, set: &VictimSet, on: Assignment) -> Option<Time> {
+    let residents = set.scope.has_min_runtime.then(|| &view[on.0].residents)?;
     let ripe_at = |it: &Resident| it.since + view[it.queue].settings.preemption_min_runtime;
-    let is_young = set.scope.has_min_runtime
-        && !might_clear(view, set, on, |_, it| ripe_at(it) <= view.cx.now);
-    if is_young {
-        let later = view[on.0].residents.iter().map(ripe_at).filter(|at| *at > view.cx.now);
-        set.refusals.eligible_at = later.chain(set.refusals.eligible_at).min();
-    }
-    is_young
+    let first = residents.iter().map(ripe_at).filter(|at| *at > view.cx.now).min()?;
+    (!might_clear(view, set, on, |it| ripe_at(it) <= view.cx.now, |_| true)).then_some(first)
 }

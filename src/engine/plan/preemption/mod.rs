@@ -14,6 +14,7 @@ mod reclaimed;
 mod room;
 mod scope;
 mod stand_in;
+mod surplus;
 mod victims;
 
 pub(crate) use for_ticket::{Outcome, plan};

@@ -314,7 +314,7 @@ fn find_exactly(
             && let Some(Exposure { node: Reverse(node), .. }) = walk.next(scene)
         {
             if !freed.contains_key(&node)
-                && might_clear(scene.view(), set, (node, shape), |_, _| true)
+                && might_clear(scene.view(), set, (node, shape), |_| true, |_| true)
                 && scene.nodes.suits((node, shape), goal.within)
             {
                 let residents =

@@ -1,6 +1,5 @@
 //! Victims that are taken on trial, and the rules for which may be.
 
-use std::cell::RefCell;
 use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
@@ -8,9 +7,10 @@ use smallvec::SmallVec;
 
 use super::reclaimed;
 use super::scope::{Severity, VictimScope};
+use super::surplus::Surpluses;
 use crate::engine::api::Time;
 use crate::engine::collections::Sign;
-use crate::engine::common::{AppId, AskId, QueueId, QuotaId, ShapeId, VictimClass};
+use crate::engine::common::{AppId, AskId, QueueId, QuotaId, VictimClass};
 use crate::engine::holds::Hold;
 use crate::engine::nodes::Resident;
 use crate::engine::plan::place;
@@ -40,6 +40,7 @@ pub(super) struct VictimSet {
     pub anchors: HashSet<AskId>,
     /// The asker's leaf, once it is known that it may not take what a guarantee has reclaimed.
     pub minds_reclaimed: Option<QueueId>,
+    pub surpluses: Surpluses,
     taken: HashSet<AskId>,
     gone: HashMap<QuotaId, Total>,
     gone_from_gangs: HashMap<AppId, Total>,
@@ -49,8 +50,6 @@ pub(super) struct VictimSet {
     /// What each gang would cost whole, once that has been needed.
     gang_costs: HashMap<AppId, Option<(Severity, f64)>>,
     spent: HashMap<Name, u64>,
-    /// What floors leave to take, once that has been needed.
-    surpluses: RefCell<HashMap<(QueueId, ShapeId, Ground, Kind), i128>>,
 }
 
 /// Why work in the scope could not be taken.
@@ -115,53 +114,6 @@ impl VictimSet {
 
     pub fn gone(&self, quota: QuotaId, kind: Kind) -> i128 {
         self.gone.get(&quota).map_or(0, |gone| gone.get(kind))
-    }
-
-    /// The most of a kind that could be taken from some residents, as far as budgets and floors go.
-    /// Those are looked into only once one has refused something.
-    pub fn yield_of<'a>(
-        &self,
-        view: View,
-        residents: impl Iterator<Item = (&'a Resident, Ground)>,
-        kind: Kind,
-    ) -> impl Iterator<Item = i128> {
-        let is_spent = move |name: &Name| view.cx.budgets.left(name) == Some(0);
-        let mut taken = SmallVec::<[(QueueId, Ground, i128); 8]>::new();
-        residents.map(move |(resident, ground)| {
-            let amount = view[resident.shape].size.amount(kind);
-            if self.refusals.by_budgets > 0 && view[resident.ask].budgets().iter().any(is_spent) {
-                return 0;
-            } else if self.refusals.by_floors == 0 {
-                return amount;
-            }
-            let known = taken.iter().position(|it| (it.0, it.1) == (resident.queue, ground));
-            let at = known.unwrap_or_else(|| {
-                taken.push((resident.queue, ground, 0));
-                taken.len() - 1
-            });
-            let more = amount.min(self.surplus(view, resident, ground, kind) - taken[at].2).max(0);
-            taken[at].2 += more;
-            more
-        })
-    }
-
-    /// How much of a kind a resident's leaf may lose, or 0 if the resident may not go at all.
-    fn surplus(&self, view: View, resident: &Resident, ground: Ground, kind: Kind) -> i128 {
-        let size = &view[resident.shape].size;
-        let above = |floor: &Floor| {
-            let level = |kind| view[floor.quota].staying(kind);
-            // What it takes from below a stronger floor would be taken back.
-            let firm =
-                floor.amounts.iter().filter(|it| floor.ground != ground && level(it.0) > it.1);
-            let mut spare = firm.map(|(kind, least)| (kind, level(kind) - least));
-            let is_shielded = is_within(&floor.amounts, |kind| size.amount(kind), level)
-                || spare.clone().any(|(kind, spare)| spare < size.amount(kind));
-            if is_shielded { Some(0) } else { spare.find(|it| it.0 == kind).map(|it| it.1) }
-        };
-        let floors = || self.scope.floors(view, resident.queue, ground);
-        let least = || floors().iter().filter_map(above).min().unwrap_or(i128::MAX);
-        let key = (resident.queue, resident.shape, ground, kind);
-        *self.surpluses.borrow_mut().entry(key).or_insert_with(least)
     }
 
     fn is_left(&self, view: View, id: AskId) -> bool {
