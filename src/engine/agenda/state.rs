@@ -144,6 +144,11 @@ impl Agenda {
         self.lines[line].contains(self.tickets[ticket].rank)
     }
 
+    /// Whether a ticket that is in a line was last parked there in this class.
+    pub fn was_in(&self, line: LineKind, ticket: TicketId, class: BlockClass) -> bool {
+        self.lines[line].was_in(self.tickets[ticket].rank, class)
+    }
+
     /// The block that a ticket is parked for.
     pub fn block_of(&self, id: TicketId) -> Option<Block> {
         let ticket = &self.tickets[id];

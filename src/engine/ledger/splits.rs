@@ -26,6 +26,8 @@ pub(super) struct Split {
     by_greed: BTreeMap<u64, (i128, i128)>,
     /// Those below this are content.
     cut: u64,
+    /// The pool that the cut was found for, if no part has changed since.
+    pool: Option<i128>,
     wanted_by_content: i128,
     weight_of_others: i128,
 }
@@ -46,6 +48,7 @@ impl Part {
 
 impl Split {
     fn count(&mut self, part: Part, times: i128) {
+        self.pool = None;
         let group = self.by_greed.entry(part.greed()).or_default();
         *group = (group.0 + times * part.beyond, group.1 + times * part.weight);
         if group.1 == 0 {
@@ -101,7 +104,9 @@ impl Ledger {
                 split.parts.insert(child, part);
             }
         }
-        split.find_cut(pool);
+        if split.pool.replace(pool) != Some(pool) {
+            split.find_cut(pool);
+        }
         split.share_of(self.wants_of(id, kind), pool)
     }
 

@@ -26,7 +26,12 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: Ticke
         let parking = Parking { obstacle: known, ..parking };
         return partition.agenda(cx).park(LineKind::Preemption, id, parking);
     }
-    let (demand, outcome) = preemption::plan(&mut partition.scene(cx), id);
+    let again = stand_in.as_ref().and_then(|it| it.fails_again(&mut partition.scene(cx)));
+    let has_failed_again = again.is_some();
+    let (demand, outcome) = match again {
+        Some(failure) => (partition.agenda[id].demand(), failure),
+        None => preemption::plan(&mut partition.scene(cx), id),
+    };
     let (obstacle, mut eligible_at) = match outcome {
         Outcome::Evict(victims, hold) => {
             let app = partition.agenda[id].app;
@@ -54,8 +59,9 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: Ticke
             false => partition.revoke(cx, hold),
         }
     }
-    let stand_in =
-        stand_in.filter(|it| it.fails_alike(&mut partition.scene(cx), obstacle, &mut eligible_at));
+    let stand_in = stand_in.filter(|it| {
+        has_failed_again || it.fails_alike(&mut partition.scene(cx), obstacle, &mut eligible_at)
+    });
     let (view, now) = (partition.view(cx), cx.now);
     let pause = RETRY_PAUSE.min(view.leaf_of(id).settings.preemption_delay);
     let parking = stand_in.map_or_else(|| parking::without_victims(view, id), |it| it.parking);

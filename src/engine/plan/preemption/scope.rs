@@ -8,7 +8,7 @@ use crate::engine::nodes::{Nodes, Resident};
 use crate::engine::plan::gate;
 use crate::engine::plan::loans::{Terms, keeps_out};
 use crate::engine::plan::rights::{Floor, Ground, Right, Rights, committed};
-use crate::engine::plan::shares::share_of;
+use crate::engine::plan::shares::Shares;
 use crate::engine::plan::view::View;
 use crate::resource::{Kind, Total};
 
@@ -78,7 +78,7 @@ impl VictimScope {
             Self { app: Some(view[id].app), rights: Rights::of(view, id), ..Self::default() };
         scope.most =
             view.ledger.path(view.app_of(id).queue).map(|(id, _)| (id, Total::default())).collect();
-        let mut queues = vec![scope.rights.top()?];
+        let (mut queues, mut shares) = (vec![scope.rights.top()?], Shares::default());
         while let Some(at) = queues.pop() {
             queues.extend(view[at].children.iter().filter(|child| view[**child].allocations > 0));
             let has_victims = !view[at].victims.counts().is_empty();
@@ -86,10 +86,10 @@ impl VictimScope {
                 continue;
             };
             let used = &view.ledger.quota_of(at).used;
-            let covered = covered_kinds(view, at, right);
+            let covered = covered_kinds(view, at, right, &mut shares);
             let has_use = |(kind, _): (Kind, i128)| used.get(kind) > 0 && !covered.contains(&kind);
             if (need.iter().any(has_use) || view.has_peer_rules(id))
-                && scope.include(view, at, right)
+                && scope.include_with(view, at, right, covered.clone())
             {
                 let above = scope.most.iter_mut().skip_while(|(queue, _)| *queue != right.top);
                 above.for_each(|(_, most)| most.add(used.iter().filter(|it| has_use(*it))));
@@ -100,9 +100,19 @@ impl VictimScope {
 
     /// Includes a queue's own applications. Returns whether they have a victim.
     pub fn include(&mut self, view: View, id: QueueId, right: Right) -> bool {
+        self.include_with(view, id, right, covered_kinds(view, id, right, &mut Shares::default()))
+    }
+
+    fn include_with(
+        &mut self,
+        view: View,
+        id: QueueId,
+        right: Right,
+        covered: SmallVec<[Kind; 2]>,
+    ) -> bool {
         let offset =
             view.ledger.below(id, QueueId::ROOT).fold(0, |offset, (_, it)| it.carry(offset));
-        let access = Access { right, offset, covered: covered_kinds(view, id, right) };
+        let access = Access { right, offset, covered };
         let mildest_of = |class| {
             let (class, priority) = view[id].victims.first_from((class, i32::MIN))?;
             access.severity(class, priority)
@@ -184,11 +194,16 @@ impl Access {
     }
 }
 
-fn covered_kinds(view: View, leaf: QueueId, right: Right) -> SmallVec<[Kind; 2]> {
+fn covered_kinds(
+    view: View,
+    leaf: QueueId,
+    right: Right,
+    shares: &mut Shares,
+) -> SmallVec<[Kind; 2]> {
     let far_side = view.ledger.below(leaf, right.top);
     let mut covered = SmallVec::new();
     for (id, queue) in far_side {
-        let share = right.is_by_share().then(|| share_of(view, id));
+        let share = right.is_by_share().then(|| shares.of(view, id));
         for floor in share.iter().chain([&queue.guaranteed]) {
             let is_kept = floor.iter().all(|(kind, it)| view[queue.quota].staying(kind) <= it);
             covered.extend(floor.kinds().filter(|_| is_kept));

@@ -1,7 +1,7 @@
 //! A preemptor's coarsest proxy. If no victims would help even that, all who have it wait as one.
 
 use super::for_ticket::{Outcome, plan_among};
-use crate::engine::agenda::{Obstacle, Parking};
+use crate::engine::agenda::{LineKind, Obstacle, Parking};
 use crate::engine::api::Time;
 use crate::engine::common::{DemandId, TicketId};
 use crate::engine::plan::{Scene, View, models, parking, proxy};
@@ -24,6 +24,13 @@ impl StandIn {
     /// What a search for it has just met, which spares its ticket a search.
     pub fn known_obstacle(&self, view: View) -> Option<Obstacle> {
         view.agenda.recent_obstacle(self.parking.top, self.parking.class)
+    }
+
+    /// For a ticket that last waited with it. While it fails, its ticket needs no search of its own.
+    pub fn fails_again(&self, scene: &mut Scene) -> Option<Outcome> {
+        let has_failed = scene.agenda.was_in(LineKind::Preemption, self.ticket, self.parking.class);
+        let (_, outcome) = has_failed.then(|| plan_among(scene, self.ticket, &[self.proxy]))?;
+        matches!(outcome, Outcome::Fail { .. }).then_some(outcome)
     }
 
     /// Whether it meets its ticket's obstacle. It may bring `eligible_at` forward.

@@ -40,6 +40,7 @@ cases! {
     preemption::gangs_wait_for_racks false,
     preemption::no_victim_helps false,
     preemption::victims_too_young false,
+    preemption::many_queues_find_no_victims false,
     preemption::burst false,
     preemption::burst_with_anti_affinity true,
     preemption::burst_among_priorities false,

@@ -77,6 +77,32 @@ pub fn victims_too_young(stage: &mut Stage) {
     preemptors_of_many_sizes(stage);
 }
 
+/// Each node runs the work of a queue of its own, and as many other queues wait for their guarantee.
+pub fn many_queues_find_no_victims(stage: &mut Stage) {
+    let (nodes, one) = (stage.nodes, size(4, 32, 1));
+    let young = |it| format!("name: busy{it}, properties: {{preemption.min.runtime: 1h}}");
+    let owner = |it| {
+        format!(
+            "name: q{it}, properties: {{preemption.delay: 1s}}, \
+             resources: {{guaranteed: {{nvidia.com/gpu: 1}}}}"
+        )
+    };
+    stage.open((0..nodes).map(young).chain((0..nodes).map(owner)));
+    let [mut running, mut waiting] = [Vec::new(), Vec::new()];
+    for (index, [busy, owner]) in
+        (0..nodes).map(|it| [format!("busy{it}"), format!("q{it}")]).enumerate()
+    {
+        running.push(add(application(&busy, &busy)));
+        running.extend((0..8).map(|_| running_on(index, stage.ask(&busy, &one))));
+        waiting.extend([add(application(&owner, &owner)), Command::Ask(stage.ask(&owner, &one))]);
+    }
+    stage.run(running);
+    stage.burden(waiting);
+    assert!(stage.pass(1.5).released.is_empty());
+    stage.run([]);
+    trickle(stage);
+}
+
 /// Sends asks, lets them preempt, and confirms each release until all run.
 fn preempt(stage: &mut Stage, event: &'static str, commands: Vec<Command>, count: usize) {
     if stage.form == Form::Easy {
