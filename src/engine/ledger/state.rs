@@ -153,14 +153,6 @@ impl Ledger {
         asks
     }
 
-    pub fn allocations_of(&self, app: AppId) -> Vec<AskId> {
-        let asks = self.apps[app].asks.iter().copied();
-        let running = asks.filter(|id| self.asks[*id].node().is_some());
-        let mut running: Vec<_> = running.take(self.apps[app].allocations as usize).collect();
-        running.sort_unstable();
-        running
-    }
-
     /// Its newest allocation if that still runs, and else the one that arrived last.
     pub fn sample_allocation(&self, id: AppId) -> Option<AskId> {
         let app = &self.apps[id];

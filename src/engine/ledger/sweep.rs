@@ -1,7 +1,7 @@
 //! Applications whose asks all have one fate. One may have too many for that to be done at once.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
 use super::state::Ledger;
 use crate::engine::api::Release;
@@ -24,20 +24,31 @@ pub(crate) enum Fate {
 #[derive(Clone)]
 pub(super) struct Sweep {
     fate: Fate,
+    /// Those that have yet to be put in order, since that takes a look at each.
+    unread: VecDeque<AskId>,
     /// Whether each goes late, and its sequence number.
     asks: BinaryHeap<Reverse<(bool, u64, AskId)>>,
 }
 
 impl Ledger {
     pub fn start_sweep(&mut self, app: AppId, fate: Fate) {
+        let mut unread: Vec<_> = self.apps[app].asks.iter().copied().collect();
+        unread.sort_unstable();
+        let asks = BinaryHeap::with_capacity(unread.len());
+        self.sweeps.insert(app, Sweep { fate, unread: unread.into(), asks });
+    }
+
+    /// Puts up to `most` more of its asks in order. Returns whether all are.
+    pub fn read_for_sweep(&mut self, app: AppId, most: usize) -> bool {
+        let Some(Sweep { fate, unread, asks }) = self.sweeps.get_mut(&app) else { return true };
         // Pending asks are released first, so that none replaces a placeholder that is going.
         let pending_go_first = matches!(fate, Fate::Released(_));
-        let entry = |id: &AskId| {
-            let ask = &self.asks[*id];
-            Reverse((pending_go_first && !ask.is_pending(), ask.sequence, *id))
+        let entry = |id: AskId| {
+            let ask = self.asks.get(id).filter(|ask| ask.app == app)?;
+            Some(Reverse((pending_go_first && !ask.is_pending(), ask.sequence, id)))
         };
-        let asks = self.apps[app].asks.iter().map(entry).collect();
-        self.sweeps.insert(app, Sweep { fate, asks });
+        asks.extend(unread.drain(..most.min(unread.len())).filter_map(entry));
+        unread.is_empty()
     }
 
     pub fn fate_of(&self, app: AppId) -> Option<&Fate> {

@@ -4,7 +4,7 @@ use super::checks::invalid;
 use super::state::Partition;
 use crate::engine::api::*;
 use crate::engine::collections::Sign;
-use crate::engine::common::{AppId, Context, QueueId};
+use crate::engine::common::{AppId, AskId, Context, QueueId};
 use crate::engine::ledger::Fate;
 use crate::resource::Name;
 
@@ -108,10 +108,21 @@ fn give_up_holds(partition: &mut Partition, cx: &mut Context, app: AppId) {
 /// Its waiting asks stay in their lanes, and move with those.
 fn move_to(partition: &mut Partition, cx: &mut Context, app: AppId, leaf: QueueId) {
     give_up_holds(partition, cx, app);
-    let running = partition.ledger.allocations_of(app);
+    let running = allocations_of(partition, app);
     running.iter().for_each(|ask| partition.rank_placed(cx, *ask, Sign::Minus));
     partition.ledger.move_application(cx, partition.nodes.kinds_mut(), app, leaf);
     running.iter().for_each(|ask| partition.rank_placed(cx, *ask, Sign::Plus));
     partition.ledger.watch_maxima(cx, app);
     partition.ledger.touch_key(app);
+}
+
+/// They are among its asks, and among all that runs. It looks where there are fewer.
+fn allocations_of(Partition { ledger, nodes, .. }: &Partition, app: AppId) -> Vec<AskId> {
+    let mut asks: Vec<AskId> = match ledger[app].pending_asks > ledger[QueueId::ROOT].allocations {
+        true => nodes.all().iter().flat_map(|(_, it)| &it.residents).map(|it| it.ask).collect(),
+        false => ledger[app].asks.iter().copied().collect(),
+    };
+    asks.sort_unstable();
+    asks.retain(|id| ledger[*id].app == app && ledger[*id].node().is_some());
+    asks
 }

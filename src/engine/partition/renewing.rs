@@ -1,16 +1,14 @@
 //! Renews shapes and nodes once the way of making them has changed: many at once, and any more
 //! between placements. Meanwhile no work starts that an old one could mislead.
 
-use super::state::Partition;
+use super::state::{LOOKS_PER_CHANGE, Partition};
 use crate::engine::agenda::Work;
 use crate::engine::collections::Id;
 use crate::engine::common::{AskId, Context, NodeId, PlaceId, TicketId, WakeCause};
 use crate::engine::nodes::Outdated;
 use crate::engine::plan::place::Instance;
 
-/// A new shape takes about as long as so many looks at an ask that keeps its own.
-const LOOKS_PER_SHAPE: usize = 64;
-const LOOKS_PER_NODE: usize = 128;
+const LOOKS_PER_NODE: usize = 2 * LOOKS_PER_CHANGE;
 
 impl Partition {
     pub(super) fn renew_shapes(&mut self, cx: &mut Context, outdated: Outdated) {
@@ -30,7 +28,7 @@ impl Partition {
     /// Makes about `most` shapes again.
     pub(super) fn go_on_renewing(&mut self, cx: &mut Context, most: usize) {
         let Some(mut outdated) = self.nodes.first_outdated() else { return };
-        let mut looks = most.saturating_mul(LOOKS_PER_SHAPE);
+        let mut looks = most.saturating_mul(LOOKS_PER_CHANGE);
         while looks > 0 {
             let Some(cost) = self.renew_next(cx, &mut outdated) else {
                 cx.signal(WakeCause::Renewed);
@@ -61,7 +59,7 @@ impl Partition {
             ask.node().is_some() && !shape.gpus.is_empty() || shape.constraints.part.is_some();
         if outdated.scheme && has_scheme || outdated.has_label_of(ask.details.as_deref()) {
             self.shape_again(cx, id);
-            return Some(LOOKS_PER_SHAPE);
+            return Some(LOOKS_PER_CHANGE);
         }
         Some(1)
     }
@@ -70,7 +68,7 @@ impl Partition {
         let foreign = &self.nodes[id].foreign;
         let old = foreign.iter().filter(|(_, it)| outdated.has_label_of(it.details.as_deref()));
         let old: Vec<_> = old.map(|(key, _)| key.clone()).collect();
-        let cost = 1 + foreign.len() + LOOKS_PER_SHAPE * old.len();
+        let cost = 1 + foreign.len() + LOOKS_PER_CHANGE * old.len();
         old.into_iter().for_each(|key| self.nodes.reshape_foreign(cx, key));
         if outdated.scheme {
             self.nodes.renew(cx, id);

@@ -12,6 +12,9 @@ use crate::engine::nodes::{Capacity, Nodes, Trial};
 use crate::engine::plan::{Scene, View, demand, models};
 use crate::resource::Total;
 
+/// In long work, a change to an ask takes about as long as so many looks at one.
+pub(super) const LOOKS_PER_CHANGE: usize = 64;
+
 #[derive(Clone, Default)]
 pub(crate) struct Partition {
     pub(super) nodes: Nodes,
@@ -125,10 +128,13 @@ impl Partition {
     /// Has a few applications reconsidered before the next placement. Many are between placements,
     /// and each before it starts anything. Returns whether they are few.
     pub(super) fn reconsider_soon(&mut self, cx: &mut Context, apps: &[AppId]) -> bool {
-        let work = apps.iter().map(|app| self.ledger[*app].pending_asks.max(1));
-        let are_few = apps.len() == 1 || work.sum::<u64>() <= cx.limits.asks_at_once() as u64;
+        let most = cx.limits.asks_at_once();
+        let work = apps.iter().take(most + 1).map(|app| self.ledger[*app].pending_asks.max(1));
+        let are_few = apps.len() == 1 || work.sum::<u64>() <= most as u64;
         for &app in apps {
-            self.ledger.drop_claims(cx, app);
+            if self.ledger.has_claims() {
+                self.ledger.drop_claims(cx, app);
+            }
             self.ledger.note_reconfigured(app);
             if are_few {
                 self.ledger.unsettle(app);

@@ -1,6 +1,6 @@
 //! Goes through all the asks of an application: many at once, and any more between placements.
 
-use super::state::Partition;
+use super::state::{LOOKS_PER_CHANGE, Partition};
 use crate::engine::api::Termination;
 use crate::engine::collections::Sign;
 use crate::engine::common::{AppId, AskId, Context};
@@ -37,6 +37,9 @@ impl Partition {
     /// Takes up to `most` asks. Returns whether the application has gone.
     pub(super) fn go_on_sweeping(&mut self, cx: &mut Context, app: AppId, most: usize) -> bool {
         let Some(fate) = self.ledger.fate_of(app).cloned() else { return false };
+        if !self.ledger.read_for_sweep(app, most.saturating_mul(LOOKS_PER_CHANGE)) {
+            return false;
+        }
         for _ in 0..most {
             let Some(ask) = self.ledger.next_swept(app) else {
                 return self.end_sweep(cx, app, &fate);
