@@ -189,6 +189,7 @@ impl Waits {
     }
 
     fn file(&mut self, id: WaitId, index: usize, it: Condition) {
+        count_step();
         let waiters = self.index.entry(it.cause).or_default();
         self.labels +=
             usize::from(waiters.entries.is_empty() && matches!(it.cause, WakeCause::Label(_)));
@@ -196,6 +197,7 @@ impl Waits {
     }
 
     fn unfile(&mut self, id: WaitId, index: usize, it: Condition) {
+        count_step();
         if let Some(waiters) = self.index.get_mut(&it.cause) {
             waiters.entries.remove(&(it.kind, it.amount, id, index));
             if waiters.entries.is_empty() {

@@ -16,6 +16,9 @@ pub fn many_sizes(stage: &mut Stage) {
     stage.burden(asks);
     stage.repeat("A release", |stage, round| _ = stage.run([release(&running[round])]));
     stage.rest();
+    stage.run([node_of(stage.nodes, size(4, 32, 0), &[])]);
+    let changed = queue_file("reservation.delay: 1s", leaves(0));
+    stage.stall("A reload that changes their queue", reconfigure(&changed));
 }
 
 /// Twenty applications for each node, each with work that runs and work that waits.
