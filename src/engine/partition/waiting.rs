@@ -18,7 +18,10 @@ pub(super) fn park_blocked(
     if let Block::Nodes | Block::Room(_) | Block::Quota(..) = block {
         make_proxies(partition, cx, id);
         by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
-        if by_proxy.is_none() && block == Block::Nodes && make_narrow_proxy(partition, cx, id) {
+        if by_proxy.is_none()
+            && block == Block::Nodes
+            && make_narrow_proxy(partition, cx, id, terms)
+        {
             by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
         }
     }
@@ -41,8 +44,8 @@ fn make_proxies(partition: &mut Partition, cx: &Context, id: TicketId) {
 }
 
 /// Returns whether it has made one.
-fn make_narrow_proxy(partition: &mut Partition, cx: &Context, id: TicketId) -> bool {
-    let Some(wanted) = proxy::narrow(&mut partition.scene(cx), id) else { return false };
+fn make_narrow_proxy(partition: &mut Partition, cx: &Context, id: TicketId, terms: Terms) -> bool {
+    let Some(wanted) = proxy::narrow(&mut partition.scene(cx), id, terms) else { return false };
     let demand = with_shape(partition, wanted);
     let parking = parking::until_peers_change(partition.view(cx), id);
     let old = partition.agenda.set_narrow_proxy(id, demand, parking);

@@ -8,12 +8,14 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::loans::Terms;
+use super::outlook::loads;
 use super::rounding::{raise, round_down};
 use super::{Scene, View, fit, models, parking};
 use crate::engine::agenda::{Block, Demand, LineKind, Parking, Site};
 use crate::engine::api::{AskDetails, Constraints, LabelTest, Requirement, Selector, Term};
-use crate::engine::common::{DemandId, TicketId};
-use crate::resource::{Name, Quantities, Total, is_gpu, whole_of};
+use crate::engine::common::{DemandId, ShapeId, TicketId};
+use crate::engine::nodes::Capacity;
+use crate::resource::{Kind, Name, Quantities, Total, is_gpu, whole_of};
 
 /// A demand whose one shape the writer has yet to make.
 pub(crate) struct Proxy {
@@ -79,23 +81,77 @@ pub(crate) fn wanted(view: View, id: TicketId) -> SmallVec<[Proxy; 2]> {
     [proxy(coarse, 1, None, Site::Anywhere, 1)].into_iter().chain(closer).collect()
 }
 
-/// The closest of those, with the ticket's very priority and ports, and without the domains that
-/// its peers close now. `None` if that adds nothing, or it has one.
-pub(crate) fn narrow(scene: &mut Scene, id: TicketId) -> Option<Proxy> {
+/// The kinds whose rounding lets a ticket's proxies fit where it does not.
+fn rounded_too_far(scene: &mut Scene, id: TicketId, (shape, terms): (ShapeId, Terms)) -> Vec<Kind> {
+    let mut kinds = Vec::new();
+    for proxy in usable(scene.view(), id) {
+        let found = models::with(scene, (id, proxy), |scene| fit::attempt(scene, id, terms));
+        let (view, found) = (scene.view(), found.unwrap_or_default());
+        let own: Vec<_> = found.iter().map(|(node, _)| (*node, shape)).collect();
+        let (rounded, exact) = (loads(view, &found), loads(view, &own));
+        for (node, load) in &exact {
+            let is_between = |&(kind, amount): &(Kind, i128)| {
+                // It may or may not have had the use of held room.
+                let rooms =
+                    [Capacity::Unheld, Capacity::Free].map(|it| view[*node].unused(it, kind));
+                rooms.iter().any(|room| (rounded[node].get(kind)..amount).contains(room))
+            };
+            kinds.extend(load.iter().filter(is_between).map(|(kind, _)| kind));
+        }
+    }
+    kinds
+}
+
+/// The highest priority, up to the closer proxy's, that passes no reservation which a ticket does not.
+fn priority_behind_reservations(view: View, id: TicketId) -> i32 {
+    let own = view.demand(id);
+    let owners =
+        view.holds.reserved().filter_map(|it| view[it].reserver()).map(|it| view.demand(it));
+    let bound = |theirs: &Demand| match theirs.priority_domain == own.priority_domain {
+        true => Some(theirs.priority).filter(|it| *it >= own.priority),
+        false => Some(own.priority),
+    };
+    owners.filter_map(bound).fold(raise(own.priority, 2), i32::min)
+}
+
+/// The closest of those, but no easier in what blocks the ticket now: its priority, its ports, the
+/// kinds that it lacks and the domains that its peers close. `None` if that adds nothing, or it has
+/// such a one.
+pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Proxy> {
     let demand = scene.agenda.demand_of(id);
     let [(shape, count)] = demand.runs[..] else { return None };
-    if !may_stand_for(scene.view(), id) || scene.agenda.is_in(LineKind::Narrowed, id) {
+    if !may_stand_for(scene.view(), id) {
+        return None;
+    }
+    let lacked = rounded_too_far(scene, id, (shape, terms));
+    let priority = priority_behind_reservations(scene.view(), id);
+    let is_close_enough = |proxy: DemandId| {
+        let [rounded, exact] =
+            [scene.agenda[proxy].runs[0].0, shape].map(|it| &scene.nodes[it].size);
+        scene.agenda.is_in(LineKind::Narrowed, id)
+            && scene.agenda[proxy].priority <= priority
+            && lacked.iter().all(|kind| rounded.amount(*kind) == exact.amount(*kind))
+    };
+    if scene.agenda[id].narrow_proxy.is_some_and(is_close_enough) {
         return None;
     }
     scene.nodes.prepare(shape);
     // One member of several could open a domain for the next.
     let closed = (count == 1).then(|| scene.nodes.closed_domains(shape)).flatten();
     let ports = &scene.nodes[shape].constraints.host_ports;
-    let is_closer =
-        closed.is_some() || !ports.is_empty() || raise(demand.priority, 2) != demand.priority;
+    let is_closer = closed.is_some()
+        || !ports.is_empty()
+        || !lacked.is_empty()
+        || priority < raise(demand.priority, 2);
     let mut proxy = is_closer.then(|| wanted(scene.view(), id).pop())??;
-    (proxy.demand.priority, proxy.demand.lowest_priority) =
-        (demand.priority, demand.lowest_priority);
+    proxy.demand.priority = priority;
+    proxy.demand.lowest_priority = proxy.demand.lowest_priority.min(priority);
+    let amount = |(name, rounded): (&Name, i64)| {
+        let is_lacked = scene.nodes.kinds().find(name).is_some_and(|it| lacked.contains(&it));
+        let exact = scene.nodes[shape].quantities.get(name).filter(|_| is_lacked);
+        (name.clone(), exact.unwrap_or(rounded))
+    };
+    proxy.resources = proxy.resources.iter().map(amount).collect();
     let constraints = &mut proxy.details.constraints;
     constraints.host_ports.clone_from(ports);
     if let Some((key, values)) = closed {
