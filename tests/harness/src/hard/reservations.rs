@@ -70,11 +70,11 @@ pub fn large_backlog(stage: &mut Stage) {
     stage.stall("A cordon", change_node(0, NodeAction::Drain, None));
     stage.stall("The loss of a node", change_node(1, NodeAction::Remove, None));
     stage.stall("A node of a new size", node_of(nodes, size(8, 32, 0), &[]));
-    let by_model = "name: new, resources: {max: {'nvidia.com/gpu:H100': 8}}".to_owned();
-    let queues = || leaves(nodes).chain([by_model.clone()]);
-    stage.stall("A reload that names a model of GPU", reconfigure(&queue_file("", queues())));
     let levels = format!("topology.levels: '{ZONE},{RACK}'");
-    stage.stall("A reload that names the levels", reconfigure(&queue_file(&levels, queues())));
+    stage.stall("A reload that names the levels", reconfigure(&queue_file(&levels, leaves(nodes))));
+    let by_model = "name: new, resources: {max: {'nvidia.com/gpu:H100': 8}}".to_owned();
+    let with_model = queue_file(&levels, leaves(nodes).chain([by_model]));
+    stage.stall("A reload that names a model of GPU", reconfigure(&with_model));
     stage.rest();
 }
 
