@@ -174,7 +174,7 @@ pub enum PreemptionPolicy {
     Disabled,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PriorityReach {
     Nowhere,
     OwnLeaf,

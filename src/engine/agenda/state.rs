@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 use smallvec::SmallVec;
 
 use super::doubts::Doubts;
+use super::retries::Retries;
 use super::ticket::{Demand, Demands, LaneEntry, LaneKey, LineKind, Ticket, Work};
 use super::timers::Timers;
 use super::waits::{Block, Obstacle, Parking, Wait, Waits};
@@ -32,6 +33,7 @@ pub(crate) struct Agenda {
     reviews: BTreeSet<(Time, u64, TicketId)>,
     pub effort: Effort,
     pub(super) news: News,
+    pub(super) retries: Retries,
 }
 
 indexed!(Agenda {
@@ -104,11 +106,6 @@ pub(super) struct News {
     pub eased_quotas: MarkedIds<QuotaId>,
     /// The layout of node groups that the waits were filed under.
     pub layout: u64,
-    pub victims: bool,
-    /// The last turn that the current retry of preemption must reach.
-    pub retry_through: i64,
-    /// The earliest that failed searches for victims are repeated.
-    pub next_preemption: Option<Time>,
 }
 
 impl Agenda {
@@ -163,8 +160,7 @@ impl Agenda {
     /// What a class of preemptors has run into, if it has had its search since the last retry.
     pub fn recent_obstacle(&self, top: RankId, class: BlockClass) -> Option<Obstacle> {
         let wait = &self.waits.waits[self.lines[LineKind::Preemption].wait_of_class(top, class)?];
-        wait.obstacle
-            .filter(|_| wait.conditions.iter().all(|it| it.amount > self.news.retry_through))
+        wait.obstacle.filter(|_| wait.conditions.iter().all(|it| it.amount > self.retries.through))
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
@@ -463,8 +459,8 @@ impl Agenda {
             (self.tickets[id].number, self.tickets[id].waited) = (self.tickets_made, false);
         }
         in_line.into_iter().for_each(|id| self.enter_line(id));
-        [Timer::Backfill, Timer::RetryPreemption].into_iter().for_each(|it| self.timers.cancel(it));
-        self.news.next_preemption = None;
+        self.timers.cancel(Timer::Backfill);
+        self.forget_retries();
     }
 
     pub fn first_review(&self) -> Option<(Time, TicketId)> {

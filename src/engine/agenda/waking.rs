@@ -1,11 +1,8 @@
 //! Takes in what the other owners report, and wakes the tickets that it may have unblocked.
 
-use std::time::Duration;
-
 use super::state::{Agenda, AppEntry, QueueEntry};
 use super::ticket::{Demand, LineKind};
 use super::waits::{Condition, Wait};
-use crate::engine::api::Time;
 use crate::engine::collections::{Key, WaitId};
 use crate::engine::common::*;
 use crate::resource::{Kind, Total};
@@ -100,7 +97,7 @@ impl Agenda {
                     .into_iter()
                     .for_each(|it| self.waits.signal(it));
             }
-            Change::Victims => self.news.victims = true,
+            Change::Victims => self.retries.has_news = true,
             Change::Signal(cause) => self.waits.signal(cause),
             Change::SetTimer(timer, at) => self.timers.set(timer, at),
             Change::HastenTimer(timer, at) => self.timers.hasten(timer, at),
@@ -186,34 +183,6 @@ impl Agenda {
         }
     }
 
-    /// A search for victims has failed. At `eligible_at`, more work may become a victim.
-    pub fn pause_preemption(&mut self, now: Time, pause: Duration, eligible_at: Option<Time>) {
-        let next = self.news.next_preemption.get_or_insert(now + pause);
-        *next = (now + pause).min(*next);
-        if let Some(at) = eligible_at {
-            self.timers.hasten(Timer::RetryPreemption, at.max(now + pause));
-        }
-    }
-
-    /// At rest, plans to repeat the failed searches for victims, if anything has changed.
-    pub fn plan_preemption_retry(&mut self, now: Time, any_over_max: bool) {
-        if !self.waits.has(WakeCause::Preemption) && !any_over_max {
-            if self.news.next_preemption.take().is_some() {
-                self.timers.cancel(Timer::RetryPreemption);
-            }
-            self.news.victims = false;
-        } else if self.news.victims || self.is_retry_unfinished() {
-            self.timers.hasten(Timer::RetryPreemption, self.news.next_preemption.unwrap_or(now));
-        }
-    }
-
-    /// Whether some have not had their turn since the last change.
-    fn is_retry_unfinished(&self) -> bool {
-        self.waits
-            .first_turn(WakeCause::Preemption)
-            .is_some_and(|turn| turn <= self.news.retry_through)
-    }
-
     /// Wakes those who need more than a start leaves. `left` is `None` for a kind that it does not take.
     pub fn note_scarcity(&mut self, quota: Option<QuotaId>, left: impl Fn(Kind) -> Option<i128>) {
         let negated = |kind| left(kind).map_or(i128::MIN, |left| -left);
@@ -224,14 +193,5 @@ impl Agenda {
     /// Nothing is reserved any more, so time changes nothing about loans.
     pub fn stop_lending(&mut self) {
         self.timers.cancel(Timer::Backfill);
-    }
-
-    pub fn retry_preemption(&mut self) {
-        // Without a change, time has made more work a victim.
-        let is_resumed = !self.news.victims && self.is_retry_unfinished();
-        self.news.retry_through =
-            if is_resumed { self.news.retry_through } else { self.waits.added };
-        (self.news.victims, self.news.next_preemption) = (false, None);
-        self.waits.signal(WakeCause::Preemption);
     }
 }

@@ -1,5 +1,9 @@
 //! How much the engine takes.
 
+use std::time::Duration;
+
+/// The least that a search for victims counts as.
+const LOOKS_PER_SEARCH: u64 = 128;
 /// Each GPU of an allocation is named in one message.
 pub const GPUS_PER_NODE_MAX: usize = 4096;
 
@@ -34,5 +38,13 @@ impl Limits {
     /// How many asks one command goes through. More than that are left for between placements.
     pub fn asks_at_once(&self) -> usize {
         8 * self.turn
+    }
+
+    /// How long retries of preemption pause for a search that has looked at so many nodes, queues
+    /// and victims. A second pays for eight turns of the shortest searches.
+    pub(crate) fn pause_after(&self, looks: u64) -> Duration {
+        let turns =
+            looks.max(LOOKS_PER_SEARCH) as f64 / (LOOKS_PER_SEARCH * self.turn as u64) as f64;
+        Duration::from_secs_f64(turns / 8.0)
     }
 }

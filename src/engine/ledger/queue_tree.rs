@@ -101,6 +101,7 @@ impl Ledger {
         for &id in queues.iter().filter(|id| !listed.contains(id)) {
             self.configure_unlisted_queue(cx, id);
         }
+        self.least_offset = queues.iter().map(|id| self.offset_of(*id)).fold(0, i32::min);
         for &id in queues.iter().rev() {
             self.find_divisors(id);
             self.find_weights(id);
@@ -179,6 +180,7 @@ impl Ledger {
             }
             self.find_divisors(at);
             self.find_weights(at);
+            self.least_offset = self.offset_of(at).min(self.least_offset);
         }
         self.drop_queue_when_idle(cx, at);
         Ok(at)

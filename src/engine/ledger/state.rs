@@ -33,6 +33,8 @@ pub(crate) struct Ledger {
     pub(super) limits: HashMap<(QueueId, QuotaOwner), QuotaId>,
     /// Queues whose delay above `max` has run out.
     pub(super) over_max: BTreeSet<QueueId>,
+    /// No queue's offsets add up to less, and it is not above 0.
+    pub(super) least_offset: i32,
     pub(super) known_groups: KnownGroups,
     /// Of all queues, dropped ones too, since they were last taken.
     counters: QueueCounters,
@@ -223,6 +225,15 @@ impl Ledger {
             next += 1;
         }
         queues
+    }
+
+    /// What a priority of 0 in a queue has become at the root.
+    pub fn offset_of(&self, id: QueueId) -> i32 {
+        self.below(id, QueueId::ROOT).fold(0, |offset, (_, it)| it.carry(offset))
+    }
+
+    pub fn least_offset(&self) -> i32 {
+        self.least_offset
     }
 
     /// Compares priorities in different queues as their common ancestor sees them.

@@ -8,7 +8,7 @@ use crate::engine::agenda::{LineKind, Parking, Work};
 use crate::engine::api::*;
 use crate::engine::common::*;
 use crate::engine::holds::HoldKind;
-use crate::engine::plan::preemption::{self, Evictions, Outcome, StandIn};
+use crate::engine::plan::preemption::{self, Evictions, Outcome, Shortlists, StandIn};
 use crate::engine::plan::{parking, precedence};
 use crate::resource::Name;
 
@@ -20,17 +20,33 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: Ticke
     if !partition.is_due(cx, LineKind::Preemption, id) {
         return;
     }
+    let (mut lists, before) = (std::mem::take(&mut partition.shortlists), partition.agenda.looks());
+    lists.keep_for(partition.agenda.round_of_retries());
+    if !search_for(partition, cx, &mut lists, id) {
+        partition.agenda.pay_for_search(&cx.limits, partition.agenda.looks() - before);
+    }
+    partition.shortlists = lists;
+}
+
+/// Evicts for a ticket, or parks it. Returns whether it evicted.
+fn search_for(
+    partition: &mut Partition,
+    cx: &mut Context,
+    lists: &mut Shortlists,
+    id: TicketId,
+) -> bool {
     let mut stand_in = StandIn::of(&mut partition.scene(cx), id);
     let known = stand_in.as_ref().and_then(|it| it.known_obstacle(partition.view(cx)));
     if let Some(StandIn { parking, .. }) = stand_in.take_if(|_| known.is_some()) {
         let parking = Parking { obstacle: known, ..parking };
-        return partition.agenda(cx).park(LineKind::Preemption, id, parking);
+        partition.agenda(cx).park(LineKind::Preemption, id, parking);
+        return false;
     }
-    let again = stand_in.as_ref().and_then(|it| it.fails_again(&mut partition.scene(cx)));
+    let again = stand_in.as_ref().and_then(|it| it.fails_again(&mut partition.scene(cx), lists));
     let has_failed_again = again.is_some();
     let (demand, outcome) = match again {
         Some(failure) => (partition.agenda[id].demand(), failure),
-        None => preemption::plan(&mut partition.scene(cx), id),
+        None => preemption::plan(&mut partition.scene(cx), lists, id),
     };
     let (obstacle, mut eligible_at) = match outcome {
         Outcome::Evict(victims, hold) => {
@@ -46,7 +62,8 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: Ticke
                 partition.agenda.choose_demand(id, demand);
                 partition.hold_for(cx, id, *hold);
             }
-            return partition.ledger.admit(cx, app);
+            partition.ledger.admit(cx, app);
+            return true;
         }
         Outcome::Wait => (None, None),
         Outcome::Fail { obstacle, eligible_at } => (Some(obstacle), eligible_at),
@@ -60,13 +77,15 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: Ticke
         }
     }
     let stand_in = stand_in.filter(|it| {
-        has_failed_again || it.fails_alike(&mut partition.scene(cx), obstacle, &mut eligible_at)
+        has_failed_again
+            || it.fails_alike(&mut partition.scene(cx), lists, obstacle, &mut eligible_at)
     });
     let (view, now) = (partition.view(cx), cx.now);
     let pause = RETRY_PAUSE.min(view.leaf_of(id).settings.preemption_delay);
     let parking = stand_in.map_or_else(|| parking::without_victims(view, id), |it| it.parking);
     partition.agenda(cx).park(LineKind::Preemption, id, Parking { obstacle, ..parking });
     partition.agenda.pause_preemption(now, pause, eligible_at);
+    false
 }
 
 pub(super) fn preempt_over_max(partition: &mut Partition, cx: &mut Context, queue: QueueId) {

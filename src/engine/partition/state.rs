@@ -9,6 +9,7 @@ use crate::engine::common::*;
 use crate::engine::holds::{Hold, HoldKind, Holds};
 use crate::engine::ledger::Ledger;
 use crate::engine::nodes::{Capacity, Nodes, Trial};
+use crate::engine::plan::preemption::Shortlists;
 use crate::engine::plan::{Scene, View, demand, models};
 use crate::resource::Total;
 
@@ -21,16 +22,18 @@ pub(crate) struct Partition {
     pub(super) ledger: Ledger,
     pub(super) holds: Holds,
     pub(super) agenda: Agenda,
+    /// A cache, for searches for victims.
+    pub(super) shortlists: Shortlists,
 }
 
 impl Partition {
     pub fn view<'a>(&'a self, cx: &'a Context) -> View<'a> {
-        let Self { nodes, ledger, holds, agenda } = self;
+        let Self { nodes, ledger, holds, agenda, .. } = self;
         View { nodes, ledger, holds, agenda, cx }
     }
 
     pub fn scene<'a>(&'a mut self, cx: &'a Context) -> Scene<'a> {
-        let Self { nodes, ledger, holds, agenda } = self;
+        let Self { nodes, ledger, holds, agenda, .. } = self;
         Scene { nodes: Trial::new(nodes), ledger, holds, agenda, cx }
     }
 
@@ -41,7 +44,7 @@ impl Partition {
     }
 
     pub(super) fn keeper<'a>(&'a mut self, cx: &'a mut Context) -> Keeper<'a> {
-        let Self { nodes, ledger, holds, agenda } = self;
+        let Self { nodes, ledger, holds, agenda, .. } = self;
         Keeper { nodes, ledger, holds, agenda, cx }
     }
 

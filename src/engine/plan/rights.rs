@@ -6,6 +6,7 @@
 
 use smallvec::SmallVec;
 
+use super::rounding::raise;
 use super::shares::share_of;
 use super::view::View;
 use crate::config::{PreemptionPolicy, PriorityReach};
@@ -60,7 +61,7 @@ pub(super) struct Floor {
 }
 
 /// A ticket as one of its queues' parents sees it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 struct Standing {
     at: QueueId,
     reclaim: Option<Ground>,
@@ -69,6 +70,7 @@ struct Standing {
     priority: i32,
 }
 
+#[derive(Hash)]
 pub(super) struct Rights {
     /// From its leaf up to the nearest preemption fence. Empty if it may not preempt.
     standings: SmallVec<[Standing; 4]>,
@@ -91,18 +93,20 @@ pub(super) fn committed(view: View, id: QuotaId, kind: Kind, asker: TicketId) ->
     view[id].staying(kind) + view.holds[id].firm.get(kind) - own
 }
 
-impl Rights {
-    pub fn none() -> Self {
+impl Default for Rights {
+    fn default() -> Self {
         Self { standings: SmallVec::new(), reach: PriorityReach::Nowhere }
     }
+}
 
+impl Rights {
     pub fn of(view: View, id: TicketId) -> Self {
         Self::after(view, id, |_, _| 0)
     }
 
     /// As they will be once so much of each of its queues' work has ended.
     pub fn after(view: View, id: TicketId, ended: impl Fn(QuotaId, Kind) -> i128) -> Self {
-        let (demand, leaf, mut rights) = (view.demand(id), view.app_of(id).queue, Self::none());
+        let (demand, leaf, mut rights) = (view.demand(id), view.app_of(id).queue, Self::default());
         if !demand.may_preempt || !view.ledger.settings().preemption_enabled {
             return rights;
         }
@@ -143,6 +147,28 @@ impl Rights {
             PriorityReach::OwnLeaf => Some(own.at),
             PriorityReach::Nowhere => None,
         }
+    }
+
+    /// What these are outside one of the ticket's queues, with its priority raised to so many digits.
+    pub fn outside(&self, queue: Option<QueueId>, digits: u32) -> Self {
+        let inside = self.standings.iter().position(|it| Some(it.at) == queue);
+        let reach = match self.reach {
+            PriorityReach::OwnLeaf if inside.is_some() => PriorityReach::Nowhere,
+            reach => reach,
+        };
+        let rough = |it: &Standing| {
+            let priority = (reach != PriorityReach::Nowhere).then(|| raise(it.priority, digits));
+            Standing { priority: priority.unwrap_or_default(), ..*it }
+        };
+        let standings = self.standings.iter().skip(inside.map_or(0, |it| it + 1)).map(rough);
+        Some(Self { standings: standings.collect(), reach })
+            .filter(|it| it.top().is_some())
+            .unwrap_or_default()
+    }
+
+    /// The strongest ground that it has against anybody.
+    pub fn strongest(&self) -> Ground {
+        self.standings.last().and_then(|widest| widest.reclaim).unwrap_or(Ground::Priority)
     }
 
     pub fn may_reclaim(&self) -> bool {

@@ -8,10 +8,10 @@ use foldhash::{HashMap, HashSet};
 use super::choice::{self, Cost, Want};
 use super::scope::Severity;
 use super::victims::{Candidate, VictimSet};
-use crate::engine::api::{Domain, Time};
-use crate::engine::common::{AppId, Assignment, NodeId, ShapeId};
-use crate::engine::nodes::{Capacity, Exposure, Resident};
-use crate::engine::plan::{Scene, View};
+use crate::engine::api::Domain;
+use crate::engine::common::{AppId, NodeId, ShapeId};
+use crate::engine::nodes::Exposure;
+use crate::engine::plan::Scene;
 
 /// How many nodes with the mildest victims are compared, the newest work first.
 const TIES_COMPARED: usize = 64;
@@ -26,9 +26,18 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    pub fn new(scene: &mut Scene, (shape, within): (ShapeId, Option<&Domain>)) -> Self {
+    /// `among` must be in order.
+    pub fn new(
+        scene: &mut Scene,
+        (shape, within): (ShapeId, Option<&Domain>),
+        among: Option<&[NodeId]>,
+    ) -> Self {
         scene.nodes.prepare(shape);
-        let few = scene.nodes.shortlist(shape, within, SORTED_MAX);
+        let most = among.map_or(SORTED_MAX, <[_]>::len);
+        let mut few = scene.nodes.shortlist(shape, within, most);
+        if let Some(among) = among {
+            few.get_or_insert_with(|| among.to_vec()).retain(|it| among.binary_search(it).is_ok());
+        }
         let (has_more, ready) = (few.is_none(), scene.nodes.exposures(few.unwrap_or_default()));
         Self { ready: ready.into_iter(), last: None, has_more }
     }
@@ -37,6 +46,7 @@ impl Walk {
         if self.has_more && self.ready.len() == 0 {
             self.ready = scene.nodes.exposed_after(self.last, 2 * TIES_COMPARED).into_iter();
         }
+        scene.agenda.count_looks(1);
         self.ready.next().inspect(|next| self.last = Some(*next))
     }
 }
@@ -49,15 +59,18 @@ pub(super) fn cheapest_nodes(
     closed: &HashSet<NodeId>,
     members: usize,
 ) -> BinaryHeap<Reverse<(Cost, NodeId)>> {
-    let (mut found, Some(mildest)) = (BinaryHeap::new(), set.scope.mildest) else {
-        return BinaryHeap::new();
-    };
+    let mut found = BinaryHeap::new();
+    if set.scope.census.is_empty() {
+        return found;
+    }
     // The costs of the best nodes so far, one for each member.
     let (mut best, mut ties) = (BinaryHeap::<Cost>::new(), 0);
-    let mut walk = Walk::new(scene, (shape, within));
     let mut of_gangs = HashMap::default();
     // Its victims may be on other nodes than its own.
     let reaches_far = scene.nodes[shape].has_peer_rules();
+    let homes = || (!reaches_far).then(|| set.scope.homes(scene.view()))?;
+    let among = set.shortlist_for(shape).or_else(homes);
+    let mut walk = Walk::new(scene, (shape, within), among);
     while let Some(Exposure { node: Reverse(node), mildest: there, .. }) = walk.next(scene) {
         let bar = best.peek().copied().filter(|it| best.len() == members && !it.undershoots);
         let has_enough_ties = ties >= members - 1 + TIES_COMPARED;
@@ -66,21 +79,16 @@ pub(super) fn cheapest_nodes(
                 Some(it) < bar.worst || (Some(it) == bar.worst && !has_enough_ties)
             })
         };
-        if !could_win(if reaches_far { mildest } else { set.scope.at_least(mildest, there) }) {
+        let (view, on) = (scene.view(), (node, shape));
+        // Once the mildest of all victims is known, the walk may end sooner.
+        set.scope.read_on(view, usize::from(has_enough_ties));
+        let least =
+            if reaches_far { set.scope.least(view) } else { set.scope.at_least(view, there) };
+        if !could_win(least) {
             break;
         }
-        let (view, on) = (scene.view(), (node, shape));
-        let is_open = |set: &VictimSet| {
-            might_clear(view, set, on, |_| true, could_win)
-                && view.nodes.suits(on, within)
-                && !closed.contains(&node)
-        };
-        if let Some(ripe_at) = too_young_until(view, set, on) {
-            if set.refusals.eligible_at.is_none_or(|known| ripe_at < known) && is_open(set) {
-                set.refusals.eligible_at = Some(ripe_at);
-            }
-            continue;
-        } else if !is_open(set) {
+        let is_open = || view.nodes.suits(on, within) && !closed.contains(&node);
+        if !set.is_promising(view, (node, &view[shape].size), could_win, is_open) {
             continue;
         }
         let want = Want::Member((node, shape));
@@ -106,7 +114,7 @@ pub(super) fn cheapest_nodes(
 }
 
 /// A node that has nothing to give but one whole gang costs what the gang's first node did.
-fn cost_of(
+pub(super) fn cost_of(
     scene: &mut Scene,
     set: &mut VictimSet,
     (want, candidates): (Want, &[Candidate]),
@@ -123,38 +131,4 @@ fn cost_of(
     let cost = choice::choose(scene, set, want, candidates).map(|units| Cost::of(&units));
     of_gangs.extend(gang.filter(|_| cost.is_some() || refusals(set) > before).map(|it| (it, cost)));
     cost
-}
-
-/// A quick look at a node, which errs on the side of yes.
-pub(super) fn might_clear(
-    view: View,
-    set: &VictimSet,
-    (node, shape): Assignment,
-    is_ripe: impl Fn(&Resident) -> bool,
-    is_mild: impl Fn(Severity) -> bool,
-) -> bool {
-    let (nodes, node) = (view.nodes, &view[node]);
-    nodes[shape].size.iter().all(|(kind, amount)| {
-        let mut short = amount - node.unused(Capacity::AfterReleases, kind);
-        let allowed = node.residents.iter().filter(|it| is_ripe(it)).filter_map(|it| {
-            let severity = set.scope.severity(nodes, it)?;
-            is_mild(severity).then_some((it, severity.0))
-        });
-        short <= 0
-            || (amount <= node.unused(Capacity::WhenEmpty, kind)
-                && set.scope.most(kind).is_none_or(|most| short <= most)
-                && set.yield_of(view, allowed, kind).any(|freed| {
-                    short -= freed;
-                    short <= 0
-                }))
-    })
-}
-
-/// If a node cannot be cleared without work that has yet to have its minimum run time, when the
-/// first of that has.
-fn too_young_until(view: View, set: &VictimSet, on: Assignment) -> Option<Time> {
-    let residents = set.scope.has_min_runtime.then(|| &view[on.0].residents)?;
-    let ripe_at = |it: &Resident| it.since + view[it.queue].settings.preemption_min_runtime;
-    let first = residents.iter().map(ripe_at).filter(|at| *at > view.cx.now).min()?;
-    (!might_clear(view, set, on, |it| ripe_at(it) <= view.cx.now, |_| true)).then_some(first)
 }

@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use super::scope::Severity;
 use super::victims::{Candidate, Unit, VictimSet, has_any_of};
 use crate::engine::common::*;
-use crate::engine::nodes::{Capacity, Resident};
+use crate::engine::ledger::Application;
+use crate::engine::nodes::Capacity;
 use crate::engine::plan::rights::committed;
 use crate::engine::plan::view::{Scene, View};
 use crate::resource::{Kind, Total};
@@ -98,7 +99,7 @@ impl Want<'_> {
     /// All that could help.
     pub fn candidates(self, view: View, set: &mut VictimSet) -> Vec<Candidate> {
         match self {
-            _ if set.scope.mildest.is_none() || self.is_met(view, set) => Vec::new(),
+            _ if set.scope.census.is_empty() || self.is_met(view, set) => Vec::new(),
             Self::Member(on @ (node, shape))
                 if self.has_conflict(view) && !view[shape].is_pinned() =>
             {
@@ -112,11 +113,13 @@ impl Want<'_> {
             Self::Quota(..) => {
                 let full: SmallVec<[_; 4]> =
                     self.lacking(view, set).iter().flat_map(|it| it.0).collect();
-                let is_charged = |it: &&Resident| {
-                    view[view[it.ask].app].quotas.iter().any(|it| full.contains(it))
-                };
-                let all = view.nodes.all().iter().flat_map(|(_, node)| &node.residents);
-                set.candidates(view, all.filter(is_charged))
+                let widest = full.iter().map(|it| view[*it].queue).min_by_key(|it| view[*it].depth);
+                let inner = widest.filter(|it| view[*it].depth > view[set.scope.top].depth);
+                let top = inner.unwrap_or(set.scope.top);
+                let is_charged = |app: &Application| app.quotas.iter().any(|it| full.contains(it));
+                let residents = set.scope.residents_below(view, top, is_charged);
+                view.agenda.count_looks(residents.len());
+                set.candidates(view, residents)
             }
         }
     }

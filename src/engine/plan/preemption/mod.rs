@@ -3,16 +3,19 @@
 //! `scope` says whose work may be taken, and `victims` takes it on trial. `choice` picks the
 //! mildest victims for one node or quota, `cheapest` the nodes for one shape, and `room`
 //! those that let a ticket start.
-//! `moves` takes only victims that can run elsewhere.
+//! `shortlists` spares most searches that would fail. `moves` takes only victims that can run elsewhere.
 
+mod census;
 mod cheapest;
 mod choice;
 mod for_ticket;
+mod glance;
 mod moves;
 mod over_max;
 mod reclaimed;
 mod room;
 mod scope;
+mod shortlists;
 mod stand_in;
 mod surplus;
 mod victims;
@@ -21,5 +24,6 @@ pub(crate) use for_ticket::{Outcome, plan};
 pub(crate) use moves::place_for;
 pub(crate) use over_max::plan_over_max;
 pub(crate) use scope::is_full;
+pub(crate) use shortlists::Shortlists;
 pub(crate) use stand_in::StandIn;
 pub(crate) use victims::Evictions;

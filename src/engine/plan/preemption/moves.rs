@@ -17,7 +17,7 @@ use crate::engine::ledger::AskState;
 use crate::engine::nodes::{Capacity, Search};
 use crate::engine::plan::loans::Terms;
 use crate::engine::plan::packing::Members;
-use crate::engine::plan::rights::{Right, SYSTEM_PRIORITY};
+use crate::engine::plan::rights::SYSTEM_PRIORITY;
 use crate::engine::plan::view::{Scene, View};
 use crate::engine::plan::{fit, gang, gate, sites};
 
@@ -78,13 +78,8 @@ fn is_only_scattered(scene: &mut Scene, id: TicketId) -> bool {
 fn scope(view: View, id: TicketId) -> VictimScope {
     let mut path = view.ledger.path(view.app_of(id).queue);
     let fence = path.find(|(_, it)| it.settings.preemption_policy == PreemptionPolicy::Fence);
-    let (mut scope, highest) = (VictimScope::default(), view.demand(id).lowest_priority);
-    for queue in view.ledger.subtree(fence.map_or(QueueId::ROOT, |(id, _)| id)) {
-        if view[queue].may_lose_work() {
-            scope.include(view, queue, Right::up_to(queue, highest.min(SYSTEM_PRIORITY - 1)));
-        }
-    }
-    scope
+    let highest = view.demand(id).lowest_priority.min(SYSTEM_PRIORITY - 1);
+    VictimScope::up_to(fence.map_or(QueueId::ROOT, |(id, _)| id), highest)
 }
 
 fn clear(

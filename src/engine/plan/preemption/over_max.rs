@@ -9,7 +9,6 @@ use super::scope::VictimScope;
 use super::victims::{Candidate, Evictions, Unit, VictimSet, has_any_of};
 use crate::engine::api::Time;
 use crate::engine::common::{QueueId, QuotaId};
-use crate::engine::plan::rights::Right;
 use crate::engine::plan::view::{Scene, View};
 use crate::resource::Kind;
 
@@ -64,10 +63,7 @@ fn still_over(view: View, set: &VictimSet, id: QuotaId) -> Vec<Kind> {
 fn take_excess(scene: &mut Scene, set: &mut VictimSet, id: QueueId) {
     let (view, quota) = (scene.view(), scene.ledger[id].quota);
     let kinds = still_over(view, set, quota);
-    set.scope = VictimScope::default();
-    for queue in view.ledger.subtree(id).into_iter().filter(|it| view[*it].may_lose_work()) {
-        set.scope.include(view, queue, Right::up_to(queue, i32::MAX));
-    }
+    set.scope = VictimScope::up_to(id, i32::MAX);
     kinds.iter().for_each(|kind| take_evenly(scene, set, quota, *kind));
 }
 
@@ -78,8 +74,8 @@ fn take_evenly(scene: &mut Scene, set: &mut VictimSet, quota: QuotaId, kind: Kin
     let is_over = |set: &VictimSet| kept(set, quota) > ledger[quota].max.amount(kind);
     let mut by_leaf: BTreeMap<QueueId, Vec<Candidate>> = BTreeMap::new();
     let view = scene.view();
-    let nodes = view.nodes.all().iter().take(if is_over(set) { usize::MAX } else { 0 });
-    let residents = nodes.flat_map(|(_, node)| &node.residents);
+    let residents = is_over(set).then(|| set.scope.residents_below(view, set.scope.top, |_| true));
+    let residents = residents.into_iter().flatten();
     for candidate in
         set.candidates(view, residents.filter(|it| view[it.shape].size.amount(kind) > 0))
     {

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::cheapest::{Walk, cheapest_nodes, might_clear};
+use super::cheapest::{Walk, cheapest_nodes};
 use super::choice::{self, Cost, Want};
 use super::victims::{Unit, VictimSet};
 use crate::engine::api::Domain;
@@ -63,6 +63,7 @@ pub(super) fn make_room(
         }
     }
     let held = view.firm_hold_of(id).map(|own| own.assignments.clone()).unwrap_or_default();
+    view.agenda.count_looks(view.holds.reserved().count());
     let binding: HashSet<HoldId> = view.holds.reserved().filter(keeps_out).collect();
     let (mut lifted, mut closed) = (held.to_vec(), HashSet::default());
     for hold in view.holds.reserved() {
@@ -129,7 +130,8 @@ fn cheapest_site(
         let (least, _) = cheapest.get_or_insert((cost, found));
         compared += 1;
         if compared >= SITES_COMPARED {
-            if least.worst <= set.scope.mildest {
+            set.scope.read_on(scene.view(), usize::MAX);
+            if least.worst <= set.scope.census.mildest() {
                 break;
             }
             set.scope.ceiling = least.worst;
@@ -193,6 +195,7 @@ fn make_room_by(
     goal: &Goal,
     find: impl FnOnce(&mut Scene, &mut VictimSet, &Goal) -> Option<Vec<Assignment>>,
 ) -> Option<(Assignments, Vec<Unit>)> {
+    scene.agenda.count_looks(1);
     set.add(scene, goal.for_quota.iter().cloned());
     let found = find(scene, set, goal).and_then(|mut found| {
         set.spare(scene, 0, |scene, set, unit| {
@@ -309,12 +312,17 @@ fn find_exactly(
     let (mut nodes, mut freed) = (Vec::new(), HashMap::<NodeId, Total>::default());
     for &(shape, ..) in goal.runs {
         let end = nodes.len() + 2 * packing::member_count(goal.runs);
-        let mut walk = Walk::new(scene, (shape, goal.within));
+        let mut walk = Walk::new(scene, (shape, goal.within), set.shortlist_for(shape));
         while nodes.len() < end
             && let Some(Exposure { node: Reverse(node), .. }) = walk.next(scene)
         {
             if !freed.contains_key(&node)
-                && might_clear(scene.view(), set, (node, shape), |_| true, |_| true)
+                && set.might_clear(
+                    scene.view(),
+                    (node, &scene.nodes[shape].size),
+                    |_| true,
+                    |_| true,
+                )
                 && scene.nodes.suits((node, shape), goal.within)
             {
                 let residents =

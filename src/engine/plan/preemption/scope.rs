@@ -1,11 +1,16 @@
-//! Whose work a ticket may take, leaf by leaf.
+//! Whose work a ticket may take. A leaf is looked into only when a search comes to it.
 
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::engine::collections::SideTable;
+use super::census::Census;
 use crate::engine::common::*;
-use crate::engine::nodes::{Nodes, Resident};
-use crate::engine::plan::gate;
+use crate::engine::ledger::{Application, Queue};
+use crate::engine::nodes::Resident;
 use crate::engine::plan::loans::{Terms, keeps_out};
 use crate::engine::plan::rights::{Floor, Ground, Right, Rights, committed};
 use crate::engine::plan::shares::Shares;
@@ -16,161 +21,169 @@ use crate::resource::{Kind, Total};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Severity(pub Ground, VictimClass, i64);
 
-#[derive(Clone)]
-struct Access {
-    right: Right,
+/// What may be taken in one leaf.
+pub(super) struct Access {
+    pub right: Right,
+    pub mildest: Severity,
     offset: i32,
     /// Work with one of these is covered by a floor that is exceeded in nothing.
-    covered: SmallVec<[Kind; 2]>,
+    pub covered: SmallVec<[Kind; 2]>,
+    /// Against each ground.
+    floors: [OnceCell<Rc<[Floor]>>; 3],
 }
 
+#[derive(Default)]
+enum Rule {
+    #[default]
+    Nobody,
+    /// What its rights give, where that has some of these kinds. `None` is any kind.
+    Rights(Option<Total>),
+    /// All work up to a priority, in the queues that may lose work.
+    UpTo(i32),
+    /// The same in every queue.
+    EvenExempt(i32),
+}
+
+#[derive(Default)]
 pub(super) struct VictimScope {
     pub rights: Rights,
     /// The asker, which is never its own victim.
     pub app: Option<AppId>,
-    /// `None` when there is no victim.
-    pub mildest: Option<Severity>,
+    /// All victims are in this queue, or below it.
+    pub top: QueueId,
     /// While it is set, only milder victims than this are of interest.
     pub ceiling: Option<Severity>,
-    pub has_min_runtime: bool,
-    /// The least that the operator adds to any victim's priority, or 0.
-    least_offset: i32,
-    leaves: SideTable<QueueId, Option<Access>>,
-    /// The most that victims could free, under each of the asker's queues from the leaf upward.
-    most: Vec<(QueueId, Total)>,
-}
-
-impl Default for VictimScope {
-    fn default() -> Self {
-        let (app, mildest, ceiling, has_min_runtime, least_offset, leaves, most) =
-            Default::default();
-        Self {
-            rights: Rights::none(),
-            app,
-            mildest,
-            ceiling,
-            has_min_runtime,
-            least_offset,
-            leaves,
-            most,
-        }
-    }
+    pub census: Census,
+    rule: Rule,
+    leaves: RefCell<HashMap<QueueId, Option<Rc<Access>>>>,
+    homes: OnceCell<Option<Vec<NodeId>>>,
+    shares: RefCell<Shares>,
 }
 
 impl VictimScope {
     /// An ask that requires a node may take anything there, up to its own priority.
     pub fn on_required_node(view: View, id: TicketId, need: &Total) -> Option<Self> {
         let name = view[view.pinned_shape(id)?].constraints.required_node.as_ref()?;
-        let mut scope = Self { app: Some(view[id].app), ..Self::default() };
-        for resident in &view[view.nodes.named(name)?].residents {
-            scope.include(
-                view,
-                resident.queue,
-                Right::up_to(resident.queue, view.demand(id).lowest_priority),
-            );
-        }
+        let rule = Rule::EvenExempt(view.demand(id).lowest_priority);
+        let mut scope = Self { app: Some(view[id].app), rule, ..Self::default() };
+        let residents = view[view.nodes.named(name)?].residents.iter();
+        let mildest = residents.filter_map(|it| Some(scope.access(view, it.queue)?.mildest)).min();
+        scope.census = Census::known(mildest);
         view.app_of(id).quotas.iter().all(|it| !is_full(view, *it, id, need)).then_some(scope)
     }
 
     /// `None` when the ticket is entitled to nothing.
     pub fn of(view: View, id: TicketId, need: &Total) -> Option<Self> {
-        let mut scope =
-            Self { app: Some(view[id].app), rights: Rights::of(view, id), ..Self::default() };
-        scope.most =
-            view.ledger.path(view.app_of(id).queue).map(|(id, _)| (id, Total::default())).collect();
-        let (mut queues, mut shares) = (vec![scope.rights.top()?], Shares::default());
-        while let Some(at) = queues.pop() {
-            queues.extend(view[at].children.iter().filter(|child| view[**child].allocations > 0));
-            let has_victims = !view[at].victims.counts().is_empty();
-            let Some(right) = has_victims.then(|| scope.rights.over(view, at)).flatten() else {
-                continue;
-            };
-            let used = &view.ledger.quota_of(at).used;
-            let covered = covered_kinds(view, at, right, &mut shares);
-            let has_use = |(kind, _): (Kind, i128)| used.get(kind) > 0 && !covered.contains(&kind);
-            if (need.iter().any(has_use) || view.has_peer_rules(id))
-                && scope.include_with(view, at, right, covered.clone())
-            {
-                let above = scope.most.iter_mut().skip_while(|(queue, _)| *queue != right.top);
-                above.for_each(|(_, most)| most.add(used.iter().filter(|it| has_use(*it))));
-            }
-        }
-        Some(scope)
+        let kinds = (!view.has_peer_rules(id)).then(|| need.clone());
+        Some(Self { app: Some(view[id].app), ..Self::with_rights(Rights::of(view, id), kinds)? })
     }
 
-    /// Includes a queue's own applications. Returns whether they have a victim.
-    pub fn include(&mut self, view: View, id: QueueId, right: Right) -> bool {
-        self.include_with(view, id, right, covered_kinds(view, id, right, &mut Shares::default()))
+    pub fn with_rights(rights: Rights, kinds: Option<Total>) -> Option<Self> {
+        let (top, rule) = (rights.top()?, Rule::Rights(kinds));
+        Some(Self { rights, top, rule, census: Census::from(top), ..Self::default() })
     }
 
-    fn include_with(
-        &mut self,
-        view: View,
-        id: QueueId,
-        right: Right,
-        covered: SmallVec<[Kind; 2]>,
-    ) -> bool {
-        let offset =
-            view.ledger.below(id, QueueId::ROOT).fold(0, |offset, (_, it)| it.carry(offset));
-        let access = Access { right, offset, covered };
-        let mildest_of = |class| {
-            let (class, priority) = view[id].victims.first_from((class, i32::MIN))?;
-            access.severity(class, priority)
+    /// Guarantees and shares do not apply.
+    pub fn up_to(top: QueueId, priority: i32) -> Self {
+        Self { top, rule: Rule::UpTo(priority), census: Census::from(top), ..Self::default() }
+    }
+
+    /// `None` if a queue's own applications have no victim.
+    pub fn access(&self, view: View, leaf: QueueId) -> Option<Rc<Access>> {
+        let find = || self.find_access(view, leaf).map(Rc::new);
+        self.leaves.borrow_mut().entry(leaf).or_insert_with(find).clone()
+    }
+
+    fn find_access(&self, view: View, leaf: QueueId) -> Option<Access> {
+        view.agenda.count_looks(1);
+        let queue = Some(&view[leaf]).filter(|it| !it.victims.counts().is_empty())?;
+        let is_within =
+            || queue.may_lose_work() && view.ledger.path(leaf).any(|(id, _)| id == self.top);
+        let right = match self.rule {
+            Rule::Rights(_) => self.rights.over(view, leaf)?,
+            Rule::UpTo(priority) if is_within() => Right::up_to(leaf, priority),
+            Rule::EvenExempt(priority) => Right::up_to(leaf, priority),
+            Rule::UpTo(_) | Rule::Nobody => return None,
         };
+        let offset = view.ledger.offset_of(leaf);
+        let mildest_of =
+            |class| severity(right, offset, queue.victims.first_from((class, i32::MIN))?);
         let classes = [VictimClass::Willing, VictimClass::Unwilling, VictimClass::Originator];
-        let Some(mildest) = classes.into_iter().filter_map(mildest_of).min() else { return false };
-        self.mildest = Some(self.mildest.map_or(mildest, |other| other.min(mildest)));
-        self.has_min_runtime |= !view[id].settings.preemption_min_runtime.is_zero();
-        self.least_offset = offset.min(self.least_offset);
-        self.leaves[id] = Some(access);
-        true
+        let mildest = classes.into_iter().filter_map(mildest_of).min()?;
+        let covered = covered_kinds(view, leaf, right, &mut self.shares.borrow_mut());
+        let has_use = |(kind, _)| view[queue.quota].used.get(kind) > 0 && !covered.contains(&kind);
+        let is_of_use = match &self.rule {
+            Rule::Rights(Some(kinds)) => kinds.iter().any(has_use),
+            _ => true,
+        };
+        is_of_use.then(|| Access { right, mildest, offset, covered, floors: Default::default() })
     }
 
     /// No victim of this class and priority, or of higher ones, is milder.
-    pub fn at_least(&self, mildest: Severity, (class, priority): (VictimClass, i32)) -> Severity {
-        mildest.max(Severity(mildest.0, class, i64::from(priority) + i64::from(self.least_offset)))
+    pub fn at_least(&self, view: View, (class, priority): (VictimClass, i32)) -> Severity {
+        let mildest = self.census.mildest();
+        let ground = mildest.map_or_else(|| self.rights.strongest(), |it| it.0);
+        let priority = i64::from(priority) + i64::from(view.ledger.least_offset());
+        let there = Severity(ground, class, priority);
+        mildest.map_or(there, |mildest| mildest.max(there))
+    }
+
+    /// No victim is milder.
+    pub fn least(&self, view: View) -> Severity {
+        self.at_least(view, (VictimClass::Willing, i32::MIN))
     }
 
     /// `None` for what is surely no victim.
-    pub fn severity(&self, nodes: &Nodes, resident: &Resident) -> Option<Severity> {
-        let access = self.leaves[resident.queue].as_ref()?;
-        let is_covered = |kind: &Kind| nodes[resident.shape].size.get(*kind).is_some();
-        access
-            .severity(resident.class, resident.priority)
+    pub fn severity(&self, view: View, resident: &Resident) -> Option<Severity> {
+        let access = self.access(view, resident.queue)?;
+        let is_covered = |kind: &Kind| view[resident.shape].size.get(*kind).is_some();
+        severity(access.right, access.offset, (resident.class, resident.priority))
             .filter(|it| self.ceiling.is_none_or(|ceiling| *it < ceiling))
             .filter(|_| !access.covered.iter().any(is_covered))
     }
 
     pub fn severity_of(
         &self,
-        queue: QueueId,
-        class: VictimClass,
-        priority: i32,
+        view: View,
+        leaf: QueueId,
+        standing: (VictimClass, i32),
     ) -> Option<Severity> {
-        self.leaves[queue].as_ref()?.severity(class, priority)
+        self.access(view, leaf).and_then(|it| severity(it.right, it.offset, standing))
     }
 
-    pub fn floors(&self, view: View, leaf: QueueId, ground: Ground) -> Vec<Floor> {
-        let top = self.leaves[leaf].as_ref().map_or(leaf, |access| access.right.top);
-        self.rights.floors(view, leaf, top, ground)
+    pub fn floors(&self, view: View, leaf: QueueId, ground: Ground) -> Rc<[Floor]> {
+        let Some(access) = self.access(view, leaf) else { return Rc::default() };
+        let find = || self.rights.floors(view, leaf, access.right.top, ground).into();
+        access.floors[ground as usize].get_or_init(find).clone()
     }
 
-    /// The most that victims could free. `None` when that is not known.
-    pub fn most(&self, kind: Kind) -> Option<i128> {
-        self.most.last().map(|(_, most)| most.get(kind))
+    /// The allocations in a queue and below it that may be victims, of the applications that pass.
+    pub fn residents_below<'a>(
+        &self,
+        view: View<'a>,
+        top: QueueId,
+        passes: impl Fn(&Application) -> bool,
+    ) -> Vec<&'a Resident> {
+        let (ledger, nodes) = (view.ledger, view.nodes);
+        let leaves = ledger.subtree(top).into_iter().filter(|it| self.access(view, *it).is_some());
+        let apps = leaves.flat_map(|it| &ledger[it].running_apps);
+        let apps = apps.filter(|it| self.app != Some(**it)).map(|it| &ledger[*it]);
+        let asks = apps.inspect(|_| view.agenda.count_looks(1)).filter(|it| passes(it));
+        let placed = asks.flat_map(|it| &it.asks).filter_map(|it| ledger[*it].placement());
+        placed.map(|it| &nodes[it.node].residents[it.resident as usize]).collect()
     }
 
-    /// What it may preempt does not count against a gated application.
-    pub fn opens_gate(&self, view: View, id: TicketId) -> bool {
-        let gone = |gate: QueueId, kind| {
-            let most = self.most.iter().find(|(queue, _)| *queue == gate);
-            view.ledger.quota_of(gate).leaving.get(kind) + most.map_or(0, |(_, it)| it.get(kind))
-        };
-        // With all its asks there, real room is found for it, so promises to others do not matter.
-        let is_all_asked = view.size_of(id).covers(&view.demand(id).minimum);
-        let passage = if is_all_asked { Passage::LetThrough } else { Passage::Admission };
-        !view.app_of(id).is_gated()
-            || gate::block_after(view, view[id].app, passage, gone).is_none()
+    /// The nodes that those are on, in order.
+    pub fn nodes_below(&self, view: View, top: QueueId) -> Vec<NodeId> {
+        let residents = self.residents_below(view, top, |_| true).into_iter();
+        let nodes: BTreeSet<_> = residents.filter_map(|it| view[it.ask].node()).collect();
+        nodes.into_iter().collect()
+    }
+
+    /// The nodes of all victims, if they are few.
+    pub fn homes(&self, view: View) -> Option<&[NodeId]> {
+        let find = || is_small(view, self.top).then(|| self.nodes_below(view, self.top));
+        self.homes.get_or_init(find).as_deref()
     }
 
     /// Whether a reservation keeps a preemptor out. A loan that its owner would end by eviction is no use to it.
@@ -184,14 +197,14 @@ impl VictimScope {
     }
 }
 
-impl Access {
-    fn severity(&self, class: VictimClass, priority: i32) -> Option<Severity> {
-        Some(Severity(
-            self.right.ground(priority)?,
-            class,
-            i64::from(priority) + i64::from(self.offset),
-        ))
-    }
+/// Whether it is quick to go through all that a queue has.
+pub(super) fn is_small(view: View, id: QueueId) -> bool {
+    let Queue { allocations, pending_asks, children, .. } = &view[id];
+    allocations + pending_asks + children.len() as u64 <= view.cx.limits.asks_at_once() as u64
+}
+
+fn severity(right: Right, offset: i32, (class, priority): (VictimClass, i32)) -> Option<Severity> {
+    Some(Severity(right.ground(priority)?, class, i64::from(priority) + i64::from(offset)))
 }
 
 fn covered_kinds(

@@ -1,6 +1,7 @@
 //! A preemptor's coarsest proxy. If no victims would help even that, all who have it wait as one.
 
 use super::for_ticket::{Outcome, plan_among};
+use super::shortlists::Shortlists;
 use crate::engine::agenda::{LineKind, Obstacle, Parking};
 use crate::engine::api::Time;
 use crate::engine::common::{DemandId, TicketId};
@@ -27,9 +28,10 @@ impl StandIn {
     }
 
     /// For a ticket that last waited with it. While it fails, its ticket needs no search of its own.
-    pub fn fails_again(&self, scene: &mut Scene) -> Option<Outcome> {
+    pub fn fails_again(&self, scene: &mut Scene, lists: &mut Shortlists) -> Option<Outcome> {
         let has_failed = scene.agenda.was_in(LineKind::Preemption, self.ticket, self.parking.class);
-        let (_, outcome) = has_failed.then(|| plan_among(scene, self.ticket, &[self.proxy]))?;
+        let (_, outcome) =
+            has_failed.then(|| plan_among(scene, lists, self.ticket, &[self.proxy]))?;
         matches!(outcome, Outcome::Fail { .. }).then_some(outcome)
     }
 
@@ -37,10 +39,11 @@ impl StandIn {
     pub fn fails_alike(
         &self,
         scene: &mut Scene,
+        lists: &mut Shortlists,
         obstacle: Option<Obstacle>,
         eligible_at: &mut Option<Time>,
     ) -> bool {
-        let (_, outcome) = plan_among(scene, self.ticket, &[self.proxy]);
+        let (_, outcome) = plan_among(scene, lists, self.ticket, &[self.proxy]);
         let Outcome::Fail { obstacle: its, eligible_at: at } = outcome else { return false };
         *eligible_at = eligible_at.iter().copied().chain(at).min();
         Some(its) == obstacle

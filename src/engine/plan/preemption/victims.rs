@@ -1,6 +1,7 @@
 //! Victims that are taken on trial, and the rules for which may be.
 
 use std::cmp::Reverse;
+use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
@@ -10,7 +11,7 @@ use super::scope::{Severity, VictimScope};
 use super::surplus::Surpluses;
 use crate::engine::api::Time;
 use crate::engine::collections::Sign;
-use crate::engine::common::{AppId, AskId, QueueId, QuotaId, VictimClass};
+use crate::engine::common::{AppId, AskId, NodeId, QueueId, QuotaId, ShapeId, VictimClass};
 use crate::engine::holds::Hold;
 use crate::engine::nodes::Resident;
 use crate::engine::plan::place;
@@ -41,6 +42,8 @@ pub(super) struct VictimSet {
     /// The asker's leaf, once it is known that it may not take what a guarantee has reclaimed.
     pub minds_reclaimed: Option<QueueId>,
     pub surpluses: Surpluses,
+    /// The only nodes that members of one shape are tried on.
+    pub shortlist: Option<(ShapeId, Vec<NodeId>)>,
     taken: HashSet<AskId>,
     gone: HashMap<QuotaId, Total>,
     gone_from_gangs: HashMap<AppId, Total>,
@@ -53,7 +56,7 @@ pub(super) struct VictimSet {
 }
 
 /// Why work in the scope could not be taken.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Refusals {
     /// The earliest that something too young or exempt could be.
     pub eligible_at: Option<Time>,
@@ -112,6 +115,10 @@ impl VictimSet {
         Self { scope, ..Self::default() }
     }
 
+    pub fn shortlist_for(&self, shape: ShapeId) -> Option<&[NodeId]> {
+        self.shortlist.as_ref().filter(|it| it.0 == shape).map(|it| &it.1[..])
+    }
+
     pub fn gone(&self, quota: QuotaId, kind: Kind) -> i128 {
         self.gone.get(&quota).map_or(0, |gone| gone.get(kind))
     }
@@ -128,7 +135,7 @@ impl VictimSet {
     ) -> Vec<Candidate> {
         let mut found = Vec::new();
         for &resident in residents {
-            let Some(severity) = self.scope.severity(view.nodes, &resident) else { continue };
+            let Some(severity) = self.scope.severity(view, &resident) else { continue };
             let (id, app) = (resident.ask, view[resident.ask].app);
             if self.scope.app == Some(app) || !self.is_left(view, id) {
                 continue;
@@ -160,7 +167,8 @@ impl VictimSet {
     fn cost_of(&self, view: View, asks: &[AskId]) -> Option<(Severity, f64)> {
         let severity = |id: &AskId| {
             let ask = &view[*id];
-            self.scope.severity_of(view[ask.app].queue, VictimClass::of(ask.flags), ask.priority)
+            let standing = (VictimClass::of(ask.flags), ask.priority);
+            self.scope.severity_of(view, view[ask.app].queue, standing)
         };
         let worst =
             asks.iter().map(severity).try_fold(None, |worst, it| Some(worst.max(Some(it?))))??;
@@ -179,6 +187,7 @@ impl VictimSet {
     /// Takes it if the rules allow.
     pub fn take(&mut self, scene: &mut Scene, candidate: &Candidate, may_undershoot: bool) -> bool {
         let Some(mut unit) = self.unit_of(scene.view(), candidate) else { return false };
+        scene.agenda.count_looks(unit.asks.len());
         let is_kept =
             |leaf| unit.asks.iter().any(|it| reclaimed::is_kept_from(scene.view(), *it, leaf));
         let is_open =
@@ -283,7 +292,7 @@ impl VictimSet {
         is_within
     }
 
-    pub fn floors_of(&self, view: View, unit: &Unit) -> Vec<Floor> {
+    pub fn floors_of(&self, view: View, unit: &Unit) -> Rc<[Floor]> {
         self.scope.floors(view, view[unit.app].queue, unit.severity.0)
     }
 
@@ -292,7 +301,7 @@ impl VictimSet {
         let floors = self.floors_of(view, unit);
         let level = |quota: QuotaId, kind| view[quota].staying(kind) - self.gone(quota, kind);
         let mut undershoots = false;
-        for Floor { quota, amounts, ground } in &floors {
+        for Floor { quota, amounts, ground } in floors.iter() {
             let falls_below = amounts.iter().any(|(kind, floor)| {
                 let lost = unit.size.get(kind);
                 lost > 0 && view[*quota].staying(kind) > floor && level(*quota, kind) - lost < floor

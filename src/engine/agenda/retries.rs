@@ -1,0 +1,98 @@
+//! When failed searches for victims are repeated.
+//!
+//! After a change they are all repeated in one *round*, a turn at a time. The next turn comes the
+//! later, the more the last one looked at. So repeats take a bounded part of a core on any cluster.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use super::state::Agenda;
+use crate::engine::api::{Limits, Time};
+use crate::engine::common::{Timer, WakeCause};
+
+#[derive(Clone, Default)]
+pub(super) struct Retries {
+    /// Something has changed since the round began.
+    pub has_news: bool,
+    /// The last wait that the round must reach.
+    pub through: i64,
+    round: u64,
+    /// The earliest that a change begins the next round.
+    next_round: Option<Time>,
+    /// When more work may become a victim without a change.
+    eligible_at: Option<Time>,
+    /// When the last turn is paid for.
+    rested_at: Time,
+    is_in_turn: bool,
+    /// The nodes, queues and victims that all searches have looked at.
+    looks: Cell<u64>,
+}
+
+impl Retries {
+    fn begin_round(&mut self, through: i64) {
+        let Self { round, rested_at, .. } = *self;
+        *self = Self { through, round: round + 1, rested_at, ..Self::default() };
+    }
+}
+
+impl Agenda {
+    pub fn count_looks(&self, count: usize) {
+        self.retries.looks.update(|it| it.saturating_add(count as u64));
+    }
+
+    /// Only the difference from an earlier reading of the same round means anything.
+    pub fn looks(&self) -> u64 {
+        self.retries.looks.get()
+    }
+
+    pub fn round_of_retries(&self) -> u64 {
+        self.retries.round
+    }
+
+    /// A search for victims has failed. At `eligible_at`, more work may become a victim.
+    pub fn pause_preemption(&mut self, now: Time, pause: Duration, eligible_at: Option<Time>) {
+        let it = &mut self.retries;
+        it.next_round = it.next_round.into_iter().chain([now + pause]).min();
+        it.eligible_at =
+            eligible_at.map(|at| at.max(now + pause)).into_iter().chain(it.eligible_at).min();
+    }
+
+    /// A search that failed puts the next turn off, unless it is a first one between turns.
+    pub fn pay_for_search(&mut self, limits: &Limits, looks: u64) {
+        if self.retries.is_in_turn {
+            self.retries.rested_at = self.retries.rested_at + limits.pause_after(looks);
+        }
+    }
+
+    /// At rest, plans to repeat the failed searches, if anything has changed or will.
+    pub fn plan_preemption_retry(&mut self, now: Time, any_over_max: bool) {
+        self.retries.is_in_turn = false;
+        if !self.waits.has(WakeCause::Preemption) && !any_over_max {
+            return self.forget_retries();
+        }
+        let Retries { has_news, next_round, eligible_at, rested_at, .. } = self.retries;
+        let for_news = has_news.then(|| next_round.unwrap_or(now));
+        let due = self.is_in_round().then_some(now).into_iter().chain(for_news).chain(eligible_at);
+        if let Some(due) = due.min() {
+            self.timers.hasten(Timer::RetryPreemption, due.max(rested_at));
+        }
+    }
+
+    pub(super) fn forget_retries(&mut self) {
+        self.timers.cancel(Timer::RetryPreemption);
+        self.retries.begin_round(0);
+    }
+
+    /// Whether some have yet to have their turn.
+    fn is_in_round(&self) -> bool {
+        self.waits.first_turn(WakeCause::Preemption).is_some_and(|it| it <= self.retries.through)
+    }
+
+    pub fn retry_preemption(&mut self, now: Time) {
+        if !self.is_in_round() {
+            self.retries.begin_round(self.waits.added);
+        }
+        (self.retries.rested_at, self.retries.is_in_turn) = (now, true);
+        self.waits.signal(WakeCause::Preemption);
+    }
+}

@@ -1,0 +1,65 @@
+//! A quick look at a node, which spares the choice of victims on most that cannot be cleared.
+
+use super::scope::Severity;
+use super::victims::VictimSet;
+use crate::engine::api::Time;
+use crate::engine::common::NodeId;
+use crate::engine::nodes::{Capacity, Resident};
+use crate::engine::plan::View;
+use crate::resource::Vector;
+
+impl VictimSet {
+    /// Whether a node is worth a try. If it will be once more work has had its minimum run time,
+    /// that is noted. `is_open` is asked last, as it may be dear.
+    pub fn is_promising(
+        &mut self,
+        view: View,
+        room: (NodeId, &Vector),
+        is_mild: impl Fn(Severity) -> bool,
+        is_open: impl FnOnce() -> bool,
+    ) -> bool {
+        let ripe_at = self.too_young_until(view, room);
+        let is_news = |at: Time| self.refusals.eligible_at.is_none_or(|known| at < known);
+        if !(ripe_at.is_none_or(is_news)
+            && self.might_clear(view, room, |_| true, is_mild)
+            && is_open())
+        {
+            return false;
+        }
+        self.refusals.eligible_at = ripe_at.or(self.refusals.eligible_at);
+        ripe_at.is_none()
+    }
+
+    /// It errs on the side of yes.
+    pub fn might_clear(
+        &self,
+        view: View,
+        (node, size): (NodeId, &Vector),
+        is_ripe: impl Fn(&Resident) -> bool,
+        is_mild: impl Fn(Severity) -> bool,
+    ) -> bool {
+        let node = &view[node];
+        size.iter().all(|(kind, amount)| {
+            let mut short = amount - node.unused(Capacity::AfterReleases, kind);
+            let allowed = node.residents.iter().filter(|it| is_ripe(it)).filter_map(|it| {
+                let severity = self.scope.severity(view, it)?;
+                is_mild(severity).then_some((it, severity.0))
+            });
+            short <= 0
+                || (amount <= node.unused(Capacity::WhenEmpty, kind)
+                    && self.yield_of(view, allowed, kind).any(|freed| {
+                        short -= freed;
+                        short <= 0
+                    }))
+        })
+    }
+
+    /// If a node cannot be cleared without work that has yet to have its minimum run time, when
+    /// the first of that has.
+    fn too_young_until(&self, view: View, room: (NodeId, &Vector)) -> Option<Time> {
+        let ripe_at = |it: &Resident| it.since + view[it.queue].settings.preemption_min_runtime;
+        let residents = view[room.0].residents.iter();
+        let first = residents.map(ripe_at).filter(|at| *at > view.cx.now).min()?;
+        (!self.might_clear(view, room, |it| ripe_at(it) <= view.cx.now, |_| true)).then_some(first)
+    }
+}
