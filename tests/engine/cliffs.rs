@@ -24,12 +24,10 @@ fn cliffs(sizes: [usize; 2], chance: f64, play: &dyn Fn(&mut Stage)) -> Vec<Stri
     assert!(small.iter().any(|it| it.value > 0.0), "no steps were counted");
     let judge = |(small, large): (Figure, Figure)| {
         let most = match small.measure {
-            Measure::Event | Measure::Eviction | Measure::Stall => GROWTH * small.value + chance,
-            // A search for victims that fails has looked at each node and queue, a few times in a
-            // turn.
-            Measure::Searches | Measure::StallForReading | Measure::Rest => {
+            Measure::StallForReading => {
                 GROWTH * small.value.max(chance) * (sizes[1] / sizes[0]) as f64
             }
+            _ => GROWTH * small.value + chance,
         };
         let text = || format!("{}: {:.0}, then {:.0}", small.event, small.value, large.value);
         (large.value > most).then(text)

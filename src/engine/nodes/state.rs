@@ -1,5 +1,6 @@
 //! The nodes of a partition, and their totals.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashMap;
@@ -167,6 +168,13 @@ impl Nodes {
     pub fn share_of(&self, amounts: impl Iterator<Item = (Kind, i128)>) -> u64 {
         let shares = amounts.map(|(kind, amount)| ratio(amount, self.totals.whole.get(kind)));
         shares.map(f64::to_bits).max().unwrap_or(0)
+    }
+
+    /// The kind of which a shape takes the largest share.
+    pub fn dominant_kind(&self, shape: ShapeId) -> Option<Kind> {
+        let key =
+            |it: &(Kind, i128)| (self.share_of([*it].into_iter()), Reverse(self.kinds.name(it.0)));
+        self.shapes[shape].size.iter().max_by_key(key).map(|(kind, _)| kind)
     }
 
     /// Returns whether shares have changed. Every key must then be made again, so a large cluster

@@ -51,6 +51,7 @@ fn search_for(
     let (obstacle, mut eligible_at) = match outcome {
         Outcome::Evict(victims, hold) => {
             let app = partition.agenda[id].app;
+            lists.note_eviction_for(hold.assignments.len());
             evict(partition, cx, victims, Some(partition.view(cx).ticket_subject(id)));
             if let work @ Work::Each { key, .. } = &partition.agenda[id].work
                 && let (None, Some(head), [(node, shape)]) =

@@ -3,8 +3,6 @@
 //! If even a proxy is blocked, so is every ticket that has it. They are parked as one, so a
 //! release costs no more for a backlog of many sizes and constraints than for one of few.
 
-use std::cmp::Reverse;
-
 use smallvec::SmallVec;
 
 use super::loans::Terms;
@@ -44,11 +42,8 @@ pub(crate) fn wanted(view: View, id: TicketId) -> SmallVec<[Proxy; 2]> {
         };
         shape.quantities.iter().map(round).collect()
     };
-    let dominant = shape.size.iter().max_by_key(|it| {
-        (view.nodes.share_of([*it].into_iter()), Reverse(view.nodes.kinds().name(it.0)))
-    });
-    let (coarse, finer) =
-        (rounded(None), rounded(dominant.map(|it| view.nodes.kinds().name(it.0))));
+    let dominant = view.nodes.dominant_kind(demand.runs[0].0);
+    let (coarse, finer) = (rounded(None), rounded(dominant.map(|it| view.nodes.kinds().name(it))));
     let proxy = |resources, count, node_selector, site, digits| {
         let tolerations = shape.constraints.tolerations.clone();
         let constraints = Constraints { node_selector, tolerations, ..Constraints::default() };

@@ -12,6 +12,7 @@ use crate::engine::api::Domain;
 use crate::engine::common::{AppId, NodeId, ShapeId};
 use crate::engine::nodes::Exposure;
 use crate::engine::plan::Scene;
+use crate::resource::{Total, Vector};
 
 /// How many nodes with the mildest victims are compared, the newest work first.
 const TIES_COMPARED: usize = 64;
@@ -51,48 +52,56 @@ impl Walk {
     }
 }
 
-/// Leaves out the nodes that are `closed`.
+/// The members that nodes are to be cleared for.
+pub(super) struct Wanted<'a> {
+    pub shape: ShapeId,
+    pub within: Option<&'a Domain>,
+    pub count: usize,
+    /// Nodes that they may not have.
+    pub closed: &'a HashSet<NodeId>,
+    /// With this they need only so much room, whatever their peers are.
+    pub room: Option<&'a Vector>,
+}
+
+/// The best for each member, and some others.
 pub(super) fn cheapest_nodes(
     scene: &mut Scene,
     set: &mut VictimSet,
-    (shape, within): (ShapeId, Option<&Domain>),
-    closed: &HashSet<NodeId>,
-    members: usize,
+    Wanted { shape, within, count, closed, room }: Wanted,
 ) -> BinaryHeap<Reverse<(Cost, NodeId)>> {
     let mut found = BinaryHeap::new();
-    if set.scope.census.is_empty() {
-        return found;
-    }
     // The costs of the best nodes so far, one for each member.
     let (mut best, mut ties) = (BinaryHeap::<Cost>::new(), 0);
-    let mut of_gangs = HashMap::default();
+    let (mut of_gangs, load) = (HashMap::default(), room.map(|it| it.iter().collect::<Total>()));
     // Its victims may be on other nodes than its own.
-    let reaches_far = scene.nodes[shape].has_peer_rules();
-    let homes = || (!reaches_far).then(|| set.scope.homes(scene.view()))?;
+    let reaches_far = room.is_none() && scene.nodes[shape].has_peer_rules();
+    let homes = || (!reaches_far && room.is_none()).then(|| set.scope.homes(scene.view()))?;
     let among = set.shortlist_for(shape).or_else(homes);
     let mut walk = Walk::new(scene, (shape, within), among);
     while let Some(Exposure { node: Reverse(node), mildest: there, .. }) = walk.next(scene) {
-        let bar = best.peek().copied().filter(|it| best.len() == members && !it.undershoots);
-        let has_enough_ties = ties >= members - 1 + TIES_COMPARED;
+        let (view, on) = (scene.view(), (node, shape));
+        let size = (node, room.unwrap_or(&view[shape].size));
+        let worst = best.peek().copied().filter(|_| best.len() == count);
+        // Whatever its victims are, a node that takes no queue below a floor beats one that does.
+        let bar = worst.filter(|it| !(it.undershoots && set.might_keep_floors(view, size)));
+        let has_enough_ties = ties >= count - 1 + TIES_COMPARED;
         let could_win = |it: Severity| {
             bar.is_none_or(|bar| {
                 Some(it) < bar.worst || (Some(it) == bar.worst && !has_enough_ties)
             })
         };
-        let (view, on) = (scene.view(), (node, shape));
         // Once the mildest of all victims is known, the walk may end sooner.
         set.scope.read_on(view, usize::from(has_enough_ties));
         let least =
             if reaches_far { set.scope.least(view) } else { set.scope.at_least(view, there) };
-        if !could_win(least) {
-            break;
-        }
         let is_open = || view.nodes.suits(on, within) && !closed.contains(&node);
-        if !set.is_promising(view, (node, &view[shape].size), could_win, is_open) {
-            continue;
+        match could_win(least) {
+            false if worst.is_some_and(|it| !it.undershoots) => break,
+            true if set.is_promising(view, size, could_win, is_open) => {}
+            _ => continue,
         }
-        let want = Want::Member((node, shape));
-        let candidates = want.candidates(scene.view(), set);
+        let want = load.as_ref().map_or(Want::Member(on), |load| Want::Load(node, load));
+        let candidates = want.candidates(view, set);
         let cheapest =
             candidates.iter().map(|it| (Some(it.severity), it.lost_work.to_bits())).min();
         let is_hopeless = |bar: Cost| cheapest >= Some((bar.worst, bar.lost_work));
@@ -101,20 +110,26 @@ pub(super) fn cheapest_nodes(
             ties += usize::from(candidates.iter().any(|it| !it.is_whole));
             continue;
         }
-        let Some(cost) = cost_of(scene, set, (want, &candidates), &mut of_gangs) else { continue };
+        let Some(cost) = cost_of(scene, set, (want, &candidates), &mut of_gangs) else {
+            set.doubtful.push(node);
+            continue;
+        };
         found.push(Reverse((cost, node)));
+        if set.takes_any_node {
+            break;
+        }
         best.push(cost);
-        if best.len() > members {
+        if best.len() > count {
             best.pop();
         }
-        let is_milder = bar.zip(best.peek()).is_some_and(|(old, new)| new.worst < old.worst);
-        ties = if is_milder { members } else { ties + 1 };
+        let is_milder = worst.zip(best.peek()).is_some_and(|(old, new)| new.tier() < old.tier());
+        ties = if is_milder { count } else { ties + 1 };
     }
     found
 }
 
 /// A node that has nothing to give but one whole gang costs what the gang's first node did.
-pub(super) fn cost_of(
+fn cost_of(
     scene: &mut Scene,
     set: &mut VictimSet,
     (want, candidates): (Want, &[Candidate]),

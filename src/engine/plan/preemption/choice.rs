@@ -24,7 +24,14 @@ pub(super) struct Cost {
     victims: usize,
 }
 
+/// The part of a cost that is never traded for less lost work.
+pub(super) type Tier = (bool, Option<Severity>);
+
 impl Cost {
+    pub fn tier(self) -> Tier {
+        (self.undershoots, self.worst)
+    }
+
     pub fn of(units: &[Unit]) -> Self {
         Self {
             undershoots: units.iter().any(|unit| unit.undershoots),

@@ -21,7 +21,7 @@ impl VictimSet {
         let ripe_at = self.too_young_until(view, room);
         let is_news = |at: Time| self.refusals.eligible_at.is_none_or(|known| at < known);
         if !(ripe_at.is_none_or(is_news)
-            && self.might_clear(view, room, |_| true, is_mild)
+            && self.could_free(view, room, |_| true, is_mild, true)
             && is_open())
         {
             return false;
@@ -30,13 +30,23 @@ impl VictimSet {
         ripe_at.is_none()
     }
 
+    pub fn might_clear(&self, view: View, room: (NodeId, &Vector)) -> bool {
+        self.could_free(view, room, |_| true, |_| true, true)
+    }
+
+    /// The same, if no queue may be left below a floor.
+    pub fn might_keep_floors(&self, view: View, room: (NodeId, &Vector)) -> bool {
+        self.could_free(view, room, |_| true, |_| true, false)
+    }
+
     /// It errs on the side of yes.
-    pub fn might_clear(
+    fn could_free(
         &self,
         view: View,
         (node, size): (NodeId, &Vector),
         is_ripe: impl Fn(&Resident) -> bool,
         is_mild: impl Fn(Severity) -> bool,
+        may_undershoot: bool,
     ) -> bool {
         let node = &view[node];
         size.iter().all(|(kind, amount)| {
@@ -47,7 +57,7 @@ impl VictimSet {
             });
             short <= 0
                 || (amount <= node.unused(Capacity::WhenEmpty, kind)
-                    && self.yield_of(view, allowed, kind).any(|freed| {
+                    && self.yield_of(view, allowed, kind, may_undershoot).any(|freed| {
                         short -= freed;
                         short <= 0
                     }))
@@ -60,6 +70,7 @@ impl VictimSet {
         let ripe_at = |it: &Resident| it.since + view[it.queue].settings.preemption_min_runtime;
         let residents = view[room.0].residents.iter();
         let first = residents.map(ripe_at).filter(|at| *at > view.cx.now).min()?;
-        (!self.might_clear(view, room, |it| ripe_at(it) <= view.cx.now, |_| true)).then_some(first)
+        let is_ripe = |it: &Resident| ripe_at(it) <= view.cx.now;
+        (!self.could_free(view, room, is_ripe, |_| true, true)).then_some(first)
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::cheapest::{Walk, cheapest_nodes};
+use super::cheapest::{Walk, Wanted, cheapest_nodes};
 use super::choice::{self, Cost, Want};
 use super::victims::{Unit, VictimSet};
 use crate::engine::api::Domain;
@@ -276,14 +276,10 @@ fn clear_for(
                 found.push(on);
                 continue;
             }
-            if cheapest.is_empty() {
-                cheapest = cheapest_nodes(
-                    scene,
-                    set,
-                    (shape, goal.within),
-                    goal.closed,
-                    end - found.len(),
-                );
+            if cheapest.is_empty() && !set.scope.census.is_empty() {
+                let (Goal { within, closed, .. }, count) = (*goal, end - found.len());
+                cheapest =
+                    cheapest_nodes(scene, set, Wanted { shape, within, count, closed, room: None });
             }
             let (Reverse((expected, node)), before) = (cheapest.pop()?, set.units.len());
             // Earlier members have changed what this node costs.
@@ -312,17 +308,14 @@ fn find_exactly(
     let (mut nodes, mut freed) = (Vec::new(), HashMap::<NodeId, Total>::default());
     for &(shape, ..) in goal.runs {
         let end = nodes.len() + 2 * packing::member_count(goal.runs);
-        let mut walk = Walk::new(scene, (shape, goal.within), set.shortlist_for(shape));
+        let listed = set.shortlist_for(shape).map(|it| it.iter().chain(&set.doubtful).copied());
+        let among = listed.map(|it| Vec::from_iter(it.collect::<BTreeSet<_>>()));
+        let mut walk = Walk::new(scene, (shape, goal.within), among.as_deref());
         while nodes.len() < end
             && let Some(Exposure { node: Reverse(node), .. }) = walk.next(scene)
         {
             if !freed.contains_key(&node)
-                && set.might_clear(
-                    scene.view(),
-                    (node, &scene.nodes[shape].size),
-                    |_| true,
-                    |_| true,
-                )
+                && set.might_clear(scene.view(), (node, &scene.nodes[shape].size))
                 && scene.nodes.suits((node, shape), goal.within)
             {
                 let residents =

@@ -88,6 +88,10 @@ impl VictimScope {
         Self { top, rule: Rule::UpTo(priority), census: Census::from(top), ..Self::default() }
     }
 
+    pub fn is_for_node(&self) -> bool {
+        matches!(self.rule, Rule::EvenExempt(_))
+    }
+
     /// `None` if a queue's own applications have no victim.
     pub fn access(&self, view: View, leaf: QueueId) -> Option<Rc<Access>> {
         let find = || self.find_access(view, leaf).map(Rc::new);

@@ -23,6 +23,8 @@ struct Surplus {
     firm: i128,
     /// Above those that its last victim may.
     soft: i128,
+    /// Above all of them.
+    gentle: i128,
 }
 
 const UNLIMITED: i128 = i128::MAX / 4;
@@ -43,6 +45,7 @@ impl VictimSet {
         view: View,
         residents: impl Iterator<Item = (&'a Resident, Ground)>,
         kind: Kind,
+        may_undershoot: bool,
     ) -> impl Iterator<Item = i128> {
         let is_spent = move |name: &Name| view.cx.budgets.left(name) == Some(0);
         let mut tallies = SmallVec::<[Tally; 8]>::new();
@@ -53,7 +56,8 @@ impl VictimSet {
             } else if self.refusals.by_floors == 0 {
                 return amount;
             }
-            let Surplus { firm, soft } = self.surplus(view, resident, ground, kind);
+            let Surplus { firm, soft, gentle } = self.surplus(view, resident, ground, kind);
+            let firm = if may_undershoot { firm } else { firm.min(gentle) };
             if firm == 0 {
                 return 0;
             }
@@ -75,26 +79,29 @@ impl VictimSet {
     /// Its firm part is 0 if the resident may not go at all.
     fn surplus(&self, view: View, resident: &Resident, ground: Ground, kind: Kind) -> Surplus {
         let size = &view[resident.shape].size;
-        let narrow = |Surplus { firm, soft }, floor: &Floor| {
+        let narrow = |Surplus { firm, soft, gentle }, floor: &Floor| {
             let level = |kind| view[floor.quota].staying(kind);
             let spare = floor.amounts.iter().map(|(kind, least)| (kind, level(kind) - least));
             let spare: SmallVec<[_; 4]> = spare.filter(|(_, spare)| *spare > 0).collect();
             let of_kind = spare.iter().find(|it| it.0 == kind).map_or(UNLIMITED, |it| it.1);
+            let is_exceeded = spare.iter().any(|(kind, spare)| *spare < size.amount(*kind));
+            let gentle = if is_exceeded { 0 } else { gentle.min(of_kind) };
             // What it takes from below a stronger floor would be taken back.
             let is_firm = floor.ground != ground;
-            if is_within(&floor.amounts, |kind| size.amount(kind), level)
-                || is_firm && spare.iter().any(|(kind, spare)| *spare < size.amount(*kind))
+            if is_within(&floor.amounts, |kind| size.amount(kind), level) || is_firm && is_exceeded
             {
-                Surplus { firm: 0, soft }
+                Surplus { firm: 0, soft, gentle }
             } else if is_firm {
-                Surplus { firm: firm.min(of_kind), soft }
+                Surplus { firm: firm.min(of_kind), soft, gentle }
             } else {
                 // While it is above the floor in another kind, its work may stay uncovered.
-                Surplus { firm, soft: if spare.len() == 1 { soft.min(of_kind) } else { soft } }
+                let soft = if spare.len() == 1 { soft.min(of_kind) } else { soft };
+                Surplus { firm, soft, gentle }
             }
         };
         let floors = || self.scope.floors(view, resident.queue, ground);
-        let least = || floors().iter().fold(Surplus { firm: UNLIMITED, soft: UNLIMITED }, narrow);
+        let all = Surplus { firm: UNLIMITED, soft: UNLIMITED, gentle: UNLIMITED };
+        let least = || floors().iter().fold(all, narrow);
         let key = (resident.queue, resident.shape, ground, kind);
         *self.surpluses.0.borrow_mut().entry(key).or_insert_with(least)
     }

@@ -42,6 +42,10 @@ pub(super) struct VictimSet {
     /// The asker's leaf, once it is known that it may not take what a guarantee has reclaimed.
     pub minds_reclaimed: Option<QueueId>,
     pub surpluses: Surpluses,
+    /// Only whether there is room matters, and not what it costs.
+    pub takes_any_node: bool,
+    /// Nodes that looked promising, and that the greedy choice could not clear.
+    pub doubtful: Vec<NodeId>,
     /// The only nodes that members of one shape are tried on.
     pub shortlist: Option<(ShapeId, Vec<NodeId>)>,
     taken: HashSet<AskId>,
@@ -113,6 +117,13 @@ fn lost_work(view: View, ask: AskId) -> f64 {
 impl VictimSet {
     pub fn new(scope: VictimScope) -> Self {
         Self { scope, ..Self::default() }
+    }
+
+    /// Forgets the victims, once their trial has ended.
+    pub fn put_aside(&mut self) {
+        let Self { scope, refusals, shortlist, doubtful, takes_any_node, .. } =
+            std::mem::take(self);
+        *self = Self { scope, refusals, shortlist, doubtful, takes_any_node, ..Self::default() };
     }
 
     pub fn shortlist_for(&self, shape: ShapeId) -> Option<&[NodeId]> {

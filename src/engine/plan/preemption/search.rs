@@ -1,0 +1,115 @@
+//! One search for victims: on a shortlist if that settles it, and else on all nodes.
+
+use super::choice::Cost;
+use super::outsider::Outsider;
+use super::scope::VictimScope;
+use super::shortlists::{Shortlist, Shortlists};
+use super::victims::VictimSet;
+use super::{reclaimed, room};
+use crate::engine::agenda::{Obstacle, Site};
+use crate::engine::common::{Assignments, TicketId};
+use crate::engine::plan::{Scene, View};
+use crate::resource::Total;
+
+/// The victims, and a node for each member.
+pub(super) type Found = (VictimSet, Result<Assignments, Obstacle>);
+
+pub(super) fn find(
+    scene: &mut Scene,
+    lists: &mut Shortlists,
+    (id, need): (TicketId, &Total),
+    mut scope: VictimScope,
+) -> Found {
+    let is_proxy = scene.agenda.demand_of(id).is_proxy;
+    let known = (!lists.is_empty()).then(|| Outsider::all_of(scene.view(), id, &scope)).flatten();
+    for outsider in known.iter().flatten() {
+        let Some(list) = lists.of(outsider).filter(|it| suits(scene.view(), id, it)) else {
+            continue;
+        };
+        let (set, found) = on_list(scene, (id, need), scope, (outsider, list));
+        let is_best = |others| is_proxy || Cost::of(&set.units).tier() <= others;
+        if list.others.is_none_or(|others| found.is_ok() && is_best(others)) {
+            return (set, found);
+        }
+        scope = set.scope;
+    }
+    let before = scene.agenda.looks();
+    let (set, found) = on_all_nodes(scene, (id, need), scope);
+    // Any search may look at a turn of nodes, and try the victims of each.
+    if scene.agenda.looks() - before > scene.cx.limits.asks_at_once() as u64
+        && let Some(outsiders) = Outsider::all_of(scene.view(), id, &set.scope)
+    {
+        lists.note_long_search(scene, outsiders);
+    }
+    (set, found)
+}
+
+/// The cheapest nodes may not be the closest.
+fn suits(view: View, id: TicketId, list: &Shortlist) -> bool {
+    list.others.is_none() || matches!(view.demand(id).site, Site::Anywhere | Site::Within(_))
+}
+
+fn on_list(
+    scene: &mut Scene,
+    (id, need): (TicketId, &Total),
+    scope: VictimScope,
+    (outsider, list): (&Outsider, &Shortlist),
+) -> Found {
+    let mut nodes = outsider.corner.map_or_else(Vec::new, |it| scope.nodes_below(scene.view(), it));
+    let (has_victims, mut set) = (list.has_victims || !nodes.is_empty(), VictimSet::new(scope));
+    nodes.extend(&list.nodes);
+    nodes.sort_unstable();
+    (set.shortlist, set.refusals) = (Some((outsider.shape, nodes)), list.refusals.clone());
+    set.doubtful.clone_from(&list.doubtful);
+    let found = match make_room(scene, &mut set, id, need) {
+        Some(found) if set.scope.opens_gate(scene.view(), id) => Ok(found),
+        Some(_) => Err(Obstacle::Gate),
+        None => Err(obstacle_of(&set, has_victims)),
+    };
+    (set, found)
+}
+
+fn on_all_nodes(scene: &mut Scene, (id, need): (TicketId, &Total), scope: VictimScope) -> Found {
+    let (view, mut set) = (scene.view(), VictimSet::new(scope));
+    set.scope.read_on(view, view.cx.limits.turn);
+    let is_open = set.scope.opens_gate(view, id);
+    let has_nothing_coming = view.holds.of(id).is_none() && view.nodes.totals().leaving == 0;
+    let found = if has_nothing_coming && set.scope.census.is_empty() {
+        Err(Obstacle::NoVictims)
+    } else if !is_open {
+        Err(Obstacle::Gate)
+    } else {
+        make_room(scene, &mut set, id, need).ok_or_else(|| {
+            let has_victims = set.scope.has_victims(scene.view());
+            obstacle_of(&set, has_victims)
+        })
+    };
+    (set, found)
+}
+
+fn make_room(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    id: TicketId,
+    need: &Total,
+) -> Option<Assignments> {
+    let demand = scene.agenda.demand_of(id);
+    set.takes_any_node = demand.is_proxy && demand.single().is_some();
+    let found = room::make_room(&mut scene.trial(), set, id, need);
+    if set.scope.is_for_node() || !reclaimed::is_undone(scene.view(), set, id, need) {
+        return found;
+    }
+    set.put_aside();
+    set.minds_reclaimed = Some(scene.view().app_of(id).queue);
+    room::make_room(&mut scene.trial(), set, id, need)
+}
+
+fn obstacle_of(set: &VictimSet, has_victims: bool) -> Obstacle {
+    match &set.refusals {
+        _ if !has_victims => Obstacle::NoVictims,
+        refusals if refusals.by_budgets > 0 => Obstacle::Budgets,
+        refusals if refusals.eligible_at.is_some() => Obstacle::TooYoung,
+        refusals if refusals.by_floors > 0 => Obstacle::Floors,
+        _ => Obstacle::TooLittle,
+    }
+}
