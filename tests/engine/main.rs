@@ -10,5 +10,6 @@ mod nonsense;
 mod oracle;
 mod places;
 mod scenarios;
+mod shared_searches;
 mod simulation;
 mod starvation;

@@ -21,6 +21,7 @@ mod preemption;
 mod quota;
 mod reload;
 mod reservations;
+mod retries;
 mod shares;
 mod topology;
 mod victims;
