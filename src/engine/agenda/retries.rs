@@ -7,8 +7,13 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use super::state::Agenda;
-use crate::engine::api::{Limits, Time};
-use crate::engine::common::{Timer, WakeCause};
+use super::ticket::LineKind;
+use super::waits::Parking;
+use crate::engine::api::Time;
+use crate::engine::common::{TicketId, Timer, WakeCause};
+
+/// A turn ends early once it has earned so long a pause.
+const TURN_PAUSE_MAX: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
 pub(super) struct Retries {
@@ -23,7 +28,6 @@ pub(super) struct Retries {
     eligible_at: Option<Time>,
     /// When the last turn is paid for.
     rested_at: Time,
-    is_in_turn: bool,
     /// The nodes, queues and victims that all searches have looked at.
     looks: Cell<u64>,
 }
@@ -57,16 +61,24 @@ impl Agenda {
             eligible_at.map(|at| at.max(now + pause)).into_iter().chain(it.eligible_at).min();
     }
 
-    /// A search that failed puts the next turn off, unless it is a first one between turns.
-    pub fn pay_for_search(&mut self, limits: &Limits, looks: u64) {
-        if self.retries.is_in_turn {
-            self.retries.rested_at = self.retries.rested_at + limits.pause_after(looks);
-        }
+    /// A search that has failed once more puts the next turn off.
+    pub fn pay_for_retry(&mut self, now: Time, pause: Duration) {
+        self.retries.rested_at = self.retries.rested_at.max(now) + pause;
+    }
+
+    pub fn is_turn_spent(&self, now: Time) -> bool {
+        self.retries.rested_at > now + TURN_PAUSE_MAX
+    }
+
+    /// Parks a woken ticket as it was, and its class is among the first in the next turn.
+    pub fn put_retry_off(&mut self, id: TicketId, mut parking: Parking) {
+        parking.conditions.iter_mut().for_each(|it| it.amount = self.retries.through);
+        parking.obstacle = self[id].obstacle;
+        self.park(LineKind::Preemption, id, parking);
     }
 
     /// At rest, plans to repeat the failed searches, if anything has changed or will.
     pub fn plan_preemption_retry(&mut self, now: Time, any_over_max: bool) {
-        self.retries.is_in_turn = false;
         if !self.waits.has(WakeCause::Preemption) && !any_over_max {
             return self.forget_retries();
         }
@@ -88,11 +100,10 @@ impl Agenda {
         self.waits.first_turn(WakeCause::Preemption).is_some_and(|it| it <= self.retries.through)
     }
 
-    pub fn retry_preemption(&mut self, now: Time) {
+    pub fn retry_preemption(&mut self) {
         if !self.is_in_round() {
             self.retries.begin_round(self.waits.added);
         }
-        (self.retries.rested_at, self.retries.is_in_turn) = (now, true);
         self.waits.signal(WakeCause::Preemption);
     }
 }

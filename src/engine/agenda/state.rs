@@ -267,6 +267,7 @@ impl Agenda {
             line,
             waited,
             is_stuck,
+            obstacle: None,
             review_at,
             number,
         });
@@ -487,6 +488,9 @@ impl Agenda {
         let class =
             finer.into_iter().find(|it| self.lines[line].was_in(ticket.rank, *it)).unwrap_or(class);
         ticket.waited |= block.is_some();
+        if line == LineKind::Preemption {
+            ticket.obstacle = obstacle;
+        }
         self.apps[ticket.app].waited_for_slot |=
             matches!(block, Some(Block::Slots(_))) || obstacle == Some(Obstacle::MaxApplications);
         let branch = self.lines[line].park(&self.ranking, ticket.rank, class, top, wait);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::waits::Obstacle;
 use crate::engine::api::{Domain, Ladder, Time};
 use crate::engine::collections::{Key, RankId, SortedDeque};
 use crate::engine::common::{AppId, AskId, DemandId, QueueId, ShapeId};
@@ -58,6 +59,8 @@ pub(crate) struct Ticket {
     pub waited: bool,
     /// It could not start even on the empty cluster.
     pub is_stuck: bool,
+    /// What it was last parked with as a preemptor.
+    pub(super) obstacle: Option<Obstacle>,
     pub(super) review_at: Option<Time>,
     /// Breaks ties: higher for a newer ticket.
     pub(super) number: u64,

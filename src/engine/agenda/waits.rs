@@ -66,6 +66,7 @@ pub(crate) type Classes = SmallVec<[BlockClass; 3]>;
 pub(crate) type Conditions = SmallVec<[Condition; 2]>;
 
 /// How a blocked ticket waits. All tickets of its class below `top` wait with it.
+#[derive(Clone)]
 pub(crate) struct Parking {
     pub class: BlockClass,
     /// Classes that are blocked just as surely. A ticket that was in one stays there, since
@@ -95,7 +96,7 @@ pub(super) struct Waits {
     signalled: Vec<WakeCause>,
     /// How many of the causes are labels.
     labels: usize,
-    /// How many waits have been added. It is the amount of a rationed condition.
+    /// How many waits have been added. It is the amount of a rationed condition that has none.
     pub added: i64,
 }
 
@@ -171,7 +172,7 @@ impl Waits {
     pub fn add(&mut self, mut wait: Wait) {
         self.added += 1;
         let rationed = wait.conditions.iter_mut().filter(|it| it.cause.is_rationed());
-        rationed.for_each(|it| it.amount = self.added);
+        rationed.filter(|it| it.amount == i64::MIN).for_each(|it| it.amount = self.added);
         let id = self.waits.next_id();
         wait.conditions.iter().enumerate().for_each(|(index, it)| self.file(id, index, *it));
         self.waits.insert(wait);

@@ -20,10 +20,24 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: Ticke
     if !partition.is_due(cx, LineKind::Preemption, id) {
         return;
     }
+    let mut stand_in = StandIn::of(&mut partition.scene(cx), id);
+    let known = stand_in.as_ref().and_then(|it| it.known_obstacle(partition.view(cx)));
+    if let Some(StandIn { parking, .. }) = stand_in.take_if(|_| known.is_some()) {
+        let parking = Parking { obstacle: known, ..parking };
+        return partition.agenda(cx).park(LineKind::Preemption, id, parking);
+    }
+    let parkings = stand_in.iter().map(|it| it.parking.clone());
+    let earlier = (parkings.chain([parking::without_victims(partition.view(cx), id)]))
+        .find(|it| partition.agenda.was_in(LineKind::Preemption, id, it.class));
+    let is_repeat = earlier.is_some();
+    if let Some(parking) = earlier.filter(|_| partition.agenda.is_turn_spent(cx.now)) {
+        return partition.agenda(cx).put_retry_off(id, parking);
+    }
     let (mut lists, before) = (std::mem::take(&mut partition.shortlists), partition.agenda.looks());
     lists.keep_for(partition.agenda.round_of_retries());
-    if !search_for(partition, cx, &mut lists, id) {
-        partition.agenda.pay_for_search(&cx.limits, partition.agenda.looks() - before);
+    if !search_for(partition, cx, &mut lists, (id, stand_in)) && is_repeat {
+        let pause = cx.limits.pause_after(partition.agenda.looks() - before);
+        partition.agenda.pay_for_retry(cx.now, pause);
     }
     partition.shortlists = lists;
 }
@@ -33,15 +47,8 @@ fn search_for(
     partition: &mut Partition,
     cx: &mut Context,
     lists: &mut Shortlists,
-    id: TicketId,
+    (id, stand_in): (TicketId, Option<StandIn>),
 ) -> bool {
-    let mut stand_in = StandIn::of(&mut partition.scene(cx), id);
-    let known = stand_in.as_ref().and_then(|it| it.known_obstacle(partition.view(cx)));
-    if let Some(StandIn { parking, .. }) = stand_in.take_if(|_| known.is_some()) {
-        let parking = Parking { obstacle: known, ..parking };
-        partition.agenda(cx).park(LineKind::Preemption, id, parking);
-        return false;
-    }
     let again = stand_in.as_ref().and_then(|it| it.fails_again(&mut partition.scene(cx), lists));
     let has_failed_again = again.is_some();
     let (demand, outcome) = match again {

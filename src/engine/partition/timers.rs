@@ -51,7 +51,7 @@ pub(super) fn fire(partition: &mut Partition, cx: &mut Context, timer: Timer) {
         Timer::IdleQueue(queue) => partition.ledger.drop_idle_queue(cx, queue),
         Timer::OverMax(queue) => preempting::preempt_over_max(partition, cx, queue),
         Timer::RetryPreemption => {
-            partition.agenda.retry_preemption(cx.now);
+            partition.agenda.retry_preemption();
             for queue in partition.ledger.take_over_max() {
                 // It may have been dealt with together with an earlier one.
                 if !partition.ledger.over_max().contains(&queue) {
