@@ -60,7 +60,7 @@ pub(crate) struct Ticket {
     /// It could not start even on the empty cluster.
     pub is_stuck: bool,
     /// What it was last parked with as a preemptor.
-    pub(super) obstacle: Option<Obstacle>,
+    pub obstacle: Option<Obstacle>,
     pub(super) review_at: Option<Time>,
     /// Breaks ties: higher for a newer ticket.
     pub(super) number: u64,

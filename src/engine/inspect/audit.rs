@@ -179,8 +179,8 @@ fn audit_holds(view: View, id: QuotaId, found: &mut Findings<'_>) -> usize {
 }
 
 fn audit_limits(view: View, found: &mut Findings<'_>) -> Option<usize> {
-    let mut counted: HashMap<QuotaId, (Total, u64, u64)> = HashMap::default();
-    for (_, app) in view
+    let mut counted: HashMap<QuotaId, (Total, u64, Multiset<AppId>)> = HashMap::default();
+    for (id, app) in view
         .ledger
         .apps()
         .iter()
@@ -189,12 +189,13 @@ fn audit_limits(view: View, found: &mut Findings<'_>) -> Option<usize> {
         for &quota in app.quotas.iter().filter(|quota| view[**quota].owner != QuotaOwner::Queue) {
             let (used, running, members) = counted.entry(quota).or_default();
             used.add(app.allocated.iter());
-            (*running, *members) = (*running + u64::from(app.has_slot), *members + 1);
+            *running += u64::from(app.has_slot);
+            members.count(id, Sign::Plus);
         }
     }
     for (id, quota) in view.ledger.quotas().iter() {
         if let QuotaOwner::User(name) | QuotaOwner::Group(name) = &quota.owner {
-            let kept = (quota.used.clone(), quota.running, quota.members);
+            let kept = (quota.used.clone(), quota.running, quota.members.clone());
             found.compare(
                 ("the limit of", name),
                 "usage",

@@ -22,15 +22,15 @@ impl Ledger {
             for (owner, limit) in user.into_iter().chain(group.as_ref().and_then(of_group)) {
                 let known = self.limits.entry((queue, owner.clone()));
                 let new = || self.quotas.insert(Quota { queue, owner, ..Quota::default() });
-                let id = *known.or_insert_with(new);
-                let quota = &mut self.quotas[id];
+                let quota_id = *known.or_insert_with(new);
+                let quota = &mut self.quotas[quota_id];
                 (quota.max, quota.max_applications) =
                     (kinds.limit(&limit.max_resources), limit.max_applications);
-                quota.members += 1;
+                quota.members.count(id, Sign::Plus);
                 quota.running += u64::from(app.has_slot);
                 quota.used.add(app.allocated.iter());
                 quota.leaving.add(leaving.iter());
-                app.quotas.push(id);
+                app.quotas.push(quota_id);
             }
             at = self.queues[queue].parent;
         }
@@ -49,12 +49,12 @@ impl Ledger {
     }
 
     pub fn discharge(&mut self, app: AppId, id: QuotaId, leaving: &Total) {
+        self.quotas[id].members.count(app, Sign::Minus);
         let (app, quota) = (&self.apps[app], &mut self.quotas[id]);
         quota.running -= u64::from(app.has_slot);
         quota.used.subtract(app.allocated.iter());
         quota.leaving.subtract(leaving.iter());
-        Sign::Minus.step(&mut quota.members);
-        if quota.members == 0 {
+        if quota.members.counts().is_empty() {
             let quota = self.quotas.remove(id);
             self.limits.remove(&(quota.queue, quota.owner));
         }

@@ -105,7 +105,7 @@ pub(crate) struct Quota {
     /// Applications that have a slot.
     pub running: u64,
     /// Of a user or group: the applications that are charged to it.
-    pub members: u64,
+    pub members: Multiset<AppId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -26,11 +26,11 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: Ticke
         let parking = Parking { obstacle: known, ..parking };
         return partition.agenda(cx).park(LineKind::Preemption, id, parking);
     }
-    let parkings = stand_in.iter().map(|it| it.parking.clone());
-    let earlier = (parkings.chain([parking::without_victims(partition.view(cx), id)]))
-        .find(|it| partition.agenda.was_in(LineKind::Preemption, id, it.class));
-    let is_repeat = earlier.is_some();
-    if let Some(parking) = earlier.filter(|_| partition.agenda.is_turn_spent(cx.now)) {
+    let is_repeat = partition.agenda[id].obstacle.is_some();
+    if is_repeat && partition.agenda.is_turn_spent(cx.now) {
+        let was_in = |it: &Parking| partition.agenda.was_in(LineKind::Preemption, id, it.class);
+        let shared = stand_in.map(|it| it.parking).filter(was_in);
+        let parking = shared.unwrap_or_else(|| parking::without_victims(partition.view(cx), id));
         return partition.agenda(cx).put_retry_off(id, parking);
     }
     let (mut lists, before) = (std::mem::take(&mut partition.shortlists), partition.agenda.looks());

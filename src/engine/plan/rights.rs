@@ -70,7 +70,7 @@ struct Standing {
     priority: i32,
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub(super) struct Rights {
     /// From its leaf up to the nearest preemption fence. Empty if it may not preempt.
     standings: SmallVec<[Standing; 4]>,

@@ -15,7 +15,7 @@ use crate::engine::plan::Scene;
 use crate::resource::{Total, Vector};
 
 /// How many nodes with the mildest victims are compared, the newest work first.
-const TIES_COMPARED: usize = 64;
+pub(super) const TIES_COMPARED: usize = 64;
 /// Up to this many nodes that a shape is confined to are sorted. For more, all are walked.
 const SORTED_MAX: usize = 256;
 
@@ -27,6 +27,10 @@ pub(super) struct Walk {
 }
 
 impl Walk {
+    pub fn everywhere() -> Self {
+        Self { ready: Vec::new().into_iter(), last: None, has_more: true }
+    }
+
     /// `among` must be in order.
     pub fn new(
         scene: &mut Scene,

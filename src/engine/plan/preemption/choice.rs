@@ -8,7 +8,6 @@ use smallvec::SmallVec;
 use super::scope::Severity;
 use super::victims::{Candidate, Unit, VictimSet, has_any_of};
 use crate::engine::common::*;
-use crate::engine::ledger::Application;
 use crate::engine::nodes::Capacity;
 use crate::engine::plan::rights::committed;
 use crate::engine::plan::view::{Scene, View};
@@ -86,6 +85,12 @@ impl Want<'_> {
         }
     }
 
+    pub fn full_quotas(self, view: View, set: &VictimSet) -> SmallVec<[QuotaId; 4]> {
+        let mut full: SmallVec<_> = self.lacking(view, set).iter().filter_map(|it| it.0).collect();
+        full.dedup();
+        full
+    }
+
     fn has_conflict(self, view: View) -> bool {
         matches!(self, Self::Member(on) if !view.nodes.peers_allow(on))
     }
@@ -118,15 +123,13 @@ impl Want<'_> {
                 set.candidates(view, &view[node].residents)
             }
             Self::Quota(..) => {
-                let full: SmallVec<[_; 4]> =
-                    self.lacking(view, set).iter().flat_map(|it| it.0).collect();
-                let widest = full.iter().map(|it| view[*it].queue).min_by_key(|it| view[*it].depth);
-                let inner = widest.filter(|it| view[*it].depth > view[set.scope.top].depth);
-                let top = inner.unwrap_or(set.scope.top);
-                let is_charged = |app: &Application| app.quotas.iter().any(|it| full.contains(it));
-                let residents = set.scope.residents_below(view, top, is_charged);
-                view.agenda.count_looks(residents.len());
-                set.candidates(view, residents)
+                let full = self.full_quotas(view, set).into_iter();
+                let mut all: Vec<_> =
+                    full.flat_map(|it| set.scope.residents_under(view, it)).collect();
+                all.sort_unstable_by_key(|it| it.sequence);
+                all.dedup_by_key(|it| it.ask);
+                view.agenda.count_looks(all.len());
+                set.candidates(view, all)
             }
         }
     }

@@ -13,6 +13,7 @@ mod glance;
 mod moves;
 mod outsider;
 mod over_max;
+mod quotas;
 mod reclaimed;
 mod room;
 mod scope;

@@ -5,6 +5,7 @@
 //! can clear as cheaply, unless that one's corner runs work there.
 
 use super::scope::{VictimScope, is_small};
+use crate::engine::agenda::Site;
 use crate::engine::collections::fingerprint;
 use crate::engine::common::{QueueId, ShapeId, TicketId};
 use crate::engine::plan::rights::Rights;
@@ -21,6 +22,8 @@ pub(super) struct Outsider {
     pub shape: ShapeId,
     pub size: Vector,
     pub has_peer_rules: bool,
+    /// Its members are to be close, so any node may be of more use than the cheapest.
+    pub wants_all_nodes: bool,
 }
 
 impl Outsider {
@@ -37,11 +40,12 @@ impl Outsider {
         }
         let &(shape, ..) = gang::largest_first(view, id).first()?;
         let record = &view[shape];
+        let wants_all_nodes = !matches!(view.demand(id).site, Site::Anywhere | Site::Within(_));
         let outsider = |size: Vector, digits| {
             let rights = scope.rights.outside(corner, digits);
             let nodes = (&record.constraints.node_selector, &record.constraints.tolerations);
-            let key = fingerprint((&rights, &size, nodes, has_peer_rules));
-            Self { key, corner, rights, shape, size, has_peer_rules }
+            let key = fingerprint((&rights, &size, nodes, has_peer_rules, wants_all_nodes));
+            Self { key, corner, rights, shape, size, has_peer_rules, wants_all_nodes }
         };
         let rounded = |exact: Option<Kind>| {
             let round = |(kind, amount)| {

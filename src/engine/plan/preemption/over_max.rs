@@ -74,7 +74,7 @@ fn take_evenly(scene: &mut Scene, set: &mut VictimSet, quota: QuotaId, kind: Kin
     let is_over = |set: &VictimSet| kept(set, quota) > ledger[quota].max.amount(kind);
     let mut by_leaf: BTreeMap<QueueId, Vec<Candidate>> = BTreeMap::new();
     let view = scene.view();
-    let residents = is_over(set).then(|| set.scope.residents_below(view, set.scope.top, |_| true));
+    let residents = is_over(set).then(|| set.scope.residents_under(view, quota));
     let residents = residents.into_iter().flatten();
     for candidate in
         set.candidates(view, residents.filter(|it| view[it.shape].size.amount(kind) > 0))

@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::cheapest::{Walk, Wanted, cheapest_nodes};
 use super::choice::{self, Cost, Want};
+use super::quotas;
 use super::victims::{Unit, VictimSet};
 use crate::engine::api::Domain;
 use crate::engine::collections::Sign;
@@ -17,7 +18,7 @@ use crate::engine::plan::packing::{self, Counts, Members, Packing};
 use crate::engine::plan::rights::committed;
 use crate::engine::plan::view::{Scene, View};
 use crate::engine::plan::{fit, gang, sites};
-use crate::resource::Total;
+use crate::resource::{Name, Total};
 
 /// How many loads and victims the exact search tries.
 const STEPS_MAX: usize = 4096;
@@ -89,8 +90,7 @@ pub(super) fn make_room(
             return Some(held);
         }
     }
-    let candidates = quota.candidates(scene.view(), set);
-    let for_quota = &choice::choose(scene, set, quota, &candidates)?;
+    let for_quota = &quotas::clear(scene, set, quota)?;
     let view = scene.view();
     let freed = for_quota.iter().flat_map(|unit| &unit.asks).filter_map(|ask| view[*ask].node());
     let freeing: Vec<NodeId> =
@@ -119,7 +119,8 @@ fn cheapest_site(
     goal: Goal,
     sites: &[Option<Domain>],
 ) -> Option<(Assignments, Vec<Unit>)> {
-    let roomiest_first = || sites.iter().rev().map(|site| Goal { within: site.as_ref(), ..goal });
+    let sites = with_listed_room(scene.view(), set, goal.runs, sites);
+    let roomiest_first = || sites.iter().rev().map(|site| Goal { within: *site, ..goal });
     let (mut cheapest, mut compared) = (None::<(Cost, _)>, 0);
     for goal in roomiest_first() {
         let Some(found) = make_room_by(&mut scene.trial(), set, &goal, find_greedily) else {
@@ -153,6 +154,32 @@ fn cheapest_site(
         has_steps.then(|| make_room_by(&mut scene.trial(), set, &goal, find))?
     };
     roomiest_first().filter_map(exact).min_by_key(|(_, units)| Cost::of(units))
+}
+
+/// Leaves out the domains whose nodes on a shortlist could not hold its members even if empty.
+fn with_listed_room<'a>(
+    view: View,
+    set: &VictimSet,
+    runs: &[Members],
+    sites: &'a [Option<Domain>],
+) -> Vec<Option<&'a Domain>> {
+    let all = sites.iter().map(Option::as_ref);
+    let (Some((shape, listed)), [Some(Domain { key, .. }), _, ..]) = (&set.shortlist, sites) else {
+        return all.collect();
+    };
+    let mut seats = HashMap::<&Name, i128>::default();
+    for node in listed.iter().filter_map(|it| view.nodes.all().get(*it)) {
+        let times =
+            |(kind, amount): (_, i128)| node.unused(Capacity::WhenEmpty, kind).checked_div(amount);
+        let most = view[*shape].size.iter().filter_map(times).min().unwrap_or(u32::MAX.into());
+        if let Some(value) = node.traits.labels.get(key) {
+            *seats.entry(value).or_default() += most.max(0);
+        }
+    }
+    view.agenda.count_looks(listed.len());
+    let members: i128 = runs.iter().filter(|it| it.0 == *shape).map(|it| i128::from(it.1)).sum();
+    let has_room = |it: &Domain| seats.get(&it.value).is_some_and(|seats| *seats >= members);
+    all.filter(|it| it.is_none_or(has_room)).collect()
 }
 
 fn room_of_other_preemptors(

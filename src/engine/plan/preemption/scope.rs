@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::census::Census;
 use crate::engine::common::*;
-use crate::engine::ledger::{Application, Queue};
+use crate::engine::ledger::{Queue, Quota, QuotaOwner};
 use crate::engine::nodes::Resident;
 use crate::engine::plan::loans::{Terms, keeps_out};
 use crate::engine::plan::rights::{Floor, Ground, Right, Rights, committed};
@@ -161,25 +161,29 @@ impl VictimScope {
         access.floors[ground as usize].get_or_init(find).clone()
     }
 
-    /// The allocations in a queue and below it that may be victims, of the applications that pass.
-    pub fn residents_below<'a>(
-        &self,
-        view: View<'a>,
-        top: QueueId,
-        passes: impl Fn(&Application) -> bool,
-    ) -> Vec<&'a Resident> {
+    /// The allocations under a quota, without some that are no victims.
+    pub fn residents_under<'a>(&self, view: View<'a>, quota: QuotaId) -> Vec<&'a Resident> {
         let (ledger, nodes) = (view.ledger, view.nodes);
-        let leaves = ledger.subtree(top).into_iter().filter(|it| self.access(view, *it).is_some());
-        let apps = leaves.flat_map(|it| &ledger[it].running_apps);
-        let apps = apps.filter(|it| self.app != Some(**it)).map(|it| &ledger[*it]);
-        let asks = apps.inspect(|_| view.agenda.count_looks(1)).filter(|it| passes(it));
-        let placed = asks.flat_map(|it| &it.asks).filter_map(|it| ledger[*it].placement());
+        let Quota { queue, owner, members, .. } = &ledger[quota];
+        let is_reached = |leaf: &QueueId| self.access(view, *leaf).is_some();
+        let apps: Vec<_> = if *owner == QuotaOwner::Queue {
+            let inner =
+                if ledger[*queue].depth > ledger[self.top].depth { *queue } else { self.top };
+            let leaves = ledger.subtree(inner).into_iter().filter(is_reached);
+            leaves.flat_map(|it| &ledger[it].running_apps).collect()
+        } else {
+            members.counts().keys().filter(|it| ledger[**it].allocations > 0).collect()
+        };
+        view.agenda.count_looks(apps.len());
+        let others = apps.into_iter().filter(|it| self.app != Some(**it));
+        let placed =
+            others.flat_map(|it| &ledger[*it].asks).filter_map(|it| ledger[*it].placement());
         placed.map(|it| &nodes[it.node].residents[it.resident as usize]).collect()
     }
 
-    /// The nodes that those are on, in order.
+    /// The nodes that those of a queue are on, in order.
     pub fn nodes_below(&self, view: View, top: QueueId) -> Vec<NodeId> {
-        let residents = self.residents_below(view, top, |_| true).into_iter();
+        let residents = self.residents_under(view, view[top].quota).into_iter();
         let nodes: BTreeSet<_> = residents.filter_map(|it| view[it.ask].node()).collect();
         nodes.into_iter().collect()
     }

@@ -6,9 +6,9 @@ use super::scope::VictimScope;
 use super::shortlists::{Shortlist, Shortlists};
 use super::victims::VictimSet;
 use super::{reclaimed, room};
-use crate::engine::agenda::{Obstacle, Site};
+use crate::engine::agenda::Obstacle;
 use crate::engine::common::{Assignments, TicketId};
-use crate::engine::plan::{Scene, View};
+use crate::engine::plan::Scene;
 use crate::resource::Total;
 
 /// The victims, and a node for each member.
@@ -23,7 +23,7 @@ pub(super) fn find(
     let is_proxy = scene.agenda.demand_of(id).is_proxy;
     let known = (!lists.is_empty()).then(|| Outsider::all_of(scene.view(), id, &scope)).flatten();
     for outsider in known.iter().flatten() {
-        let Some(list) = lists.of(outsider).filter(|it| suits(scene.view(), id, it)) else {
+        let Some(list) = lists.of(scene, outsider) else {
             continue;
         };
         let (set, found) = on_list(scene, (id, need), scope, (outsider, list));
@@ -38,15 +38,11 @@ pub(super) fn find(
     // Any search may look at a turn of nodes, and try the victims of each.
     if scene.agenda.looks() - before > scene.cx.limits.asks_at_once() as u64
         && let Some(outsiders) = Outsider::all_of(scene.view(), id, &set.scope)
+        && (found.is_err() || !outsiders[0].wants_all_nodes)
     {
-        lists.note_long_search(scene, outsiders);
+        lists.note_long_search(&outsiders);
     }
     (set, found)
-}
-
-/// The cheapest nodes may not be the closest.
-fn suits(view: View, id: TicketId, list: &Shortlist) -> bool {
-    list.others.is_none() || matches!(view.demand(id).site, Site::Anywhere | Site::Within(_))
 }
 
 fn on_list(

@@ -22,7 +22,7 @@ pub(crate) struct Shortlists {
     round: u64,
     /// How many members victims have been chosen for.
     members: usize,
-    /// A list is drawn up only for the second long search that it might have spared.
+    /// `None` is wanted: a long search has been made that it might have spared.
     by_outsider: HashMap<u64, Option<Shortlist>>,
 }
 
@@ -51,35 +51,37 @@ impl Shortlists {
         self.by_outsider.is_empty()
     }
 
-    pub(super) fn of(&self, outsider: &Outsider) -> Option<&Shortlist> {
-        self.by_outsider.get(&outsider.key)?.as_ref()
+    /// It is drawn up now if it is wanted.
+    pub(super) fn of(&mut self, scene: &mut Scene, outsider: &Outsider) -> Option<&Shortlist> {
+        let worn_at = self.members + scene.cx.limits.turn / 4;
+        let entry = self.by_outsider.get_mut(&outsider.key)?;
+        Some(entry.get_or_insert_with(|| draw_up(&mut scene.trial(), outsider, worn_at)))
     }
 
     pub fn note_eviction_for(&mut self, members: usize) {
         self.members += members;
     }
 
-    /// A worn list is drawn up again. Any other was too rough, and the next outsider gets one.
-    pub(super) fn note_long_search(&mut self, scene: &mut Scene, outsiders: [Outsider; 2]) {
-        let worn_at = self.members + scene.cx.limits.turn / 4;
-        for outsider in outsiders {
-            match self.by_outsider.get_mut(&outsider.key) {
-                Some(Some(list)) if self.members < list.worn_at => continue,
-                Some(entry) => *entry = Some(draw_up(&mut scene.trial(), outsider, worn_at)),
-                None => _ = self.by_outsider.insert(outsider.key, None),
-            }
-            return;
-        }
+    /// A worn list is to be drawn up again. Any other was too rough, and the next outsider's is wanted.
+    pub(super) fn note_long_search(&mut self, outsiders: &[Outsider]) {
+        let is_fresh = |list: &Shortlist| self.members < list.worn_at;
+        let has_list = |it: &&Outsider| {
+            self.by_outsider.get(&it.key).and_then(Option::as_ref).is_some_and(is_fresh)
+        };
+        let wanted = outsiders.iter().find(|it| !has_list(it));
+        self.by_outsider.extend(wanted.map(|it| (it.key, None)));
     }
 }
 
-fn draw_up(scene: &mut Scene, outsider: Outsider, worn_at: usize) -> Shortlist {
-    let Outsider { rights, shape, size, has_peer_rules, .. } = outsider;
+fn draw_up(scene: &mut Scene, outsider: &Outsider, worn_at: usize) -> Shortlist {
+    let Outsider { ref rights, shape, ref size, has_peer_rules, .. } = *outsider;
     let (holds, count) = (scene.holds, scene.cx.limits.turn);
+    let count = if outsider.wants_all_nodes { scene.nodes.all().len() + 1 } else { count };
     scene.nodes.lift(holds.reserved().flat_map(|it| holds[it].assignments.iter().copied()));
-    let scope = VictimScope::with_rights(rights, (!has_peer_rules).then(|| size.iter().collect()));
+    let scope =
+        VictimScope::with_rights(rights.clone(), (!has_peer_rules).then(|| size.iter().collect()));
     let (mut set, closed) = (VictimSet::new(scope.unwrap_or_default()), &HashSet::default());
-    let wanted = Wanted { shape, within: None, count, closed, room: Some(&size) };
+    let wanted = Wanted { shape, within: None, count, closed, room: Some(size) };
     let mut found = cheapest_nodes(scene, &mut set, wanted);
     let best: Vec<_> = std::iter::from_fn(|| found.pop()).take(count).collect();
     let others = best.get(count - 1).map(|Reverse((cost, _))| cost.tier());

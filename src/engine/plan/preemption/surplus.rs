@@ -16,22 +16,35 @@ use crate::resource::{Kind, Name};
 #[derive(Default)]
 pub(super) struct Surpluses(RefCell<HashMap<(QueueId, ShapeId, Ground, Kind), Surplus>>);
 
-/// How much of a kind a leaf has above its floors.
+/// What a leaf has above its floors: of one kind, and in allocations of one shape.
 #[derive(Clone, Copy)]
 struct Surplus {
     /// Above those that no victim may take it below.
-    firm: i128,
+    firm: Spare,
     /// Above those that its last victim may.
-    soft: i128,
+    soft: Spare,
     /// Above all of them.
-    gentle: i128,
+    gentle: Spare,
 }
 
-const UNLIMITED: i128 = i128::MAX / 4;
+#[derive(Clone, Copy, PartialEq)]
+struct Spare {
+    amount: i128,
+    count: i128,
+}
+
+const UNLIMITED: Spare = Spare { amount: i128::MAX / 4, count: i128::MAX / 4 };
+
+impl Spare {
+    fn min(self, other: Self) -> Self {
+        Self { amount: self.amount.min(other.amount), count: self.count.min(other.count) }
+    }
+}
 
 /// What the residents of one leaf come to, on one ground.
+#[derive(Default)]
 struct Tally {
-    of: (QueueId, Ground),
+    shapes: SmallVec<[ShapeId; 8]>,
     sum: i128,
     largest: i128,
     freed: i128,
@@ -48,7 +61,7 @@ impl VictimSet {
         may_undershoot: bool,
     ) -> impl Iterator<Item = i128> {
         let is_spent = move |name: &Name| view.cx.budgets.left(name) == Some(0);
-        let mut tallies = SmallVec::<[Tally; 8]>::new();
+        let mut tallies = SmallVec::<[((QueueId, Ground), Tally); 8]>::new();
         residents.map(move |(resident, ground)| {
             let amount = view[resident.shape].size.amount(kind);
             if self.refusals.by_budgets > 0 && view[resident.ask].budgets().iter().any(is_spent) {
@@ -58,45 +71,54 @@ impl VictimSet {
             }
             let Surplus { firm, soft, gentle } = self.surplus(view, resident, ground, kind);
             let firm = if may_undershoot { firm } else { firm.min(gentle) };
-            if firm == 0 {
+            if firm.count == 0 {
                 return 0;
             }
+            // A gang may be the last victim as a whole.
+            let is_in_gang = soft != UNLIMITED && view[view[resident.ask].app].gang.is_some();
+            let soft = if is_in_gang { UNLIMITED } else { soft };
             let of = (resident.queue, ground);
-            let at = tallies.iter().position(|it| it.of == of).unwrap_or_else(|| {
-                tallies.push(Tally { of, sum: 0, largest: 0, freed: 0 });
+            let at = tallies.iter().position(|it| it.0 == of).unwrap_or_else(|| {
+                tallies.push((of, Tally::default()));
                 tallies.len() - 1
             });
-            // A gang may be the last victim as a whole.
-            let is_in_gang = soft < UNLIMITED && view[view[resident.ask].app].gang.is_some();
-            let tally = &mut tallies[at];
+            let tally = &mut tallies[at].1;
+            let alike = tally.shapes.iter().filter(|it| **it == resident.shape).count();
+            if alike as i128 >= firm.count.min(soft.count) {
+                return 0;
+            }
+            tally.shapes.extend((!is_in_gang).then_some(resident.shape));
             tally.sum += amount;
-            tally.largest = tally.largest.max(if is_in_gang { UNLIMITED } else { amount });
-            let most = tally.sum.min(firm).min(soft - 1 + tally.largest).max(tally.freed);
+            tally.largest = tally.largest.max(if is_in_gang { UNLIMITED.amount } else { amount });
+            let most = tally.sum.min(firm.amount).min(soft.amount - 1 + tally.largest);
+            let most = most.max(tally.freed);
             most - std::mem::replace(&mut tally.freed, most)
         })
     }
 
-    /// Its firm part is 0 if the resident may not go at all.
     fn surplus(&self, view: View, resident: &Resident, ground: Ground, kind: Kind) -> Surplus {
         let size = &view[resident.shape].size;
         let narrow = |Surplus { firm, soft, gentle }, floor: &Floor| {
             let level = |kind| view[floor.quota].staying(kind);
             let spare = floor.amounts.iter().map(|(kind, least)| (kind, level(kind) - least));
             let spare: SmallVec<[_; 4]> = spare.filter(|(_, spare)| *spare > 0).collect();
-            let of_kind = spare.iter().find(|it| it.0 == kind).map_or(UNLIMITED, |it| it.1);
-            let is_exceeded = spare.iter().any(|(kind, spare)| *spare < size.amount(*kind));
-            let gentle = if is_exceeded { 0 } else { gentle.min(of_kind) };
-            // What it takes from below a stronger floor would be taken back.
-            let is_firm = floor.ground != ground;
-            if is_within(&floor.amounts, |kind| size.amount(kind), level) || is_firm && is_exceeded
-            {
-                Surplus { firm: 0, soft, gentle }
-            } else if is_firm {
-                Surplus { firm: firm.min(of_kind), soft, gentle }
+            let amount = spare.iter().find(|it| it.0 == kind).map_or(UNLIMITED.amount, |it| it.1);
+            let used = spare.iter().map(|(kind, spare)| (*spare, size.amount(*kind)));
+            let used = used.filter(|(_, each)| *each > 0);
+            let count = used.clone().map(|(spare, each)| spare / each).min();
+            let above = Spare { amount, count: count.unwrap_or(UNLIMITED.count) };
+            let gentle = gentle.min(above);
+            if is_within(&floor.amounts, |kind| size.amount(kind), level) {
+                Surplus { firm: Spare { count: 0, ..firm }, soft, gentle }
+            } else if floor.ground != ground {
+                // What it takes from below a stronger floor would be taken back.
+                Surplus { firm: firm.min(above), soft, gentle }
             } else {
                 // While it is above the floor in another kind, its work may stay uncovered.
-                let soft = if spare.len() == 1 { soft.min(of_kind) } else { soft };
-                Surplus { firm, soft, gentle }
+                let amount = if spare.len() == 1 { amount } else { UNLIMITED.amount };
+                let count = used.map(|(spare, each)| (spare + each - 1) / each).max();
+                let uncovered = Spare { amount, count: count.unwrap_or(UNLIMITED.count) };
+                Surplus { firm, soft: soft.min(uncovered), gentle }
             }
         };
         let floors = || self.scope.floors(view, resident.queue, ground);

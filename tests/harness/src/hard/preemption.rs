@@ -151,6 +151,62 @@ pub fn burst_among_priorities(stage: &mut Stage) {
     burst_of(stage, stage.nodes / 5, |_| None);
 }
 
+/// Each node runs the work of a queue of its own, which is a little above its guarantee. A fifth as
+/// many other queues each reclaim a whole node.
+pub fn burst_below_guarantees(stage: &mut Stage) {
+    let (nodes, owners) = (stage.nodes, stage.nodes / 5);
+    let queue = |name: String, gpus: usize| {
+        format!(
+            "name: {name}, properties: {{preemption.delay: 1s}}, \
+             resources: {{guaranteed: {{nvidia.com/gpu: {gpus}}}}}"
+        )
+    };
+    let busy = (0..nodes).map(|it| queue(format!("busy{it}"), 6));
+    stage.open(busy.chain((0..owners).map(|it| queue(format!("q{it}"), 8))));
+    let (whole, mut commands) = (size(32, 256, 8), Vec::new());
+    for (index, name) in (0..nodes).map(|it| format!("busy{it}")).enumerate() {
+        commands
+            .extend([add(application(&name, &name)), running_on(index, stage.ask(&name, &whole))]);
+    }
+    stage.run(std::mem::take(&mut commands));
+    for name in (0..owners).map(|it| format!("q{it}")) {
+        commands.extend([add(application(&name, &name)), Command::Ask(stage.ask(&name, &whole))]);
+    }
+    preempt(stage, "Each preemptor", commands, owners);
+}
+
+const BY_PRIORITY: &str = "properties: {preemption.delay: 1s, preemption.priority: enabled}";
+
+/// A leaf has four GPUs of each node, which is its `max`, and work of a higher priority comes to it.
+pub fn burst_at_a_max(stage: &mut Stage) {
+    let (nodes, one) = (stage.nodes, size(4, 32, 1));
+    let max = format!("{{nvidia.com/gpu: {}}}", 4 * nodes);
+    stage.open([format!("name: busy, {BY_PRIORITY}, resources: {{max: {max}}}")]);
+    fill(stage, 4, &one);
+    stage.run([add(application("urgent", "busy"))]);
+    let urgent = |_| Command::Ask(AskSpec { priority: 1, ..stage.ask("urgent", &one) });
+    let asks = (0..nodes / 5).map(urgent).collect();
+    preempt(stage, "Each preemptor", asks, nodes / 5);
+}
+
+/// Two users for each node are at their limit, and each has work of a higher priority come.
+pub fn burst_at_user_limits(stage: &mut Stage) {
+    let (users, one) = (2 * stage.nodes, size(4, 32, 0));
+    let limit = "{users: ['*'], maxresources: {vcore: 4}}";
+    stage.open([format!("name: shared, {BY_PRIORITY}, limits: [{limit}]")]);
+    let [running, urgent] = [0, 1].map(|priority| {
+        let of_user = |index| {
+            let mut spec = application(&format!("u{index}-{priority}"), "shared");
+            spec.user.name = format!("u{index}").into();
+            let ask = AskSpec { priority, ..stage.ask(&spec.id, &one) };
+            [add(spec), Command::Ask(ask)]
+        };
+        (0..users).flat_map(of_user).collect::<Vec<_>>()
+    });
+    stage.run(running);
+    preempt(stage, "Each preemptor", urgent, users);
+}
+
 /// Gangs of a fifth of the nodes each fill the cluster, and one more comes.
 pub fn gang_preempts_gangs(stage: &mut Stage) {
     open_with_owner(stage, "");
