@@ -2,42 +2,81 @@
 
 use super::cheapest::{TIES_COMPARED, Walk};
 use super::choice::{self, Cost, Want};
-use super::victims::{Unit, VictimSet};
-use crate::engine::common::{QueueId, QuotaId};
+use super::victims::{Candidate, Unit, VictimSet};
+use crate::engine::common::{QueueId, QuotaId, TicketId};
 use crate::engine::nodes::Resident;
+use crate::engine::plan::rights::committed;
 use crate::engine::plan::{Scene, View};
+use crate::resource::Total;
 
-/// Under a large quota it goes from the most exposed node on, until none can have milder victims.
-pub(super) fn clear(scene: &mut Scene, set: &mut VictimSet, want: Want) -> Option<Vec<Unit>> {
-    let full = want.full_quotas(scene.view(), set);
-    if set.scope.census.is_empty() || !full.iter().any(|it| is_large(scene.view(), *it)) {
-        let candidates = want.candidates(scene.view(), set);
-        return choice::choose(scene, set, want, &candidates);
+/// It leaves the set as it is.
+pub(super) fn clear(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    (id, need): (TicketId, &Total),
+) -> Option<Vec<Unit>> {
+    let want = Want::Quota(id, need);
+    if !want.is_met(scene.view(), set)
+        && let Some(units) = among_the_most_exposed(scene, set, (id, need))
+    {
+        return Some(units);
     }
+    let candidates = want.candidates(scene.view(), set);
+    choose(scene, set, (id, need), &candidates)
+}
+
+/// Under a large quota the first few nodes mostly show that no others have milder victims. It gives
+/// up once it would have been as quick to go through all that the quota has.
+fn among_the_most_exposed(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    (id, need): (TicketId, &Total),
+) -> Option<Vec<Unit>> {
+    let full = Want::Quota(id, need).full_quotas(scene.view(), set);
+    let size = full.iter().map(|it| allocations_under(scene.view(), *it)).max();
+    let mut left = size.filter(|it| *it > scene.cx.limits.asks_at_once())?;
     let (mut walk, mut candidates, mut enough) = (Walk::everywhere(), Vec::new(), TIES_COMPARED);
-    while let Some(next) = walk.next(scene) {
+    while let Some(next) = walk.next(scene).filter(|_| !set.scope.census.is_empty()) {
         if candidates.len() >= enough {
             enough = 2 * candidates.len();
             set.scope.read_on(scene.view(), enough);
             let least = (false, Some(set.scope.at_least(scene.view(), next.mildest)));
-            let is_best = |units: &Vec<Unit>| Cost::of(units).tier() <= least;
-            if let Some(units) = choice::choose(scene, set, want, &candidates).filter(is_best) {
-                return Some(units);
+            let units = choose(scene, set, (id, need), &candidates);
+            if units.as_ref().is_some_and(|it| Cost::of(it).tier() <= least) {
+                return units;
             }
         }
         let view = scene.view();
+        let residents = &view[next.node.0].residents;
         let is_charged =
-            |it: &&Resident| view[view[it.ask].app].quotas.iter().any(|quota| full.contains(quota));
-        candidates
-            .extend(set.candidates(view, view[next.node.0].residents.iter().filter(is_charged)));
+            |it: &&Resident| view[view[it.ask].app].quotas.iter().any(|it| full.contains(it));
+        left = left.checked_sub(residents.len().max(1))?;
+        candidates.extend(set.candidates(view, residents.iter().filter(is_charged)));
     }
-    choice::choose(scene, set, want, &candidates)
+    None
 }
 
-/// Going by its share of the cluster, it has more allocations than one command goes through.
-fn is_large(view: View, quota: QuotaId) -> bool {
-    let used = &view.ledger.quota_of(QueueId::ROOT).used;
-    let [own, all] =
-        [&view[quota].used, used].map(|it| f64::from_bits(view.nodes.share_of(it.iter())));
-    own * view[QueueId::ROOT].allocations as f64 > all * view.cx.limits.asks_at_once() as f64
+/// None is tried if all together are too little.
+fn choose(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    (id, need): (TicketId, &Total),
+    candidates: &[Candidate],
+) -> Option<Vec<Unit>> {
+    let (view, want) = (scene.view(), Want::Quota(id, need));
+    let most = view.nodes.size_of(candidates.iter().map(|it| it.resident.shape));
+    let is_too_little = |quota: QuotaId| {
+        let mut needed = view[quota].max.iter().filter(|(kind, _)| need.get(*kind) > 0);
+        needed.any(|(kind, max)| {
+            committed(view, quota, kind, id) + need.get(kind) - most.get(kind) > max
+        })
+    };
+    let is_hopeless = want.full_quotas(view, set).into_iter().any(is_too_little);
+    (!is_hopeless).then(|| choice::choose(scene, set, want, candidates))?
+}
+
+/// An estimate, by its share of all that runs.
+fn allocations_under(view: View, quota: QuotaId) -> usize {
+    let share = |id: QuotaId| f64::from_bits(view.nodes.share_of(view[id].used.iter()));
+    (view[QueueId::ROOT].allocations as f64 * share(quota) / share(QuotaId::ROOT)) as usize
 }

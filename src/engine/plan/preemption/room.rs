@@ -90,7 +90,7 @@ pub(super) fn make_room(
             return Some(held);
         }
     }
-    let for_quota = &quotas::clear(scene, set, quota)?;
+    let for_quota = &quotas::clear(scene, set, (id, need))?;
     let view = scene.view();
     let freed = for_quota.iter().flat_map(|unit| &unit.asks).filter_map(|ask| view[*ask].node());
     let freeing: Vec<NodeId> =
