@@ -103,8 +103,8 @@ impl<'a> Trial<'a> {
     }
 
     /// See [`Nodes::vacating_for`].
-    pub fn vacating_for(&mut self, shape: ShapeId) -> Vec<NodeId> {
-        self.nodes.vacating_for(shape)
+    pub fn vacating_for(&mut self, shape: ShapeId, most: usize) -> Vec<NodeId> {
+        self.nodes.vacating_for(shape, most)
     }
 
     /// These nodes, the most exposed first.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use smallvec::SmallVec;
 
 use super::{Capacity, Nodes};
-use crate::engine::collections::{MarkedIds, SideTable};
+use crate::engine::collections::{MarkedIds, SideTable, count_step};
 use crate::engine::common::{NodeId, ShapeId};
 use crate::resource::{Kind, Total};
 
@@ -18,8 +18,9 @@ pub(super) struct Vacating {
 }
 
 impl Nodes {
-    /// Some that may have room for a shape, with all that do. No trial may have changed a node.
-    pub(super) fn vacating_for(&mut self, shape: ShapeId) -> Vec<NodeId> {
+    /// Some that may have room for a shape, with all that do, unless there are `most`. No trial may
+    /// have changed a node.
+    pub(super) fn vacating_for(&mut self, shape: ShapeId, most: usize) -> Vec<NodeId> {
         let Vacating { changed, filed, by_room } = &mut self.vacating;
         while let Some(id) = changed.pop() {
             filed[id].drain(..).for_each(|(kind, room)| _ = by_room.remove(&(kind, room, id)));
@@ -38,7 +39,10 @@ impl Nodes {
             self.shapes[shape].size.iter().map(|it| (enough(it), Vec::new())).collect();
         while !lists.is_empty() {
             for (unread, read) in &mut lists {
-                let Some(node) = unread.next() else { return std::mem::take(read) };
+                count_step();
+                let Some(node) = unread.next().filter(|_| read.len() < most) else {
+                    return std::mem::take(read);
+                };
                 read.push(node);
             }
         }

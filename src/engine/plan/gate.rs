@@ -100,8 +100,12 @@ pub(crate) fn block_after(
 }
 
 pub(super) fn outranks(view: View, a: AppId, b: AppId) -> bool {
-    let standing = |id: AppId| (view[id].priority(), view[id].queue);
-    view.ledger.outranks(standing(a), standing(b))
+    is_above(view, a, (view[b].priority(), view[b].queue))
+}
+
+/// Whether an application outranks a priority in a queue.
+pub(super) fn is_above(view: View, id: AppId, other: (i32, QueueId)) -> bool {
+    view.ledger.outranks((view[id].priority(), view[id].queue), other)
 }
 
 /// Priorities that are no lower than an application's and outrank no rival, the roundest first.

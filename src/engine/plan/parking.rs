@@ -6,12 +6,13 @@ use super::fit::lacks_slot;
 use super::gate;
 use super::harm::Need;
 use super::loans::{Terms, has_budget};
-use super::outlook::is_overdue;
+use super::outlook::{is_overdue, overdue_at};
 use super::reservation::Refusal;
-use super::rounding::round_down;
+use super::rounding::{round_down, round_times};
 use super::view::{Scene, View};
 use crate::config::{PreemptionPolicy, PriorityReach};
 use crate::engine::agenda::{Block, Classes, Condition, Conditions, GateBlock, Parking, Site};
+use crate::engine::api::Time;
 use crate::engine::collections::{BlockClass, Id, RankId, fingerprint};
 use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, TicketId, WakeCause};
 use crate::engine::ledger::{Queue, QuotaOwner};
@@ -235,22 +236,37 @@ pub(crate) fn uncovered(view: View, id: TicketId) -> Parking {
     Parking::new(class, top, conditions)
 }
 
-/// For a gate ticket that cannot claim. Until it is overdue, only its priority could displace a
-/// claim, so it waits with all that have the same gates and a like priority.
+/// For a gate ticket that cannot claim. It waits with all that could no more displace the claim:
+/// those of a lower priority, and those of no higher one that are not overdue or not older.
 pub(crate) fn unclaimed(view: View, id: TicketId, block: GateBlock) -> Parking {
     let cause = if block.never { WakeCause::Nodes } else { WakeCause::Claim(block.queue) };
-    let rival = view[block.queue].gate.claimant.filter(|_| !block.never && !is_overdue(view, id));
-    let class_behind = |it: i32| class_of((block.queue, it, view.demand(id).priority_domain));
-    let finer: Classes =
-        gate::priorities_behind(view, view[id].app, rival).map(class_behind).collect();
-    let Some(&class) = rival.and(finer.first()) else {
-        let class = class(Alike::Gate, Some(view[id].demand()), None);
-        return Parking::new(class, rank_of_leaf(view, id), until(cause));
+    let (app, rival) = (view[id].app, view[block.queue].gate.claimant.filter(|_| !block.never));
+    let class = |priority: i32, since: Option<Time>| {
+        // Once there is a time to be overdue at, each must be looked at, and set its timer.
+        let has_timer = overdue_at(view, id).is_some();
+        class_of((block.queue, priority, since, has_timer, view.demand(id).priority_domain))
     };
-    let has_gate = |(_, queue): &(QueueId, &Queue)| !view[queue.quota].max.is_empty();
-    let nearest = view.ledger.path(view.app_of(id).queue).find(has_gate);
-    let top = view.agenda[nearest.map_or(QueueId::ROOT, |it| it.0)].rank;
-    Parking { finer, ..Parking::new(class, top, until(cause)) }
+    let mut finer = Classes::new();
+    for priority in rival.iter().flat_map(|it| gate::priorities_behind(view, app, Some(*it))) {
+        if !is_overdue(view, id) {
+            finer.push(class(priority, None));
+        } else if rival.is_some_and(|it| gate::is_above(view, it, (priority, view[app].queue))) {
+            finer.push(class(priority, Some(Time::default())));
+        } else if let Some(own) = view.waiting_since(id) {
+            let theirs = rival.and_then(|it| view.waiting_since(view.agenda[it].gate?));
+            let no_older = round_times(own).filter(|it| Some(*it) >= theirs);
+            finer.extend(no_older.map(|since| class(priority, Some(since))));
+        }
+    }
+    match finer.first() {
+        Some(&class) => {
+            Parking { finer, ..Parking::new(class, view.agenda[block.queue].rank, until(cause)) }
+        }
+        None => {
+            let class = self::class(Alike::Gate, Some(view[id].demand()), None);
+            Parking::new(class, rank_of_leaf(view, id), until(cause))
+        }
+    }
 }
 
 /// For a starving ticket that no start has set back yet.

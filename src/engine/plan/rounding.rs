@@ -1,4 +1,6 @@
-//! Coarse amounts and priorities, by which many tickets can wait as one.
+//! Coarse amounts, priorities and times, by which many tickets can wait as one.
+
+use crate::engine::api::Time;
 
 /// There are four steps to a doubling.
 fn step_of(amount: i128) -> i128 {
@@ -11,6 +13,12 @@ pub(super) fn round_down(amount: i128) -> i128 {
 
 pub(super) fn round_up(amount: i128) -> i128 {
     round_down(amount + step_of(amount) - 1)
+}
+
+/// A time, rounded down in ever finer steps. None is 0.
+pub(super) fn round_times(time: Time) -> impl Iterator<Item = Time> {
+    let digits = (0..u64::BITS).step_by(4).rev().filter(move |at| (time.0 >> at) & 15 != 0);
+    digits.map(move |at| Time(time.0 >> at << at))
 }
 
 /// To so many decimal digits, so the usual priorities stay as they are.

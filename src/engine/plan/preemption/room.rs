@@ -22,6 +22,7 @@ use crate::resource::{Name, Total};
 
 /// How many loads and victims the exact search tries.
 const STEPS_MAX: usize = 4096;
+const VACATING_TRIED: usize = 64;
 /// After so many sites that victims would clear, only milder victims are looked for.
 const SITES_COMPARED: usize = 8;
 
@@ -47,8 +48,36 @@ pub(super) fn make_room(
     id: TicketId,
     need: &Total,
 ) -> Option<Assignments> {
-    let shapes = scene.agenda.demand_of(id).runs.iter().map(|(shape, _)| *shape);
-    let mut vacating: BTreeSet<_> = shapes.flat_map(|it| scene.nodes.vacating_for(it)).collect();
+    let runs = &scene.agenda.demand_of(id).runs;
+    let mut attempt = |set: &mut VictimSet, most| {
+        let lists: Vec<_> = runs.iter().map(|it| scene.nodes.vacating_for(it.0, most)).collect();
+        let is_all = lists.iter().all(|it| it.len() < most);
+        let found = make_room_beside(
+            &mut scene.trial(),
+            set,
+            (id, need),
+            lists.into_iter().flatten().collect(),
+        );
+        (is_all, found)
+    };
+    // A few of the nodes whose room is coming free are mostly enough, unless nodes must be cleared.
+    match attempt(set, VACATING_TRIED) {
+        (false, found) if found.as_ref().is_none_or(|(_, clears_nodes)| *clears_nodes) => {
+            set.put_aside();
+            attempt(set, usize::MAX).1
+        }
+        (_, found) => found,
+    }
+    .map(|(found, _)| found)
+}
+
+/// With whether that takes other victims than its quotas do.
+fn make_room_beside(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    (id, need): (TicketId, &Total),
+    mut vacating: BTreeSet<NodeId>,
+) -> Option<(Assignments, bool)> {
     let view = scene.view();
     let keeps_out = |hold: &HoldId| set.scope.is_kept_out(view, *hold, id);
     for &quota in &view.app_of(id).quotas {
@@ -87,7 +116,7 @@ pub(super) fn make_room(
     if !held.is_empty() && quota.is_met(scene.view(), set) {
         let mut nodes = scene.nodes.nested();
         if held.iter().all(|on| assign_to(&mut nodes, *on, within)) {
-            return Some(held);
+            return Some((held, false));
         }
     }
     let for_quota = &quotas::clear(scene, set, (id, need))?;
@@ -108,8 +137,10 @@ pub(super) fn make_room(
     let (found, units) = sites::closest(scene, id, Capacity::WhenEmpty, |scene, tier| {
         cheapest_site(scene, set, goal, &tier.sites)
     })?;
+    let for_quota: HashSet<_> = for_quota.iter().map(|it| it.asks[0]).collect();
+    let clears_nodes = units.iter().any(|it| !for_quota.contains(&it.asks[0]));
     set.add(scene, units);
-    Some(found)
+    Some((found, clears_nodes))
 }
 
 /// The exact search is for when the greedy one fails everywhere, and all sites share its steps.

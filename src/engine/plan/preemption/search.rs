@@ -55,9 +55,10 @@ fn on_list(
     let (has_victims, mut set) = (list.has_victims || !nodes.is_empty(), VictimSet::new(scope));
     nodes.extend(&list.nodes);
     nodes.sort_unstable();
+    let has_nodes = !nodes.is_empty() || !list.doubtful.is_empty();
     (set.shortlist, set.refusals) = (Some((outsider.shape, nodes)), list.refusals.clone());
     set.doubtful.clone_from(&list.doubtful);
-    let found = match make_room(scene, &mut set, id, need) {
+    let found = match has_nodes.then(|| make_room(scene, &mut set, id, need)).flatten() {
         Some(found) if set.scope.opens_gate(scene.view(), id) => Ok(found),
         Some(_) => Err(Obstacle::Gate),
         None => Err(obstacle_of(&set, has_victims)),
@@ -91,13 +92,13 @@ fn make_room(
 ) -> Option<Assignments> {
     let demand = scene.agenda.demand_of(id);
     set.takes_any_node = demand.is_proxy && demand.single().is_some();
-    let found = room::make_room(&mut scene.trial(), set, id, need);
+    let found = room::make_room(scene, set, id, need);
     if set.scope.is_for_node() || !reclaimed::is_undone(scene.view(), set, id, need) {
         return found;
     }
     set.put_aside();
     set.minds_reclaimed = Some(scene.view().app_of(id).queue);
-    room::make_room(&mut scene.trial(), set, id, need)
+    room::make_room(scene, set, id, need)
 }
 
 fn obstacle_of(set: &VictimSet, has_victims: bool) -> Obstacle {

@@ -121,9 +121,17 @@ impl VictimSet {
 
     /// Forgets the victims, once their trial has ended.
     pub fn put_aside(&mut self) {
-        let Self { scope, refusals, shortlist, doubtful, takes_any_node, .. } =
+        let Self { scope, refusals, shortlist, doubtful, takes_any_node, minds_reclaimed, .. } =
             std::mem::take(self);
-        *self = Self { scope, refusals, shortlist, doubtful, takes_any_node, ..Self::default() };
+        *self = Self {
+            scope,
+            refusals,
+            shortlist,
+            doubtful,
+            takes_any_node,
+            minds_reclaimed,
+            ..Self::default()
+        };
     }
 
     pub fn shortlist_for(&self, shape: ShapeId) -> Option<&[NodeId]> {
