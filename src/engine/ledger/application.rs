@@ -115,7 +115,12 @@ impl Application {
     }
 
     pub fn has_claim(&self) -> bool {
-        self.admission.as_ref().is_some_and(|admission| admission.claimed.is_some())
+        self.claimed().is_some()
+    }
+
+    /// Higher for one that began to claim later.
+    pub fn claimed(&self) -> Option<u64> {
+        self.admission.as_ref()?.claimed
     }
 
     /// What is not yet allocated of a minimum that has never been met.

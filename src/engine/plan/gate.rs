@@ -150,8 +150,7 @@ pub(super) fn claimant_against(
 
 /// Whether `other` must leave room at the gate for a claimant.
 fn claim_binds(view: View, claimant: AppId, other: AppId, passage: Passage) -> bool {
-    let claimed = |id: AppId| view[id].admission.as_ref().and_then(|admission| admission.claimed);
-    let is_older = claimed(other).is_some_and(|own| Some(own) < claimed(claimant));
+    let is_older = view[other].claimed().is_some_and(|own| Some(own) < view[claimant].claimed());
     // A claimant whose asks are all there reserves nodes instead of stopping those let through.
     let lacks_asks = |it: TicketId| !view.size_of(it).covers(&view.demand(it).minimum);
     claimant != other

@@ -2,19 +2,21 @@
 
 use std::hash::Hash;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::fit::lacks_slot;
 use super::gate;
 use super::harm::Need;
 use super::loans::{Terms, has_budget};
 use super::outlook::{is_overdue, overdue_at};
 use super::reservation::Refusal;
-use super::rounding::{round_down, round_times};
+use super::rounding::{round_down, round_ever_finer, round_up};
 use super::view::{Scene, View};
 use crate::config::{PreemptionPolicy, PriorityReach};
 use crate::engine::agenda::{Block, Classes, Condition, Conditions, GateBlock, Parking, Site};
 use crate::engine::api::Time;
 use crate::engine::collections::{BlockClass, Id, RankId, fingerprint};
-use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, TicketId, WakeCause};
+use crate::engine::common::{AppId, DemandId, Passage, QueueId, QuotaId, TicketId, WakeCause};
 use crate::engine::ledger::{Queue, QuotaOwner};
 use crate::engine::nodes::Shape;
 use crate::resource::Kind;
@@ -80,7 +82,6 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
         Block::Nodes => Parking::new(alike, root, on_nodes.unwrap_or_default()),
     };
     let Parking { conditions, parts, top, .. } = &mut parking;
-    let (has_hold, has_claim) = (view.holds.of(id).is_some(), view.app_of(id).has_claim());
 
     match view.hold_of(id) {
         Some(hold) if hold.is_firm() || view.has_peer_rules(id) || view.app_of(id).is_gated() => {
@@ -94,11 +95,11 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
         }
         _ => {}
     }
-    // A smaller cluster may never admit it, and then its claim must end.
-    conditions.extend(has_claim.then_some(Condition::on(WakeCause::Nodes)));
 
-    // With a hold or a claim it sees room that others do not, so it waits alone.
-    if has_hold || has_claim {
+    // With a hold, or the claim at its gate, it sees room that others do not, so it waits alone.
+    let is_claimant =
+        matches!(block, Block::Gate(it) if view[it.queue].gate.claimant == Some(view[id].app));
+    if view.holds.of(id).is_some() || is_claimant {
         conditions.extend(parts.drain(..).map(|(_, condition)| condition));
         *top = own;
     }
@@ -129,12 +130,23 @@ fn at_gate(view: View, id: TicketId, block: GateBlock) -> Parking {
     };
     let named: Vec<_> = lacking.iter().filter(is_named).collect();
     let is_covered = gate::guarantor(view, app, gate, passage).is_some();
-    let class = |behind: Option<i32>| {
-        class_of((room, &named, is_covered, behind.map(|it| (it, view.demand(id).priority_domain))))
+    let shrinkage = until_too_small(view, app);
+    let class = |behind: Option<(i32, Option<u64>)>| {
+        let behind = behind.map(|it| (it, view.demand(id).priority_domain));
+        class_of((room, &named, is_covered, behind, &shrinkage))
     };
+    // Among equals, a claim does not bind those who have claimed earlier, at any gate.
     let rival = gate::claimant_against(view, app, gate, passage);
-    let finer: Classes =
-        gate::priorities_behind(view, app, rival).map(|it| class(Some(it))).collect();
+    let claims = |priority: i32| -> SmallVec<[_; 8]> {
+        let Some(own) = view[app].claimed() else { return smallvec![None] };
+        let equal = rival.filter(|it| !gate::is_above(view, *it, (priority, view[app].queue)));
+        let theirs = equal.and_then(|it| view[it].claimed());
+        let no_earlier = |it: &Option<u64>| *it > theirs || *it == Some(own);
+        [0].into_iter().chain(round_ever_finer(own)).map(Some).filter(no_earlier).collect()
+    };
+    let behind = gate::priorities_behind(view, app, rival)
+        .flat_map(|priority| claims(priority).into_iter().map(move |claim| (priority, claim)));
+    let finer: Classes = behind.map(|it| class(Some(it))).collect();
     let class = rival.and(finer.first()).copied().unwrap_or_else(|| class(None));
 
     let eased = |queue| Condition::on(WakeCause::Gate(queue, passage));
@@ -142,8 +154,19 @@ fn at_gate(view: View, id: TicketId, block: GateBlock) -> Parking {
         let conditions = guaranteed.map(eased).chain([room, Condition::on(WakeCause::Nodes)]);
         return Parking { finer, ..Parking::new(class, rank_of(nearest), conditions.collect()) };
     }
+    let conditions = [room].into_iter().chain(shrinkage).collect();
     let parts = guaranteed.map(|queue| (rank_of(Some(queue)), eased(queue))).collect();
-    Parking { finer, parts, ..Parking::new(class, rank_of(None), [room].into_iter().collect()) }
+    Parking { finer, parts, ..Parking::new(class, rank_of(None), conditions) }
+}
+
+/// A smaller cluster may never admit an application, and then its claims must end.
+fn until_too_small(view: View, app: AppId) -> Conditions {
+    let capacity = &view.nodes.totals().schedulable.capacity;
+    let too_little = |(kind, amount): (Kind, i128)| {
+        let rough = Some(round_up(amount)).filter(|it| *it <= capacity.get(kind));
+        Condition::less_than(WakeCause::Shrinkage, kind, rough.unwrap_or(amount))
+    };
+    view[app].lacking().iter().filter(|_| view[app].has_claim()).map(too_little).collect()
 }
 
 fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
@@ -254,7 +277,7 @@ pub(crate) fn unclaimed(view: View, id: TicketId, block: GateBlock) -> Parking {
             finer.push(class(priority, Some(Time::default())));
         } else if let Some(own) = view.waiting_since(id) {
             let theirs = rival.and_then(|it| view.waiting_since(view.agenda[it].gate?));
-            let no_older = round_times(own).filter(|it| Some(*it) >= theirs);
+            let no_older = round_ever_finer(own.0).map(Time).filter(|it| Some(*it) >= theirs);
             finer.extend(no_older.map(|since| class(priority, Some(since))));
         }
     }

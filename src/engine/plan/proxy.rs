@@ -158,9 +158,9 @@ pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Pr
     Some(proxy)
 }
 
-/// A hold or a claim shows a ticket room that others do not see.
+/// A hold shows a ticket room that others do not see.
 pub(crate) fn may_stand_for(view: View, id: TicketId) -> bool {
-    view.holds.of(id).is_none() && !view.app_of(id).has_claim()
+    view.holds.of(id).is_none()
 }
 
 /// A term may match what has no labels, and would make the proxy the harder of the two.

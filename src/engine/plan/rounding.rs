@@ -1,7 +1,5 @@
 //! Coarse amounts, priorities and times, by which many tickets can wait as one.
 
-use crate::engine::api::Time;
-
 /// There are four steps to a doubling.
 fn step_of(amount: i128) -> i128 {
     1 << amount.max(1).ilog2().saturating_sub(2)
@@ -15,10 +13,10 @@ pub(super) fn round_up(amount: i128) -> i128 {
     round_down(amount + step_of(amount) - 1)
 }
 
-/// A time, rounded down in ever finer steps. None is 0.
-pub(super) fn round_times(time: Time) -> impl Iterator<Item = Time> {
-    let digits = (0..u64::BITS).step_by(4).rev().filter(move |at| (time.0 >> at) & 15 != 0);
-    digits.map(move |at| Time(time.0 >> at << at))
+/// Rounded down in ever finer steps, and at last not at all. None is 0.
+pub(super) fn round_ever_finer(number: u64) -> impl Iterator<Item = u64> {
+    let digits = (0..u64::BITS).step_by(4).rev().filter(move |at| (number >> at) & 15 != 0);
+    digits.map(move |at| number >> at << at)
 }
 
 /// To so many decimal digits, so the usual priorities stay as they are.

@@ -25,6 +25,8 @@ pub struct Mix {
     settings: String,
     /// The kinds of job that wait and come.
     kinds: Vec<Kind>,
+    /// What waits has done so for many times as long as work runs.
+    is_overdue: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +79,7 @@ impl Mix {
                 "properties: {{{properties}}}, resources: {{{resources}}}, limits: [{limits}]"
             ),
             kinds,
+            is_overdue: pick(&[0, 1]) == 1,
         }
     }
 }
@@ -232,6 +235,11 @@ pub fn play(stage: &mut Stage, mix: &Mix) {
         vec![release(&play.running.swap_remove(play.random.usize(..play.running.len())))]
     };
     play.event(stage, "The first releases", a_release);
+    if mix.is_overdue {
+        let outcome = stage.pass(300.0);
+        play.settle(stage, outcome);
+        play.event(stage, "The first releases since", a_release);
+    }
     stage.figures.clear();
 
     play.event(stage, "A release", a_release);

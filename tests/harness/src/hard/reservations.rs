@@ -1,10 +1,10 @@
 //! Full clusters on which much work has waited long enough to reserve.
 
-use allot::engine::{AskSpec, Command, NodeAction};
+use allot::engine::{ApplicationSpec, AskSpec, Command, NodeAction};
 use allot::resource::{Name, Quantities};
 
 use super::build::*;
-use super::stage::{Stage, reconfigure};
+use super::stage::{Form, Stage, reconfigure};
 
 /// Longer than the default `reservation.delay`.
 const STARVED: f64 = 2.5;
@@ -124,5 +124,31 @@ pub fn users_at_their_limit(stage: &mut Stage) {
     stage.pass(STARVED);
     stage.once("The first task that passes them", Stage::task);
     stage.repeat("A later task", |stage, _| stage.task());
+    stage.rest();
+}
+
+/// Each queue has a `max`, and an overdue application that needs a GPU to be admitted. They have
+/// come in another order than they stand in.
+pub fn queues_wait_at_the_gate(stage: &mut Stage) {
+    let (queues, one) = (stage.nodes, size(4, 32, 1));
+    let limited = (0..queues).map(|it| format!("name: q{it}, resources: {{max: {{vcore: 99}}}}"));
+    stage.open([]);
+    stage.run([reconfigure(&queue_file("overcommit-factor: '1'", limited.chain(leaves(0))))]);
+    // Work is overdue after a few of the run times that have been seen.
+    stage.task();
+    let running = fill(stage, 8, &one);
+    for batch in 0..queues / 10 {
+        let mut commands = Vec::new();
+        for name in (0..10).map(|it| format!("q{}", (batch * 10 + it) * 7919 % queues)) {
+            let spec = ApplicationSpec { min_resources: one.clone(), ..application(&name, &name) };
+            commands.extend([add(spec), Command::Ask(stage.ask(&name, &one))]);
+        }
+        assert!(stage.burden(commands).allocated.is_empty());
+    }
+    stage.pass(STARVED);
+    stage.repeat("A release of a GPU", |stage, round| {
+        let started = stage.run([release(&running[round])]).allocated.len();
+        assert_eq!(started, usize::from(stage.form != Form::Easy));
+    });
     stage.rest();
 }
