@@ -6,6 +6,7 @@ mod forecasts;
 mod gang_search;
 mod harness;
 mod model;
+mod model_quotas;
 mod nonsense;
 mod oracle;
 mod places;

@@ -495,9 +495,8 @@ impl Agenda {
             matches!(block, Some(Block::Slots(_))) || obstacle == Some(Obstacle::MaxApplications);
         let branch = self.lines[line].park(&self.ranking, ticket.rank, class, top, wait);
         self.waits.add(Wait { line, branch, block, obstacle, conditions });
-        for (rank, condition) in parts {
+        for (rank, conditions) in parts {
             if let Some(branch) = self.lines[line].watch(rank, class, self.waits.waits.next_id()) {
-                let conditions = [condition].into_iter().collect();
                 self.waits.add(Wait { line, branch, block, obstacle, conditions });
             }
         }

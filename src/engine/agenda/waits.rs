@@ -76,7 +76,7 @@ pub(crate) struct Parking {
     pub block: Option<Block>,
     pub obstacle: Option<Obstacle>,
     /// Ranks below `top`, each with what wakes only the part of the class below it.
-    pub parts: Vec<(RankId, Condition)>,
+    pub parts: Vec<(RankId, Conditions)>,
 }
 
 #[derive(Clone)]

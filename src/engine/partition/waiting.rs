@@ -1,11 +1,11 @@
 //! Parks a blocked ticket in each of its lines, so that no later start has to look at it.
 
 use super::state::Partition;
-use crate::engine::agenda::{Block, Demand, LineKind};
+use crate::engine::agenda::{Block, Demand, LineKind, Parking};
 use crate::engine::common::{Context, TicketId};
 use crate::engine::plan::loans::Terms;
 use crate::engine::plan::proxy::{self, Proxy};
-use crate::engine::plan::{covered, harm, models, parking};
+use crate::engine::plan::{covered, fit, harm, models, parking};
 
 pub(super) fn park_blocked(
     partition: &mut Partition,
@@ -14,6 +14,29 @@ pub(super) fn park_blocked(
     block: Block,
     terms: Terms,
 ) {
+    let mut parking = parking_for(partition, cx, id, block, terms);
+    let (demands, chosen) = (partition.agenda[id].demands.clone(), partition.agenda[id].demand());
+    if demands.len() > 1 && !matches!(block, Block::Gate(_) | Block::Slots(_)) {
+        let mut others = Vec::new();
+        for other in demands.into_iter().filter(|it| *it != chosen) {
+            partition.agenda.choose_demand(id, other);
+            let block = fit::attempt(&mut partition.scene(cx), id, terms).err();
+            others.extend(block.map(|block| parking_for(partition, cx, id, block, terms)));
+        }
+        partition.agenda.choose_demand(id, chosen);
+        parking = parking::in_every_model(partition.view(cx), id, parking, others);
+    }
+    partition.agenda(cx).park(line, id, parking);
+}
+
+/// For the demand that a ticket stands for, by a proxy if one is blocked as it is.
+fn parking_for(
+    partition: &mut Partition,
+    cx: &Context,
+    id: TicketId,
+    block: Block,
+    terms: Terms,
+) -> Parking {
     let mut by_proxy = None;
     if let Block::Nodes | Block::Room(_) | Block::Quota(..) = block {
         make_proxies(partition, cx, id);
@@ -25,19 +48,22 @@ pub(super) fn park_blocked(
             by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
         }
     }
-    let parking = match by_proxy {
+    match by_proxy {
         Some((proxy, parking)) => {
             partition.agenda.prefer_proxy(id, proxy);
             parking
         }
-        None => models::blocked(&mut partition.scene(cx), id, block, terms),
-    };
-    partition.agenda(cx).park(line, id, parking);
+        None => parking::blocked(&mut partition.scene(cx), id, block),
+    }
 }
 
 fn make_proxies(partition: &mut Partition, cx: &Context, id: TicketId) {
     if partition.agenda[id].proxies.is_none() && proxy::may_stand_for(partition.view(cx), id) {
-        let wanted = proxy::wanted(partition.view(cx), id);
+        let demands = partition.agenda[id].demands.clone();
+        let of_demand = |it| {
+            models::with(&mut partition.scene(cx), (id, it), |it| proxy::wanted(it.view(), id))
+        };
+        let wanted: Vec<_> = demands.into_iter().flat_map(of_demand).collect();
         let proxies = wanted.into_iter().map(|it| with_shape(partition, it)).collect();
         partition.agenda.set_proxies(id, proxies);
     }
@@ -54,7 +80,9 @@ fn make_narrow_proxy(partition: &mut Partition, cx: &Context, id: TicketId, term
 }
 
 fn with_shape(partition: &mut Partition, proxy: Proxy) -> Demand {
-    let shape = partition.nodes.shape(&proxy.resources, Some(&proxy.details));
+    let of_any_model = partition.nodes.shape(&proxy.resources, Some(&proxy.details));
+    let shape = partition.nodes.with_model(of_any_model, proxy.model);
+    partition.nodes.release_shape(of_any_model);
     Demand { runs: [(shape, proxy.count)].into(), ..proxy.demand }
 }
 

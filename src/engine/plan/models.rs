@@ -10,11 +10,10 @@ use smallvec::SmallVec;
 use super::covered;
 use super::fit;
 use super::loans::Terms;
-use super::parking;
 use super::rights::Rights;
 use super::stuck;
 use super::view::{Scene, View};
-use crate::engine::agenda::{Block, Parking};
+use crate::engine::agenda::Block;
 use crate::engine::common::{AppId, Assignments, DemandId, ShapeId, TicketId};
 use crate::engine::ledger::Quota;
 use crate::resource::Kind;
@@ -70,7 +69,7 @@ pub(crate) fn by_promise(scene: &mut Scene, id: TicketId) -> SmallVec<[DemandId;
     demands
 }
 
-fn model_of(view: View, id: TicketId) -> Option<Kind> {
+pub(super) fn model_of(view: View, id: TicketId) -> Option<Kind> {
     view.demand(id).runs.iter().find_map(|(shape, _)| view[*shape].model)
 }
 
@@ -101,24 +100,4 @@ pub(crate) fn attempt(
     let others = demands[1..].iter().map(|it| try_one(*it));
     let (_, demand, planned) = others.fold(first, |best, it| if it.0 < best.0 { it } else { best });
     (demand, planned)
-}
-
-/// How a ticket waits for any of its demands, given what blocks the one that it stands for.
-pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block, terms: Terms) -> Parking {
-    let (mut parking, ticket) = (parking::blocked(scene, id, block), &scene.agenda[id]);
-    if ticket.demands.len() == 1 || matches!(block, Block::Gate(_) | Block::Slots(_)) {
-        return parking;
-    }
-    for &other in ticket.demands.iter().filter(|it| **it != ticket.demand()) {
-        with(scene, (id, other), |scene| {
-            let block = fit::attempt(scene, id, terms).err();
-            parking.conditions.extend(
-                block.into_iter().flat_map(|it| parking::blocked(scene, id, it).conditions),
-            );
-        });
-    }
-    // Only those with the very same quotas are blocked alike in every model.
-    let (view, app) = (scene.view(), scene.view().app_of(id));
-    let is_alone = parking.top == ticket.rank || app.quotas.len() > view.leaf_of(id).depth + 1;
-    Parking { top: if is_alone { ticket.rank } else { view.agenda[app.queue].rank }, ..parking }
 }

@@ -100,10 +100,46 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     let is_claimant =
         matches!(block, Block::Gate(it) if view[it.queue].gate.claimant == Some(view[id].app));
     if view.holds.of(id).is_some() || is_claimant {
-        conditions.extend(parts.drain(..).map(|(_, condition)| condition));
+        conditions.extend(parts.drain(..).flat_map(|(_, conditions)| conditions));
         *top = own;
     }
     Parking { block: Some(block), ..parking }
+}
+
+/// Joins the ways in which a ticket waits for each model of GPU. If the first is for nodes, it waits
+/// with work of other queues, and each `max` that holds it in another model wakes its part.
+pub(crate) fn in_every_model(
+    view: View,
+    id: TicketId,
+    first: Parking,
+    others: Vec<Parking>,
+) -> Parking {
+    let (own, root) = (view[id].rank, view.agenda[QueueId::ROOT].rank);
+    let is_alone = others.iter().chain([&first]).any(|it| it.top == own);
+    let (mut joined, mut terms) = (first, Vec::new());
+    let (first_class, first_top) = (joined.class, joined.top);
+    for other in others {
+        match other.block {
+            Some(Block::Quota(quota, kind))
+                if !is_alone
+                    && first_top == root
+                    && other.top != root
+                    && view[quota].owner == QuotaOwner::Queue =>
+            {
+                terms.push((other.class, Err((view[view[quota].queue].depth, kind))));
+                match joined.parts.iter_mut().find(|(rank, _)| *rank == other.top) {
+                    Some((_, conditions)) => conditions.extend(other.conditions),
+                    None => joined.parts.push((other.top, other.conditions)),
+                }
+            }
+            _ => {
+                terms.push((other.class, Ok(other.top)));
+                joined.conditions.extend(other.conditions);
+            }
+        }
+    }
+    let class = class_of((first_class, first_top, terms));
+    Parking { class, top: if is_alone { own } else { root }, ..joined }
 }
 
 /// Below a guarantee the gate has other rules. Work that one covers waits in a class of that queue.
@@ -155,7 +191,9 @@ fn at_gate(view: View, id: TicketId, block: GateBlock) -> Parking {
         return Parking { finer, ..Parking::new(class, rank_of(nearest), conditions.collect()) };
     }
     let conditions = [room].into_iter().chain(shrinkage).collect();
-    let parts = guaranteed.map(|queue| (rank_of(Some(queue)), eased(queue))).collect();
+    let parts = guaranteed
+        .map(|queue| (rank_of(Some(queue)), [eased(queue)].into_iter().collect()))
+        .collect();
     Parking { finer, parts, ..Parking::new(class, rank_of(None), conditions) }
 }
 

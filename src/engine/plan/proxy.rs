@@ -19,17 +19,18 @@ use crate::resource::{Kind, Name, Quantities, Total, is_gpu, whole_of};
 pub(crate) struct Proxy {
     pub resources: Quantities,
     pub details: AskDetails,
+    pub model: Option<Kind>,
     pub count: u32,
     pub demand: Demand,
 }
 
-/// One member anywhere. Then all members on the nodes that they select, with all that they need of
+/// For the demand that a ticket stands for: one member anywhere. Then all members on the nodes that they select, with all that they need of
 /// their dominant resource, and a closer priority.
 pub(crate) fn wanted(view: View, id: TicketId) -> SmallVec<[Proxy; 2]> {
     let demand = view.demand(id);
     let [(shape, count)] = demand.runs[..] else { return SmallVec::new() };
     let shape = &view[shape];
-    if view[id].demands.len() > 1 || shape.is_pinned() {
+    if shape.is_pinned() {
         return SmallVec::new();
     }
     let rounded = |exact: Option<&Name>| -> Quantities {
@@ -60,7 +61,7 @@ pub(crate) fn wanted(view: View, id: TicketId) -> SmallVec<[Proxy; 2]> {
             ..*demand
         };
         let details = AskDetails { constraints, ..AskDetails::default() };
-        Proxy { resources, details, count, demand }
+        Proxy { resources, details, model: shape.model, count, demand }
     };
     let site = match &demand.site {
         Site::OneDomain(ladder) if ladder.required => demand.site.clone(),
@@ -115,7 +116,7 @@ fn priority_behind_reservations(view: View, id: TicketId) -> i32 {
 pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Proxy> {
     let demand = scene.agenda.demand_of(id);
     let [(shape, count)] = demand.runs[..] else { return None };
-    if !may_stand_for(scene.view(), id) {
+    if !may_stand_for(scene.view(), id) || scene.agenda[id].demands.len() > 1 {
         return None;
     }
     let lacked = rounded_too_far(scene, id, (shape, terms));
@@ -163,9 +164,11 @@ pub(crate) fn may_stand_for(view: View, id: TicketId) -> bool {
     view.holds.of(id).is_none()
 }
 
-/// A term may match what has no labels, and would make the proxy the harder of the two.
+/// A term may match what has no labels, and would make the proxy the harder of the two. Each model
+/// of GPU has its own proxies.
 fn is_easier(view: View, id: TicketId, proxy: DemandId) -> bool {
-    may_stand_for(view, id) && !view[view.agenda[proxy].runs[0].0].has_terms()
+    let shape = &view[view.agenda[proxy].runs[0].0];
+    may_stand_for(view, id) && !shape.has_terms() && shape.model == models::model_of(view, id)
 }
 
 /// Those of a ticket's proxies that can stand for it now, whatever its peers do.

@@ -76,6 +76,17 @@ fn a_guarantee_of_a_model_reclaims_that_model() {
 }
 
 #[test]
+fn a_guarantee_of_a_model_reclaims_once_it_covers_an_ask_that_it_did_not() {
+    let mut sim = Sim::new(&["owner guaranteed:nvidia.com/gpu:H100=4", "borrower"], &[]);
+    sim.send(of_model("h", "H100")).send(of_model("h2", "H100"));
+    sim.tell(app("o", "owner")).tell(ask("o/small", &gpus(1)).on("h"));
+    sim.submit("b", "borrower", 7, &gpus(1));
+    sim.send(ask("o/large", &gpus(4)).preempts()).advance(60);
+    assert_eq!(sim.running("b"), 7);
+    assert_eq!(sim.send(stop("o/small")).advance(2).confirm().node_of("o/large"), "h");
+}
+
+#[test]
 fn what_runs_is_counted_again_when_the_file_or_a_label_changes() {
     let mut sim = cluster(&["q"]);
     sim.submit("x", "q", 8, &gpus(1)).reload(&["q max:nvidia.com/gpu:H100=2"]);

@@ -12,6 +12,7 @@ use allot::resource::{MEMORY, Name, Quantities, VCORE};
 /// The name of the queue and the application whose small tasks come and go.
 pub const PROBE: &str = "probe";
 pub const HOST: &str = "kubernetes.io/hostname";
+pub const MODEL: &str = "nvidia.com/gpu.product";
 pub const RACK: &str = "rack";
 pub const ZONE: &str = "zone";
 pub const NODES_PER_RACK: usize = 32;

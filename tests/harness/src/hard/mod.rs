@@ -37,6 +37,7 @@ cases! {
     reservations::labelled_backlog false,
     reservations::many_reservations false,
     reservations::users_at_their_limit false,
+    reservations::queues_wait_for_a_model false,
     reservations::queues_wait_at_the_gate false,
     preemption::gangs_wait_for_racks false,
     preemption::no_victim_helps false,

@@ -152,3 +152,19 @@ pub fn queues_wait_at_the_gate(stage: &mut Stage) {
     });
     stage.rest();
 }
+
+/// Half of the nodes have each of two models. Those of one are full, and no queue may have the other.
+pub fn queues_wait_for_a_model(stage: &mut Stage) {
+    let (nodes, one) = (stage.nodes, size(4, 32, 1));
+    let max = "{'nvidia.com/gpu:H100': 8, 'nvidia.com/gpu:A10': 0}";
+    let limited = (0..nodes).map(|it| format!("name: q{it}, resources: {{max: {max}}}"));
+    let of_model = |it: usize| node(it, &[(MODEL, ["H100", "A10"][it % 2].to_owned())]);
+    stage.open_with(limited.chain(leaves(0)), (0..nodes).map(of_model));
+    stage.run([add(application("busy", "busy"))]);
+    let asks: Vec<_> = (0..4 * nodes).map(|_| stage.ask("busy", &one)).collect();
+    let running: Vec<_> = asks.iter().map(|it| (it.application.clone(), it.key.clone())).collect();
+    stage.run(asks.into_iter().enumerate().map(|(index, ask)| running_on(2 * index % nodes, ask)));
+    wait_in_queues(stage, (nodes, 4), |it| exact_size(4000, 32_768 + it % (nodes / 5), 1));
+    stage.task();
+    stage.repeat("A release of a GPU", |stage, round| _ = stage.run([release(&running[round])]));
+}
