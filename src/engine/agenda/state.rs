@@ -472,7 +472,7 @@ impl Agenda {
         self.queues[leaf].newest_served = arrived.max(self.queues[leaf].newest_served);
     }
 
-    fn offer(&mut self, line: LineKind, ticket: TicketId) {
+    pub fn offer(&mut self, line: LineKind, ticket: TicketId) {
         self.lines[line].offer(&self.ranking, self.tickets[ticket].rank, ticket);
         self.forget_ended_waits(line);
     }

@@ -66,6 +66,7 @@ pub(crate) type Classes = SmallVec<[BlockClass; 3]>;
 pub(crate) type Conditions = SmallVec<[Condition; 2]>;
 
 /// How a blocked ticket waits. All tickets of its class below `top` wait with it.
+#[derive(Clone)]
 pub(crate) struct Parking {
     pub class: BlockClass,
     /// Classes that are blocked just as surely. A ticket that was in one stays there, since

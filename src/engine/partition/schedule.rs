@@ -54,7 +54,7 @@ impl Partition {
             self.agenda.enter_line(ticket);
             return Some(1);
         }
-        let may_lend = self.holds.reservations() > 0 || self.ledger.has_claims();
+        let may_lend = self.may_lend();
         let first =
             self.agenda.first(LineKind::Urgent).or_else(|| self.agenda.first(LineKind::Placement));
         if let Some((place, wanting)) = self.holds.places().first_due()
@@ -101,6 +101,10 @@ impl Partition {
             self.agenda.next_deadline().filter(|due| *due <= cx.now)?;
         }
         Some(1)
+    }
+
+    pub(super) fn may_lend(&self) -> bool {
+        self.holds.reservations() > 0 || self.ledger.has_claims()
     }
 
     fn pursue_place(&mut self, cx: &mut Context, id: PlaceId, may_grow: bool) {

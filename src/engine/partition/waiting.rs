@@ -26,6 +26,18 @@ pub(super) fn park_blocked(
         partition.agenda.choose_demand(id, chosen);
         parking = parking::in_every_model(partition.view(cx), id, parking, others);
     }
+    // With nothing to borrow it is blocked alike in both lines, which spares the first reservation
+    // a look at each who waits.
+    let is_own = partition.agenda[id].line == Some(line);
+    let has_members = !partition.agenda.demand_of(id).runs.is_empty();
+    if is_own
+        && has_members
+        && !partition.may_lend()
+        && !partition.agenda.is_in(LineKind::Backfill, id)
+    {
+        partition.agenda(cx).offer(LineKind::Backfill, id);
+        partition.agenda.park(LineKind::Backfill, id, parking.clone());
+    }
     partition.agenda(cx).park(line, id, parking);
 }
 

@@ -13,6 +13,7 @@ use allot::resource::{MEMORY, Name, Quantities, VCORE};
 pub const PROBE: &str = "probe";
 pub const HOST: &str = "kubernetes.io/hostname";
 pub const MODEL: &str = "nvidia.com/gpu.product";
+pub const MODELS: [&str; 2] = ["H100", "A10"];
 pub const RACK: &str = "rack";
 pub const ZONE: &str = "zone";
 pub const NODES_PER_RACK: usize = 32;

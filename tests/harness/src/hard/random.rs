@@ -21,12 +21,16 @@ pub struct Mix {
     pools: usize,
     /// Of eight on each node.
     running: usize,
-    /// Added to every leaf.
-    settings: String,
+    /// Those of every leaf.
+    properties: String,
+    resources: String,
+    limits: String,
     /// The kinds of job that wait and come.
     kinds: Vec<Kind>,
     /// What waits has done so for many times as long as work runs.
     is_overdue: bool,
+    /// There are two models of GPU, and each leaf has a `max` for one of them.
+    has_models: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,12 +79,27 @@ impl Mix {
             waiting: pick(&[20, 200]),
             pools: pick(&[0, 1]),
             running: pick(&[6, 7, 8]),
-            settings: format!(
-                "properties: {{{properties}}}, resources: {{{resources}}}, limits: [{limits}]"
-            ),
+            properties,
+            resources,
+            limits,
             kinds,
             is_overdue: pick(&[0, 1]) == 1,
+            has_models: pick(&[0, 1, 2, 3]) == 0,
         }
+    }
+
+    fn leaf(&self, index: usize) -> String {
+        let Self { properties, resources, limits, .. } = self;
+        let of_model = format!("max: {{'nvidia.com/gpu:{}': 4, ", MODELS[index % 2]);
+        let resources = match resources.contains("max") {
+            _ if !self.has_models => resources.clone(),
+            true => resources.replace("max: {", &of_model),
+            false => format!("{of_model}}}, {resources}"),
+        };
+        format!(
+            "name: q{index}, properties: {{{properties}}}, resources: {{{resources}}}, \
+             limits: [{limits}]"
+        )
     }
 }
 
@@ -219,9 +238,11 @@ impl Play<'_> {
 pub fn play(stage: &mut Stage, mix: &Mix) {
     let (nodes, random) = (stage.nodes, Rng::with_seed(1));
     let mut play = Play { mix, nodes, random, jobs: 0, running: Vec::new() };
-    let queues = (0..play.count(mix.queues)).map(|it| format!("name: q{it}, {}", mix.settings));
+    let queues = (0..play.count(mix.queues)).map(|it| mix.leaf(it));
     let pools = play.count(mix.pools);
-    stage.open_with(queues, (0..nodes).map(|it| node(it, &[("pool", (it % pools).to_string())])));
+    let labels =
+        |it: usize| [("pool", (it % pools).to_string()), (MODEL, MODELS[it / 7 % 2].to_owned())];
+    stage.open_with(queues, (0..nodes).map(|it| node(it, &labels(it))));
     play.fill(stage);
     let backlog: Vec<_> = (0..play.count(mix.waiting)).flat_map(|_| play.any_job(stage)).collect();
     let outcome = stage.run(backlog);
@@ -260,7 +281,7 @@ pub fn play(stage: &mut Stage, mix: &Mix) {
     let mut lost = (1..nodes).step_by(nodes / Stage::REPEATS - 1);
     play.event(stage, "A node that is replaced", |_, _| {
         let index = lost.next().unwrap_or_default();
-        let new = node(nodes + index, &[("pool", (index % pools).to_string())]);
+        let new = node(nodes + index, &labels(index));
         vec![change_node(index, NodeAction::Remove, None), new]
     });
 }

@@ -158,7 +158,7 @@ pub fn queues_wait_for_a_model(stage: &mut Stage) {
     let (nodes, one) = (stage.nodes, size(4, 32, 1));
     let max = "{'nvidia.com/gpu:H100': 8, 'nvidia.com/gpu:A10': 0}";
     let limited = (0..nodes).map(|it| format!("name: q{it}, resources: {{max: {max}}}"));
-    let of_model = |it: usize| node(it, &[(MODEL, ["H100", "A10"][it % 2].to_owned())]);
+    let of_model = |it: usize| node(it, &[(MODEL, MODELS[it % 2].to_owned())]);
     stage.open_with(limited.chain(leaves(0)), (0..nodes).map(of_model));
     stage.run([add(application("busy", "busy"))]);
     let asks: Vec<_> = (0..4 * nodes).map(|_| stage.ask("busy", &one)).collect();
