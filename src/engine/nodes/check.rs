@@ -49,6 +49,11 @@ impl Nodes {
         filters::of_peers(self.pairing(on, None)).is_ok()
     }
 
+    /// A port comes free only as its node gains room.
+    pub fn has_ports_for(&self, on: Assignment) -> bool {
+        filters::of_ports(self.pairing(on, None)).is_ok()
+    }
+
     /// The part of the check that is about room: the first kind that is lacking.
     pub fn lacks(&self, (node, shape): Assignment, capacity: Capacity) -> Option<Kind> {
         self.shapes[shape].lacks(|kind| self.nodes[node].room(capacity, kind))

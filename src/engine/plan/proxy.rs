@@ -80,7 +80,7 @@ pub(crate) fn wanted(view: View, id: TicketId) -> SmallVec<[Proxy; 2]> {
 /// The kinds whose rounding lets a ticket's proxies fit where it does not.
 fn rounded_too_far(scene: &mut Scene, id: TicketId, (shape, terms): (ShapeId, Terms)) -> Vec<Kind> {
     let mut kinds = Vec::new();
-    for proxy in usable(scene.view(), id) {
+    for proxy in current_narrow(scene.view(), id).into_iter().chain(usable(scene.view(), id)) {
         let found = models::with(scene, (id, proxy), |scene| fit::attempt(scene, id, terms));
         let (view, found) = (scene.view(), found.unwrap_or_default());
         let own: Vec<_> = found.iter().map(|(node, _)| (*node, shape)).collect();
@@ -98,7 +98,7 @@ fn rounded_too_far(scene: &mut Scene, id: TicketId, (shape, terms): (ShapeId, Te
     kinds
 }
 
-/// The highest priority, up to the closer proxy's, that passes no reservation which a ticket does not.
+/// The highest priority, up to the coarse proxy's, that passes no reservation which a ticket does not.
 fn priority_behind_reservations(view: View, id: TicketId) -> i32 {
     let own = view.demand(id);
     let owners =
@@ -107,12 +107,12 @@ fn priority_behind_reservations(view: View, id: TicketId) -> i32 {
         true => Some(theirs.priority).filter(|it| *it >= own.priority),
         false => Some(own.priority),
     };
-    owners.filter_map(bound).fold(raise(own.priority, 2), i32::min)
+    owners.filter_map(bound).fold(raise(own.priority, 1), i32::min)
 }
 
-/// The closest of those, but no easier in what blocks the ticket now: its priority, its ports, the
-/// kinds that it lacks and the domains that its peers close. `None` if that adds nothing, or it has
-/// such a one.
+/// All members in their rough size, but no easier in what blocks the ticket now: its priority, its
+/// ports, the kinds that it lacks and the domains that its peers close. `None` if that adds nothing,
+/// or it has such a one.
 pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Proxy> {
     let demand = scene.agenda.demand_of(id);
     let [(shape, count)] = demand.runs[..] else { return None };
@@ -139,15 +139,16 @@ pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Pr
         || !ports.is_empty()
         || !lacked.is_empty()
         || priority < raise(demand.priority, 2);
-    let mut proxy = is_closer.then(|| wanted(scene.view(), id).pop())??;
+    let mut proxies = is_closer.then(|| wanted(scene.view(), id))?;
+    let (rough, mut proxy) = (proxies.first()?.resources.clone(), proxies.pop()?);
     proxy.demand.priority = priority;
-    proxy.demand.lowest_priority = proxy.demand.lowest_priority.min(priority);
+    proxy.demand.lowest_priority = raise(demand.lowest_priority, 1).min(priority);
     let amount = |(name, rounded): (&Name, i64)| {
         let is_lacked = scene.nodes.kinds().find(name).is_some_and(|it| lacked.contains(&it));
         let exact = scene.nodes[shape].quantities.get(name).filter(|_| is_lacked);
         (name.clone(), exact.unwrap_or(rounded))
     };
-    proxy.resources = proxy.resources.iter().map(amount).collect();
+    proxy.resources = rough.iter().map(amount).collect();
     let constraints = &mut proxy.details.constraints;
     constraints.host_ports.clone_from(ports);
     if let Some((key, values)) = closed {
@@ -177,6 +178,11 @@ pub(crate) fn usable(view: View, id: TicketId) -> SmallVec<[DemandId; 2]> {
     proxies.filter(|it| is_easier(view, id, *it)).collect()
 }
 
+fn current_narrow(view: View, id: TicketId) -> Option<DemandId> {
+    let is_current = view.agenda.is_in(LineKind::Narrowed, id);
+    view[id].narrow_proxy.filter(|it| is_current && is_easier(view, id, *it))
+}
+
 /// The first proxy that is blocked as its ticket is, and how to wait with it.
 pub(crate) fn blocked(
     scene: &mut Scene,
@@ -186,10 +192,7 @@ pub(crate) fn blocked(
 ) -> Option<(DemandId, Parking)> {
     let lacks_room = |block| matches!(block, Block::Nodes | Block::Room(_));
     let view = scene.view();
-    let is_current =
-        |it: &DemandId| view.agenda.is_in(LineKind::Narrowed, id) && is_easier(view, id, *it);
-    let narrow = view[id].narrow_proxy.filter(is_current);
-    narrow.into_iter().chain(usable(view, id)).find_map(|proxy| {
+    current_narrow(view, id).into_iter().chain(usable(view, id)).find_map(|proxy| {
         models::with(scene, (id, proxy), |scene| {
             let own = fit::attempt(scene, id, terms).err()?;
             (own == block || lacks_room(own) && lacks_room(block))

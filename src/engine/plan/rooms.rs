@@ -47,7 +47,7 @@ impl Rooms for CurrentRooms<'_> {
     fn offer(&self, on: Assignment) -> Offer {
         match self.0.lacks(on, Capacity::Free) {
             Some(kind) => Offer::Short(kind, self.0[on.1].size.amount(kind)),
-            None if !self.0.suits(on, None) => Offer::Unsuited,
+            None if !self.0.suits(on, None) || !self.0.has_ports_for(on) => Offer::Unsuited,
             None if self.0.has_gained_for(on) => Offer::Fits,
             None => Offer::NoGain,
         }

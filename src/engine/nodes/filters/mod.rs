@@ -11,6 +11,7 @@ mod required_node;
 mod spread;
 mod taints;
 
+pub(super) use host_ports::check as of_ports;
 pub(super) use pairing::{Pairing, Refusal};
 
 /// The constraints that do not depend on what runs on the nodes.
