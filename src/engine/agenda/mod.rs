@@ -10,5 +10,5 @@ mod waking;
 
 pub(crate) use state::Agenda;
 pub(crate) use ticket::{Demand, Demands, LaneKey, LineKind, Site, Ticket, Work};
-pub(crate) use waits::{Block, Classes, Condition, Conditions, GateBlock, Obstacle, Parking};
+pub(crate) use waits::{Block, Classes, Condition, Conditions, GateBlock, Obstacle, Parking, Wait};
 pub(crate) use waking::{Offer, Rooms};

@@ -163,6 +163,10 @@ impl Agenda {
         wait.obstacle.filter(|_| wait.conditions.iter().all(|it| it.amount > self.retries.through))
     }
 
+    pub fn waits(&self) -> &Arena<WaitId, Wait> {
+        &self.waits.waits
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
         self.timers.next()
     }
@@ -310,17 +314,27 @@ impl Agenda {
         self.tickets[id].proxies.iter_mut().for_each(|all| all.sort_by_key(|it| *it != proxy));
     }
 
-    /// Returns the shape of the one before. It holds until `parking` is woken.
+    /// Returns the shape of the one before. It holds until `parking` is woken. The caller is to park
+    /// the ticket in `line`.
     pub fn set_narrow_proxy(
         &mut self,
-        id: TicketId,
+        (line, id): (LineKind, TicketId),
         proxy: Demand,
         parking: Parking,
     ) -> Option<ShapeId> {
         let new = self.share(proxy);
         self.offer(LineKind::Narrowed, id);
         self.park(LineKind::Narrowed, id, parking);
-        self.tickets[id].narrow_proxy.replace(new).map(|old| self.drop_proxy(old))
+        let old = self.tickets[id].narrow_proxy.replace(new)?;
+        // In other lines it may wait for the old one's shape.
+        for other in
+            self.tickets[id].line.into_iter().chain([LineKind::Backfill, LineKind::Covered])
+        {
+            if other != line && self.is_in(other, id) {
+                self.offer(other, id);
+            }
+        }
+        Some(self.drop_proxy(old))
     }
 
     /// The ticket must be in no line. Returns their shapes.

@@ -81,7 +81,7 @@ pub(crate) struct Parking {
 }
 
 #[derive(Clone)]
-pub(super) struct Wait {
+pub(crate) struct Wait {
     pub line: LineKind,
     pub branch: BranchId,
     pub block: Option<Block>,

@@ -64,6 +64,10 @@ impl<I: Id, T> Interner<I, T> {
         Some(self.entries.remove(id).record)
     }
 
+    pub fn contains(&self, id: I) -> bool {
+        self.entries.get(id).is_some()
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }

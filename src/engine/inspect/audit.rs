@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use foldhash::HashMap;
 
+use crate::engine::agenda::Wait;
 use crate::engine::collections::{Arena, Id, Multiset, Sign};
 use crate::engine::common::{AppId, NodeId, QueueId, QuotaId};
 use crate::engine::ledger::{Application, Queue, QuotaOwner};
@@ -71,6 +72,7 @@ pub(super) fn audit(
         2 => slice_of(view.ledger.queues(), index, |_, queue| audit_queue(view, queue, found)),
         3 => slice_of(view.ledger.quotas(), index, |id, _| audit_holds(view, id, found)),
         4 => audit_limits(view, found),
+        5 => slice_of(view.agenda.waits(), index, |_, wait| audit_wait(view, wait, found)),
         _ => {
             audit_cluster(view, found);
             return AuditCursor { partition: partition + 1, ..AuditCursor::default() };
@@ -176,6 +178,13 @@ fn audit_holds(view: View, id: QuotaId, found: &mut Findings<'_>) -> usize {
     let firm = holds().filter(|hold| hold.is_firm()).flat_map(|hold| hold.need.iter());
     found.compare(it, "firmly held", &quota.firm, &firm.collect());
     quota.holds.len()
+}
+
+fn audit_wait(view: View, wait: &Wait, found: &mut Findings<'_>) -> usize {
+    let shapes = wait.conditions.iter().filter_map(|it| it.shape);
+    let counts = [shapes.clone().count(), shapes.filter(|it| view.nodes.has_shape(*it)).count()];
+    found.compare(("a wait of", "the agenda"), "shapes", &counts[0], &counts[1]);
+    wait.conditions.len()
 }
 
 fn audit_limits(view: View, found: &mut Findings<'_>) -> Option<usize> {

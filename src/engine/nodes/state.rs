@@ -156,6 +156,10 @@ impl Nodes {
         self.layout
     }
 
+    pub fn has_shape(&self, id: ShapeId) -> bool {
+        self.shapes.contains(id)
+    }
+
     pub fn has_foreign(&self) -> bool {
         !self.foreign.is_empty()
     }

@@ -135,9 +135,7 @@ impl Partition {
         let work = apps.iter().take(most + 1).map(|app| self.ledger[*app].pending_asks.max(1));
         let are_few = apps.len() == 1 || work.sum::<u64>() <= most as u64;
         for &app in apps {
-            if self.ledger.has_claims() {
-                self.ledger.drop_claims(cx, app);
-            }
+            self.ledger.drop_claims(cx, app);
             self.ledger.note_reconfigured(app);
             if are_few {
                 self.ledger.unsettle(app);

@@ -14,14 +14,14 @@ pub(super) fn park_blocked(
     block: Block,
     terms: Terms,
 ) {
-    let mut parking = parking_for(partition, cx, id, block, terms);
+    let mut parking = parking_for(partition, cx, (line, id), block, terms);
     let (demands, chosen) = (partition.agenda[id].demands.clone(), partition.agenda[id].demand());
     if demands.len() > 1 && !matches!(block, Block::Gate(_) | Block::Slots(_)) {
         let mut others = Vec::new();
         for other in demands.into_iter().filter(|it| *it != chosen) {
             partition.agenda.choose_demand(id, other);
             let block = fit::attempt(&mut partition.scene(cx), id, terms).err();
-            others.extend(block.map(|block| parking_for(partition, cx, id, block, terms)));
+            others.extend(block.map(|block| parking_for(partition, cx, (line, id), block, terms)));
         }
         partition.agenda.choose_demand(id, chosen);
         parking = parking::in_every_model(partition.view(cx), id, parking, others);
@@ -45,7 +45,7 @@ pub(super) fn park_blocked(
 fn parking_for(
     partition: &mut Partition,
     cx: &Context,
-    id: TicketId,
+    (line, id): (LineKind, TicketId),
     block: Block,
     terms: Terms,
 ) -> Parking {
@@ -55,7 +55,7 @@ fn parking_for(
         by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
         if by_proxy.is_none()
             && block == Block::Nodes
-            && make_narrow_proxy(partition, cx, id, terms)
+            && make_narrow_proxy(partition, cx, (line, id), terms)
         {
             by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
         }
@@ -82,11 +82,16 @@ fn make_proxies(partition: &mut Partition, cx: &Context, id: TicketId) {
 }
 
 /// Returns whether it has made one.
-fn make_narrow_proxy(partition: &mut Partition, cx: &Context, id: TicketId, terms: Terms) -> bool {
+fn make_narrow_proxy(
+    partition: &mut Partition,
+    cx: &Context,
+    (line, id): (LineKind, TicketId),
+    terms: Terms,
+) -> bool {
     let Some(wanted) = proxy::narrow(&mut partition.scene(cx), id, terms) else { return false };
     let demand = with_shape(partition, wanted);
     let parking = parking::until_peers_change(partition.view(cx), id);
-    let old = partition.agenda.set_narrow_proxy(id, demand, parking);
+    let old = partition.agenda.set_narrow_proxy((line, id), demand, parking);
     old.into_iter().for_each(|shape| partition.nodes.release_shape(shape));
     true
 }

@@ -119,17 +119,17 @@ pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Pr
     if !may_stand_for(scene.view(), id) || scene.agenda[id].demands.len() > 1 {
         return None;
     }
-    let lacked = rounded_too_far(scene, id, (shape, terms));
-    let priority = priority_behind_reservations(scene.view(), id);
-    let is_close_enough = |proxy: DemandId| {
-        let [rounded, exact] =
-            [scene.agenda[proxy].runs[0].0, shape].map(|it| &scene.nodes[it].size);
-        scene.agenda.is_in(LineKind::Narrowed, id)
-            && scene.agenda[proxy].priority <= priority
-            && lacked.iter().all(|kind| rounded.amount(*kind) == exact.amount(*kind))
-    };
-    if scene.agenda[id].narrow_proxy.is_some_and(is_close_enough) {
-        return None;
+    let mut lacked = rounded_too_far(scene, id, (shape, terms));
+    let mut priority = priority_behind_reservations(scene.view(), id);
+    if let Some(old) = current_narrow(scene.view(), id).map(|it| &scene.agenda[it]) {
+        let [rounded, exact] = [old.runs[0].0, shape].map(|it| &scene.nodes[it].size);
+        let is_exact = |kind: &Kind| rounded.amount(*kind) == exact.amount(*kind);
+        if old.priority <= priority && lacked.iter().all(is_exact) {
+            return None;
+        }
+        // It only ever gets closer, or two lines could replace each other's without end.
+        lacked.extend(exact.kinds().filter(is_exact));
+        priority = priority.min(old.priority);
     }
     scene.nodes.prepare(shape);
     // One member of several could open a domain for the next.

@@ -11,6 +11,9 @@ use crate::engine::common::{Assignment, TicketId};
 use crate::engine::nodes::{Capacity, Nodes, Search, Trial};
 use crate::resource::{Name, Total};
 
+/// How many sites that would do are compared, the roomiest first.
+pub(super) const SITES_COMPARED: usize = 8;
+
 /// Sites that are equally close, the one with the least free room first. `None` is the cluster.
 pub(super) struct Tier<'a> {
     pub sites: Vec<Option<Domain>>,

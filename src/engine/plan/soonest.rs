@@ -21,7 +21,6 @@ use crate::resource::Total;
 
 /// How many nodes of each sort are compared, beyond one for each member.
 const SPARE_CANDIDATES: usize = 32;
-const DOMAINS_COMPARED: usize = 8;
 /// How many nodes that others have reserved are looked past. With more, enough stands idle.
 const RESERVED_PASSED: usize = 128;
 
@@ -37,7 +36,7 @@ pub(super) fn choose(
             let found = choose_within(&mut scene.trial(), id, &runs, within.as_ref(), is_taken)?;
             (!is_shut_out(scene, id, &found)).then(|| (moment_on(scene.view(), id, &found), found))
         };
-        let roomiest_first = tier.sites.iter().rev().filter_map(choose).take(DOMAINS_COMPARED);
+        let roomiest_first = tier.sites.iter().rev().filter_map(choose).take(sites::SITES_COMPARED);
         roomiest_first.min_by_key(|(moment, _)| *moment)
     })
 }
@@ -45,7 +44,7 @@ pub(super) fn choose(
 /// How many plain searches one for this ticket may amount to.
 pub(crate) fn searches_for(view: View, id: TicketId) -> usize {
     match view.demand(id).site {
-        Site::OneDomain(_) | Site::Near(..) => DOMAINS_COMPARED,
+        Site::OneDomain(_) | Site::Near(..) => sites::SITES_COMPARED,
         Site::Anywhere | Site::Within(_) => 1,
     }
 }

@@ -1,16 +1,18 @@
 //! Plans preemptions.
 //!
 //! `scope` says whose work may be taken, and `victims` takes it on trial. `choice` picks the
-//! mildest victims for one node or quota, `cheapest` the nodes for one shape, and `room`
-//! those that let a ticket start.
-//! `shortlists` spares most searches that would fail. `moves` takes only victims that can run elsewhere.
+//! mildest victims for one node, `quotas` for a `max`, `cheapest` the nodes for one shape, and `room`
+//! those that let a ticket start. `search` tries `shortlists` first, which many tickets share.
+//! `moves` takes only victims that can run elsewhere.
 
 mod census;
 mod cheapest;
 mod choice;
+mod exact;
 mod for_ticket;
 mod glance;
 mod moves;
+mod others;
 mod outsider;
 mod over_max;
 mod quotas;

@@ -4,41 +4,44 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::collections::BinaryHeap;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
-use super::cheapest::{Walk, Wanted, cheapest_nodes};
+use super::cheapest::{Wanted, cheapest_nodes};
 use super::choice::{self, Cost, Want};
+use super::exact::find_exactly;
+use super::others::{anchors_of_others, coming_and_going};
 use super::quotas;
+use super::shortlists::with_listed_room;
 use super::victims::{Unit, VictimSet};
 use crate::engine::api::Domain;
 use crate::engine::collections::Sign;
 use crate::engine::common::*;
-use crate::engine::nodes::{Capacity, Exposure, Search, Trial};
-use crate::engine::plan::packing::{self, Counts, Members, Packing};
+use crate::engine::nodes::{Capacity, Search, Trial};
+use crate::engine::plan::packing::{self, Members};
 use crate::engine::plan::rights::committed;
-use crate::engine::plan::view::{Scene, View};
-use crate::engine::plan::{fit, gang, sites};
-use crate::resource::{Name, Total};
+use crate::engine::plan::sites::{self, SITES_COMPARED};
+use crate::engine::plan::view::Scene;
+use crate::engine::plan::{fit, gang};
+use crate::resource::Total;
 
 /// How many loads and victims the exact search tries.
 const STEPS_MAX: usize = 4096;
+/// How many of the nodes whose room is coming free are tried at first.
 const VACATING_TRIED: usize = 64;
-/// After so many sites that victims would clear, only milder victims are looked for.
-const SITES_COMPARED: usize = 8;
 
 /// What stays the same while nodes are found for one ticket's members.
 #[derive(Clone, Copy)]
-struct Goal<'a> {
+pub(super) struct Goal<'a> {
     ticket: TicketId,
     quota: Want<'a>,
     /// The victims that clear it, wherever the members go.
     for_quota: &'a [Unit],
-    runs: &'a [Members],
-    within: Option<&'a Domain>,
+    pub runs: &'a [Members],
+    pub within: Option<&'a Domain>,
     /// Nodes whose room is coming free already.
     freeing: &'a [NodeId],
     /// Reserved nodes, where what victims free would go to the reservation.
-    closed: &'a HashSet<NodeId>,
+    pub closed: &'a HashSet<NodeId>,
 }
 
 /// A node for each member, once the victims that this adds to `set` have gone.
@@ -143,7 +146,8 @@ fn make_room_beside(
     Some((found, clears_nodes))
 }
 
-/// The exact search is for when the greedy one fails everywhere, and all sites share its steps.
+/// After a few sites that victims would clear, only milder victims are looked for. The exact search
+/// is for when the greedy one fails everywhere, and all sites share its steps.
 fn cheapest_site(
     scene: &mut Scene,
     set: &mut VictimSet,
@@ -185,65 +189,6 @@ fn cheapest_site(
         has_steps.then(|| make_room_by(&mut scene.trial(), set, &goal, find))?
     };
     roomiest_first().filter_map(exact).min_by_key(|(_, units)| Cost::of(units))
-}
-
-/// Leaves out the domains whose nodes on a shortlist could not hold its members even if empty.
-fn with_listed_room<'a>(
-    view: View,
-    set: &VictimSet,
-    runs: &[Members],
-    sites: &'a [Option<Domain>],
-) -> Vec<Option<&'a Domain>> {
-    let all = sites.iter().map(Option::as_ref);
-    let (Some((shape, listed)), [Some(Domain { key, .. }), _, ..]) = (&set.shortlist, sites) else {
-        return all.collect();
-    };
-    let mut seats = HashMap::<&Name, i128>::default();
-    for node in listed.iter().filter_map(|it| view.nodes.all().get(*it)) {
-        let times =
-            |(kind, amount): (_, i128)| node.unused(Capacity::WhenEmpty, kind).checked_div(amount);
-        let most = view[*shape].size.iter().filter_map(times).min().unwrap_or(u32::MAX.into());
-        if let Some(value) = node.traits.labels.get(key) {
-            *seats.entry(value).or_default() += most.max(0);
-        }
-    }
-    view.agenda.count_looks(listed.len());
-    let members: i128 = runs.iter().filter(|it| it.0 == *shape).map(|it| i128::from(it.1)).sum();
-    let has_room = |it: &Domain| seats.get(&it.value).is_some_and(|seats| *seats >= members);
-    all.filter(|it| it.is_none_or(has_room)).collect()
-}
-
-fn room_of_other_preemptors(
-    view: View<'_>,
-    id: TicketId,
-    shape: ShapeId,
-) -> impl Iterator<Item = Assignment> {
-    let is_anothers = move |hold: HoldId| view[hold].is_firm() && view[hold].ticket() != Some(id);
-    view.holds.of_shape(shape).filter(move |it| is_anothers(it.0)).flat_map(|(_, members)| members)
-}
-
-/// The oldest match for each affinity of another preemptor, whose victims would
-/// otherwise have gone for nothing.
-fn anchors_of_others(view: View, id: TicketId) -> HashSet<AskId> {
-    let shapes = view.nodes.in_flux_with_affinity();
-    let terms = shapes
-        .flat_map(|it| room_of_other_preemptors(view, id, it))
-        .flat_map(|on| view.nodes.affinities(on));
-    let oldest = terms.collect::<HashSet<_>>().into_iter().filter_map(|(counter, domain)| {
-        let staying =
-            view.nodes.matches_in(counter, domain).filter(|it| !view[it.ask].is_leaving());
-        staying.min_by_key(|resident| resident.sequence)
-    });
-    oldest.map(|resident| resident.ask).collect()
-}
-
-/// The ports and labels that are about to leave their nodes, or to come with other preemptors.
-fn coming_and_going(view: View, id: TicketId) -> Vec<(Assignment, Sign)> {
-    let of_shape = |shape| {
-        let going = view.nodes.leaving(shape).map(|on| (on, Sign::Minus));
-        going.chain(room_of_other_preemptors(view, id, shape).map(|on| (on, Sign::Plus)))
-    };
-    view.in_flux_around(id).flat_map(of_shape).collect()
 }
 
 /// `find` occupies a node for each member, in the order of the runs. The set is left as it was.
@@ -354,76 +299,6 @@ fn clear_for(
         }
     }
     Some(())
-}
-
-/// Tries the ways in which the members would fit if every candidate went, until the rules allow one.
-fn find_exactly(
-    scene: &mut Scene,
-    set: &mut VictimSet,
-    goal: &Goal,
-    steps: &mut usize,
-) -> Option<Vec<Assignment>> {
-    let (mut nodes, mut freed) = (Vec::new(), HashMap::<NodeId, Total>::default());
-    for &(shape, ..) in goal.runs {
-        let end = nodes.len() + 2 * packing::member_count(goal.runs);
-        let listed = set.shortlist_for(shape).map(|it| it.iter().chain(&set.doubtful).copied());
-        let among = listed.map(|it| Vec::from_iter(it.collect::<BTreeSet<_>>()));
-        let mut walk = Walk::new(scene, (shape, goal.within), among.as_deref());
-        while nodes.len() < end
-            && let Some(Exposure { node: Reverse(node), .. }) = walk.next(scene)
-        {
-            if !freed.contains_key(&node)
-                && set.might_clear(scene.view(), (node, &scene.nodes[shape].size))
-                && scene.nodes.suits((node, shape), goal.within)
-            {
-                let residents =
-                    scene.nodes[node].residents.iter().filter(|_| !goal.closed.contains(&node));
-                let mut candidates = set.candidates(scene.view(), residents);
-                candidates.dedup_by_key(|it| it.resident.ask);
-                freed.insert(
-                    node,
-                    scene.nodes.size_of(candidates.iter().map(|it| it.resident.shape)),
-                );
-                nodes.push(node);
-            }
-        }
-    }
-    let room = |node: NodeId, kind| {
-        scene.nodes[node].unused(Capacity::AfterReleases, kind) + freed[&node].get(kind)
-    };
-    let mut packing = Packing::new(&scene.nodes, goal.runs, (&nodes, goal.within), room);
-    let (mut loads, all) = (Vec::new(), packing.all_members());
-    load_nodes(scene, set, &mut packing, (&mut loads, all), steps)?;
-    Some(packing.in_run_order(&loads))
-}
-
-/// Gives the next node each load that could lead to a fit, and goes on from there.
-fn load_nodes(
-    scene: &mut Scene,
-    set: &mut VictimSet,
-    packing: &mut Packing,
-    (loads, left): (&mut Vec<Counts>, Counts),
-    steps: &mut usize,
-) -> Option<()> {
-    if left.iter().all(|count| *count == 0) {
-        return Some(());
-    }
-    let index = loads.len();
-    packing.loads(index, &left).collect::<Vec<_>>().into_iter().find_map(|load| {
-        *steps = steps.checked_sub(1)?;
-        let (members, rest) = (packing.members(index, &load), packing::without(&left, &load)?);
-        let size = scene.nodes.size_of(members.iter().map(|(_, shape)| *shape));
-        let want = Want::Load(packing.node(index), &size);
-        choice::each_way(scene, set, want, steps, &mut |scene, set, steps| {
-            members.iter().for_each(|on| scene.nodes.occupy(*on, Sign::Plus));
-            loads.push(load.clone());
-            load_nodes(scene, set, packing, (loads, rest.clone()), steps).or_else(|| {
-                loads.pop();
-                members.iter().rev().for_each(|on| scene.nodes.occupy(*on, Sign::Minus));
-                None
-            })
-        })
-    })
 }
 
 /// Whether the members that a spared unit displaces find other nodes. If not, nothing moves.

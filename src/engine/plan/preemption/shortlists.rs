@@ -10,8 +10,12 @@ use super::choice::Tier;
 use super::outsider::Outsider;
 use super::scope::VictimScope;
 use super::victims::{Refusals, VictimSet};
+use crate::engine::api::Domain;
 use crate::engine::common::NodeId;
-use crate::engine::plan::Scene;
+use crate::engine::nodes::Capacity;
+use crate::engine::plan::packing::Members;
+use crate::engine::plan::{Scene, View};
+use crate::resource::Name;
 
 /// The exact search looks at so many nodes for a gang of 16.
 const DOUBTFUL_MAX: usize = 32;
@@ -90,4 +94,30 @@ fn draw_up(scene: &mut Scene, outsider: &Outsider, worn_at: usize) -> Shortlist 
     let nodes = best.into_iter().map(|Reverse((_, node))| node).collect();
     let VictimSet { doubtful, refusals, .. } = set;
     Shortlist { nodes, doubtful, others, has_victims, refusals, worn_at }
+}
+
+/// Leaves out the domains whose nodes on a shortlist could not hold its members even if empty.
+pub(super) fn with_listed_room<'a>(
+    view: View,
+    set: &VictimSet,
+    runs: &[Members],
+    sites: &'a [Option<Domain>],
+) -> Vec<Option<&'a Domain>> {
+    let all = sites.iter().map(Option::as_ref);
+    let (Some((shape, listed)), [Some(Domain { key, .. }), _, ..]) = (&set.shortlist, sites) else {
+        return all.collect();
+    };
+    let mut seats = HashMap::<&Name, i128>::default();
+    for node in listed.iter().filter_map(|it| view.nodes.all().get(*it)) {
+        let times =
+            |(kind, amount): (_, i128)| node.unused(Capacity::WhenEmpty, kind).checked_div(amount);
+        let most = view[*shape].size.iter().filter_map(times).min().unwrap_or(u32::MAX.into());
+        if let Some(value) = node.traits.labels.get(key) {
+            *seats.entry(value).or_default() += most.max(0);
+        }
+    }
+    view.agenda.count_looks(listed.len());
+    let members: i128 = runs.iter().filter(|it| it.0 == *shape).map(|it| i128::from(it.1)).sum();
+    let has_room = |it: &Domain| seats.get(&it.value).is_some_and(|seats| *seats >= members);
+    all.filter(|it| it.is_none_or(has_room)).collect()
 }
