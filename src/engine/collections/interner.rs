@@ -7,11 +7,19 @@ use hashbrown::HashTable;
 
 use super::arena::{Arena, Id};
 
+/// They grow one at a time, so that no insertion holds other work up for long.
+const TABLES: usize = 32;
+
+/// By bits that a table itself has no use for.
+fn table_of(hash: u64) -> usize {
+    (hash >> 40) as usize % TABLES
+}
+
 #[derive(Clone)]
 pub(crate) struct Interner<I, T> {
     entries: Arena<I, Entry<T>>,
-    /// With their hashes, so that it grows without a look at each record.
-    table: HashTable<(I, u64)>,
+    /// With their hashes, so that one grows without a look at each record.
+    tables: [HashTable<(I, u64)>; TABLES],
     hasher: foldhash::fast::RandomState,
 }
 
@@ -24,7 +32,7 @@ struct Entry<T> {
 
 impl<I, T> Default for Interner<I, T> {
     fn default() -> Self {
-        Self { entries: Arena::default(), table: HashTable::new(), hasher: Default::default() }
+        Self { entries: Arena::default(), tables: Default::default(), hasher: Default::default() }
     }
 }
 
@@ -35,7 +43,8 @@ impl<I: Id, T> Interner<I, T> {
 
     /// Becomes one more user of an existing record.
     pub fn share(&mut self, hash: u64, is_it: impl Fn(&T) -> bool) -> Option<I> {
-        let (id, _) = *self.table.find(hash, |(id, _)| is_it(&self.entries[*id].record))?;
+        let (id, _) =
+            *self.tables[table_of(hash)].find(hash, |(id, _)| is_it(&self.entries[*id].record))?;
         self.retain(id);
         Some(id)
     }
@@ -43,7 +52,7 @@ impl<I: Id, T> Interner<I, T> {
     /// Adds a record with one user.
     pub fn insert(&mut self, hash: u64, record: T) -> I {
         let id = self.entries.insert(Entry { record, hash, users: 1 });
-        self.table.insert_unique(hash, (id, hash), |(_, hash)| *hash);
+        self.tables[table_of(hash)].insert_unique(hash, (id, hash), |(_, hash)| *hash);
         id
     }
 
@@ -58,7 +67,9 @@ impl<I: Id, T> Interner<I, T> {
         if entry.users > 0 {
             return None;
         }
-        if let Ok(found) = self.table.find_entry(entry.hash, |(other, _)| *other == id) {
+        if let Ok(found) =
+            self.tables[table_of(entry.hash)].find_entry(entry.hash, |(other, _)| *other == id)
+        {
             found.remove();
         }
         Some(self.entries.remove(id).record)
