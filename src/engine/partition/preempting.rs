@@ -56,6 +56,16 @@ fn search_for(
         None => preemption::plan(&mut partition.scene(cx), lists, id),
     };
     let (obstacle, mut eligible_at) = match outcome {
+        // Peer rules may make two ways to use the same room each look better than the other.
+        Outcome::Evict(Evictions { victims, .. }, hold)
+            if victims.is_empty()
+                && partition.view(cx).firm_hold_of(id).is_some()
+                && hold.assignments.len() > 1 =>
+        {
+            partition.agenda.choose_demand(id, demand);
+            partition.hold_for(cx, id, *hold);
+            (None, None)
+        }
         Outcome::Evict(victims, hold) => {
             let app = partition.agenda[id].app;
             lists.note_eviction_for(hold.assignments.len());
@@ -76,7 +86,7 @@ fn search_for(
         Outcome::Wait => (None, None),
         Outcome::Fail { obstacle, eligible_at } => (Some(obstacle), eligible_at),
     };
-    if let (Outcome::Fail { .. }, Some(hold)) = (outcome, partition.holds.of(id))
+    if let (Some(_), Some(hold)) = (obstacle, partition.holds.of(id))
         && let HoldKind::Preemption { kept_until, .. } = partition.holds[hold].kind
     {
         match kept_until > cx.now {
