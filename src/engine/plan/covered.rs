@@ -41,8 +41,11 @@ pub(crate) fn judge(view: View, id: TicketId, next: TicketId) -> Verdict {
     if rights.could_reclaim_from(view, next) {
         return Verdict::GoesFirst;
     }
-    let speaks_for_leaf =
-        view.app_of(id).queue == view.app_of(next).queue || is_covered_by_its_leaf(view, id);
+    let (leaf, theirs) = (view.app_of(id).queue, view.app_of(next).queue);
+    let mut side = view.ledger.below(leaf, view.ledger.common_ancestor(leaf, theirs));
+    let has_floor =
+        side.any(|(_, it)| !it.guaranteed.is_empty() || view[leaf].settings.reclaims_share);
+    let speaks_for_leaf = !has_floor || is_covered_by_its_leaf(view, id);
     let own =
         [view[id].rank, view.agenda[view[id].app].rank].into_iter().filter(|_| !speaks_for_leaf);
     Verdict::NoRight(own.chain(queue_ranks(view, id)).collect())
