@@ -58,6 +58,15 @@ fn a_burst_takes_the_lowest_priorities_even_if_every_victim_leaves_its_queue_bel
 }
 
 #[test]
+fn a_burst_spares_its_own_queue_for_as_long_as_there_is_room_to_reclaim() {
+    let mut sim = Sim::new(&["a", "b guaranteed:999 preemption.priority:enabled"], &["1"; NODES]);
+    sim.engine.set_turn(8);
+    sim.submit("low", "b", 1, "1").submit("a", "a", NODES - 1, "1").tell(app("b", "b"));
+    sim.many(40, ask("b", "1").priority(1).preempts()).advance(30).confirm();
+    assert_eq!(["low", "b"].map(|it| sim.running(it)), [1, 40]);
+}
+
+#[test]
 fn where_all_others_find_no_victims_one_still_finds_those_of_its_own_queue() {
     let mut sim = lent();
     sim.tell(node("own", "1")).tell(app("low", "q19")).send(ask("low", "1").on("own"));
