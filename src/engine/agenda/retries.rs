@@ -70,7 +70,7 @@ impl Agenda {
         self.retries.rested_at > now + TURN_PAUSE_MAX
     }
 
-    /// Parks a woken ticket as it was, and its class is among the first in the next turn.
+    /// Parks a woken ticket as it was. Its class has another turn before this round ends.
     pub fn put_retry_off(&mut self, id: TicketId, mut parking: Parking) {
         parking.conditions.iter_mut().for_each(|it| it.amount = self.retries.through);
         parking.obstacle = self[id].obstacle;
