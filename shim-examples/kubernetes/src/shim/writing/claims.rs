@@ -2,7 +2,8 @@
 //!
 //! Nothing in Kubernetes stops two claims from getting one device. But the watch shows writes
 //! in their order, so once it shows ours, it has shown every earlier one. A pod is bound only
-//! if no other claim then has its devices.
+//! if no other claim then has its devices. A clash that has been written is costly to undo, so
+//! another scheduler also has its turn before we write.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,11 +16,16 @@ use crate::shim::known::{Known, RELEASE_TIME};
 use crate::shim::told::Told;
 use crate::translate::{devices, node};
 
-/// kube-scheduler never looks back, and may have chosen before it saw our write. So it gets
-/// this long to write, and up to the longer time while it is seen to be at work.
+/// kube-scheduler never looks back, and may have chosen the same devices. So it gets this long
+/// to write, and up to the longer time while it is seen to be at work.
 const GRACE: Duration = Duration::from_secs(1);
 const LONGEST_GRACE: Duration = Duration::from_secs(10);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+fn have_rivals_had_their_turn(known: &Known, waited: Duration) -> bool {
+    let grace = |is_at_work| if is_at_work { LONGEST_GRACE } else { GRACE };
+    known.is_rival_at_work().is_none_or(|it| waited >= grace(it))
+}
 
 /// What a pod's claims still need.
 pub enum Step {
@@ -30,6 +36,8 @@ pub enum Step {
 
 struct Progress {
     began: Instant,
+    /// Since when it has had devices to write.
+    picked: Option<Instant>,
     is_written: bool,
     /// Since when the watch has shown all its claims reserved for it.
     shown: Option<Instant>,
@@ -64,25 +72,26 @@ impl Claims {
             return Ok(true);
         }
         let (uid, now) = (&pod.metadata.uid, cx.now());
-        let fresh = Progress { began: now, is_written: false, shown: None, is_clear: false };
+        let fresh =
+            Progress { began: now, picked: None, is_written: false, shown: None, is_clear: false };
         let progress = self.0.entry(uid.clone()).or_insert(fresh);
         progress.is_clear &= matches!(step, Step::Done);
         match step {
             Step::Done => {
                 let waited = now - *progress.shown.get_or_insert(now);
-                let grace = |is_at_work| if is_at_work { LONGEST_GRACE } else { GRACE };
-                progress.is_clear = progress.is_clear
-                    || known.is_rival_at_work().is_none_or(|it| waited >= grace(it));
+                progress.is_clear = progress.is_clear || have_rivals_had_their_turn(known, waited);
             }
             _ if now >= progress.began + 2 * RELEASE_TIME => {
                 return Err("its resource claims were not reserved within a minute".to_owned());
             }
             Step::Reserve(claims) if !progress.is_written => {
-                progress.is_written = true;
                 for Reservation { claim, allocation } in &claims {
                     allocation.iter().for_each(|it| known.assume(cx, claim.key(), it.clone()));
                 }
-                cx.write(Write::Reserve { pod: pod.clone(), claims });
+                if have_rivals_had_their_turn(known, now - *progress.picked.get_or_insert(now)) {
+                    progress.is_written = true;
+                    cx.write(Write::Reserve { pod: pod.clone(), claims });
+                }
             }
             Step::Wait | Step::Reserve(_) => {}
         }
@@ -141,7 +150,7 @@ fn check_allocated(
     if !nodes.is_ok_and(|it| node::is_selected(node, &it)) {
         return Err(format!("resource claim {name:?} has its devices on another node"));
     }
-    match known.clash(claim).filter(|_| claim.status.allocation.is_some()) {
+    match known.clash(claim) {
         Some(device) => Err(format!("another claim has device {device} too")),
         None => Ok(()),
     }
@@ -150,13 +159,14 @@ fn check_allocated(
 /// Takes back what was written for pods that have lost their nodes, be it through a failed
 /// bind or a restart. It is repeated until the watch shows it.
 pub fn unreserve(cx: &mut Context, known: &Known, told: &Told, key: Key) {
-    let Some((pods, claim)) = known.abandoned_by(&key).zip(known.cluster().device_claims.get(&key))
+    let Some((undo, claim)) = known.to_undo(&key).zip(known.cluster().device_claims.get(&key))
     else {
         return;
     };
     // Before the replay ends, a pod that seems to have no node may not have been listed in full.
-    if told.is_live() {
-        cx.write(Write::Unreserve { claim: claim.clone(), pods: pods.iter().cloned().collect() });
+    if told.is_live() && have_rivals_had_their_turn(known, cx.now() - undo.since) {
+        let pods = undo.pods.iter().cloned().collect();
+        cx.write(Write::Unreserve { claim: claim.clone(), pods });
     }
     cx.after(RETRY_DELAY, Timer::Unreserve(key));
 }

@@ -17,6 +17,54 @@ async fn claim(cluster: &Cluster, name: &str) -> Value {
     cluster.find(&format!("{DEVICE_CLAIMS}/{name}")).await.unwrap()
 }
 
+/// The shim's first write.
+async fn protect(cluster: &Cluster, name: &str) {
+    let metadata = json!({"finalizers": ["resource.kubernetes.io/delete-protection"]});
+    cluster.patch(&format!("{DEVICE_CLAIMS}/{name}"), json!({"metadata": metadata})).await;
+}
+
+/// Both of the shim's writes, whoever else has the device.
+async fn give_first_device(cluster: &Cluster, name: &str) {
+    protect(cluster, name).await;
+    let uid = cluster.pod(name).await["metadata"]["uid"].take();
+    let result = json!({"request": "gpu", "driver": GPU, "pool": "a", "device": "gpu-0"});
+    let status = json!({
+        "allocation": {"devices": {"results": [result]}},
+        "reservedFor": [{"resource": "pods", "name": name, "uid": uid}],
+    });
+    cluster.patch(&format!("{DEVICE_CLAIMS}/{name}/status"), json!({"status": status})).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn giving_way_does_not_make_kube_scheduler_forget_its_device() {
+    let mut cluster = start(&[("a", &["H100"; 2])]).await;
+    let _stock = cluster.start_kube_scheduler(json!({}));
+    submit(&cluster, &["first".to_owned()], |_| "default-scheduler").await;
+    cluster.bound("first").await;
+    cluster.shim.process.kill();
+    submit(&cluster, &["loser".to_owned()], |_| "allot").await;
+    give_first_device(&cluster, "loser").await;
+    cluster.restart_shim().await;
+    until("the shim has dealt with the clash", async || {
+        let pod = cluster.pod("loser").await;
+        !condition(&pod, "PodScheduled").is_null()
+    })
+    .await;
+
+    submit(&cluster, &["second".to_owned()], |_| "default-scheduler").await;
+    cluster.bound("second").await;
+    assert_eq!(check_devices(&cluster).await.len(), 2);
+    cluster.pending("loser", "Waiting", "default/first").await;
+
+    cluster.delete(&pod_path("first")).await;
+    cluster.bound("loser").await;
+    submit(&cluster, &["third".to_owned()], |_| "default-scheduler").await;
+    cluster.pending("third", "Unschedulable", "").await;
+    assert_eq!(check_devices(&cluster).await.len(), 2);
+    cluster.books_agree().await;
+}
+
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn claims_outlast_a_failed_bind_a_killed_shim_and_a_rival() {
@@ -44,20 +92,9 @@ async fn claims_outlast_a_failed_bind_a_killed_shim_and_a_rival() {
     // What a shim leaves if it dies after each of its writes. The last two have one device.
     cluster.shim.process.kill();
     submit(&cluster, &names("left", 4), |_| "allot").await;
-    for number in 1..4 {
-        let (name, path) = (format!("left{number}"), format!("{DEVICE_CLAIMS}/left{number}"));
-        let finalizers = ["resource.kubernetes.io/delete-protection"];
-        cluster.patch(&path, json!({"metadata": {"finalizers": finalizers}})).await;
-        let uid = cluster.pod(&name).await["metadata"]["uid"].take();
-        let result = json!({"request": "gpu", "driver": GPU, "pool": "a", "device": "gpu-0"});
-        let status = json!({
-            "allocation": {"devices": {"results": [result]}},
-            "reservedFor": [{"resource": "pods", "name": name, "uid": uid}],
-        });
-        if number > 1 {
-            cluster.patch(&format!("{path}/status"), json!({"status": status})).await;
-        }
-    }
+    protect(&cluster, "left1").await;
+    give_first_device(&cluster, "left2").await;
+    give_first_device(&cluster, "left3").await;
     cluster.restart_shim().await;
     cluster.count_bound("", 4).await;
     assert_eq!(check_devices(&cluster).await.len(), 4);

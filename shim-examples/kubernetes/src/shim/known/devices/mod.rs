@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::holds::Abandoned;
 use self::nodes::Ledger;
 use self::wants::Want;
 use super::{Known, STORAGE_DELAY};
@@ -49,7 +50,7 @@ pub struct Devices {
     /// Those that took too long.
     overdue: HashSet<Key>,
     /// Claims with the pods of ours that reserve them, though they have lost their nodes.
-    abandoned: HashMap<Key, BTreeSet<Key>>,
+    abandoned: HashMap<Key, Abandoned>,
 
     // ---- wants
     wants: HashMap<Key, Result<Want, Obstacle>>,

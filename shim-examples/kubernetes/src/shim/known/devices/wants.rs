@@ -175,7 +175,8 @@ impl Known {
             _ => self.devices.rivals.remove(uid),
         };
         let pod = self.pod(uid).filter(|_| is_ours == Some(true) && !self.pods.is_started(uid))?;
-        let shape = self.claims_to_allocate(pod).and_then(|claims| {
+        let shape = self.check_not_pinned(pod).and_then(|()| {
+            let claims = self.claims_to_allocate(pod)?;
             Shape::of(&self.cluster, &claims.into_iter().map(AsRef::as_ref).collect::<Vec<_>>())
         });
         Some(shape.and_then(|shape| self.add_shape(cx, uid, shape)))
