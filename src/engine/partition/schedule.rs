@@ -9,6 +9,7 @@ use crate::engine::collections::RankId;
 use crate::engine::common::*;
 use crate::engine::plan::covered::{self, Verdict};
 use crate::engine::plan::loans::{self, Loan, Terms};
+use crate::engine::plan::models::OtherBlocks;
 use crate::engine::plan::place::Instance;
 use crate::engine::plan::{CurrentRooms, escalation, gang, gate, models, parking, reservation};
 
@@ -126,7 +127,7 @@ impl Partition {
         let gate = self.ledger[app].is_gated().then(|| gate::block(self.view(cx), app, passage));
         let terms = if borrows { Terms::All } else { Terms::Nothing };
         let (demand, planned) = match gate.flatten() {
-            Some(gate) => (self.agenda[id].demand(), Err(Block::Gate(gate))),
+            Some(gate) => (self.agenda[id].demand(), Err((Block::Gate(gate), Vec::new()))),
             None if is_gate && self.ledger[app].is_reconfigured => {
                 self.ledger.unsettle(app);
                 return 1;
@@ -141,8 +142,8 @@ impl Partition {
         let found = match planned {
             Ok(_) if borrows => self.borrow(cx, line, id),
             Ok(found) => Some(found),
-            Err(block) => {
-                self.park(cx, line, id, block);
+            Err(blocks) => {
+                self.park(cx, line, id, blocks);
                 None
             }
         };
@@ -281,12 +282,13 @@ impl Partition {
         }
     }
 
-    fn park(&mut self, cx: &mut Context, line: LineKind, id: TicketId, block: Block) {
+    fn park(&mut self, cx: &mut Context, line: LineKind, id: TicketId, blocks: (Block, OtherBlocks)) {
+        let block = blocks.0;
         if matches!(block, Block::Gate(gate) if gate.never) {
             self.ledger.drop_claims(cx, self.agenda[id].app);
         }
         let terms = if self.agenda[id].line == Some(line) { Terms::Nothing } else { Terms::All };
-        waiting::park_blocked(self, cx, (line, id), block, terms);
+        waiting::park_blocked(self, cx, (line, id), blocks, terms);
         if self.agenda[id].line != Some(line) {
             return;
         }

@@ -4,25 +4,25 @@ use super::state::Partition;
 use crate::engine::agenda::{Block, Demand, LineKind, Parking};
 use crate::engine::common::{Context, TicketId};
 use crate::engine::plan::loans::Terms;
+use crate::engine::plan::models::OtherBlocks;
 use crate::engine::plan::proxy::{self, Proxy};
-use crate::engine::plan::{covered, fit, harm, models, parking};
+use crate::engine::plan::{covered, harm, models, parking};
 
 pub(super) fn park_blocked(
     partition: &mut Partition,
     cx: &mut Context,
     (line, id): (LineKind, TicketId),
-    block: Block,
+    (block, others): (Block, OtherBlocks),
     terms: Terms,
 ) {
     let mut parking = parking_for(partition, cx, (line, id), block, terms);
-    let (demands, chosen) = (partition.agenda[id].demands.clone(), partition.agenda[id].demand());
-    if demands.len() > 1 && !matches!(block, Block::Gate(_) | Block::Slots(_)) {
-        let mut others = Vec::new();
-        for other in demands.into_iter().filter(|it| *it != chosen) {
-            partition.agenda.choose_demand(id, other);
-            let block = fit::attempt(&mut partition.scene(cx), id, terms).err();
-            others.extend(block.map(|block| parking_for(partition, cx, (line, id), block, terms)));
-        }
+    if !others.is_empty() && !matches!(block, Block::Slots(_)) {
+        let chosen = partition.agenda[id].demand();
+        let for_model = |(demand, block)| {
+            partition.agenda.choose_demand(id, demand);
+            parking_for(partition, cx, (line, id), block, terms)
+        };
+        let others = others.into_iter().map(for_model).collect();
         partition.agenda.choose_demand(id, chosen);
         parking = parking::in_every_model(partition.view(cx), id, parking, others);
     }

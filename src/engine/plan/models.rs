@@ -73,17 +73,20 @@ pub(super) fn model_of(view: View, id: TicketId) -> Option<Kind> {
     view.demand(id).runs.iter().find_map(|(shape, _)| view[*shape].model)
 }
 
+/// What holds each of a ticket's other demands, in their order.
+pub(crate) type OtherBlocks = Vec<(DemandId, Block)>;
+
 /// Like [`fit::attempt`], for the best of a ticket's demands, which it returns too. Of those that
 /// fit, that is one that a guarantee covers, then the preferred, then the one with the most free.
 pub(crate) fn attempt(
     scene: &mut Scene,
     id: TicketId,
     terms: Terms,
-) -> (DemandId, Result<Assignments, Block>) {
+) -> (DemandId, Result<Assignments, (Block, OtherBlocks)>) {
     if let [only] = scene.agenda[id].demands[..] {
-        return (only, fit::attempt(scene, id, terms));
+        return (only, fit::attempt(scene, id, terms).map_err(|it| (it, Vec::new())));
     }
-    let demands = by_promise(scene, id);
+    let (demands, mut others) = (by_promise(scene, id), Vec::new());
     let mut try_one = |demand| {
         with(scene, (id, demand), |scene| {
             let (planned, view) = (fit::attempt(scene, id, terms), scene.view());
@@ -96,8 +99,13 @@ pub(crate) fn attempt(
             ((rank.is_none(), rank), demand, planned)
         })
     };
-    let first = try_one(demands[0]);
-    let others = demands[1..].iter().map(|it| try_one(*it));
-    let (_, demand, planned) = others.fold(first, |best, it| if it.0 < best.0 { it } else { best });
-    (demand, planned)
+    let mut best = try_one(demands[0]);
+    for next in demands[1..].iter().map(|it| try_one(*it)) {
+        others.extend(next.2.as_ref().err().map(|block| (next.1, *block)));
+        if next.0 < best.0 {
+            best = next;
+        }
+    }
+    others.sort_by_key(|(demand, _)| scene.agenda[id].demands.iter().position(|it| it == demand));
+    (best.1, best.2.map_err(|block| (block, others)))
 }
