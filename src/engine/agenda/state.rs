@@ -123,6 +123,11 @@ impl Agenda {
         self.tickets.get(id).is_some_and(|ticket| ticket.demands.contains(&demand))
     }
 
+    /// `None` if the ticket has gone.
+    pub fn number_of(&self, id: TicketId) -> Option<u64> {
+        self.tickets.get(id).map(|ticket| ticket.number)
+    }
+
     pub fn tickets_of(&self, app: AppId) -> Vec<TicketId> {
         let app = &self.apps[app];
         app.lanes.values().copied().chain(app.all_at_once).chain(app.gate).collect()

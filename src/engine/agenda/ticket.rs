@@ -63,7 +63,7 @@ pub(crate) struct Ticket {
     pub obstacle: Option<Obstacle>,
     pub(super) review_at: Option<Time>,
     /// Breaks ties: higher for a newer ticket.
-    pub(super) number: u64,
+    pub number: u64,
 }
 
 /// When an ask was created, its sequence number, and the ask. Lower goes first.

@@ -40,6 +40,11 @@ impl Limits {
         8 * self.turn
     }
 
+    /// How many nodes, queues and victims a search looks at before other work is served.
+    pub(crate) fn looks_at_once(&self) -> u64 {
+        32 * self.turn as u64
+    }
+
     /// How long retries of preemption pause for a search that has looked at so many nodes, queues
     /// and victims. A second pays for eight turns of the shortest searches.
     pub(crate) fn pause_after(&self, looks: u64) -> Duration {

@@ -16,7 +16,27 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long a victim is left alone after the shim refused to release it.
 const EXEMPT_FOR: Duration = Duration::from_secs(60);
 
+/// A search that has been cut short ends before another begins.
+pub(super) fn next_preemptor(partition: &mut Partition) -> Option<TicketId> {
+    let (unfinished, agenda) = (partition.shortlists.progress.unfinished(), &mut partition.agenda);
+    let waits = |&(id, number): &(TicketId, u64)| {
+        agenda.number_of(id) == Some(number) && agenda.is_in(LineKind::Preemption, id)
+    };
+    unfinished.filter(waits).map(|(id, _)| id).or_else(|| agenda.first(LineKind::Preemption))
+}
+
 pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: TicketId) {
+    let mut lists = std::mem::take(&mut partition.shortlists);
+    lists.keep_for(partition.agenda.round_of_retries());
+    lists.progress.begin_slice((id, partition.agenda[id].number));
+    take_turn(partition, cx, &mut lists, id);
+    if !lists.progress.is_cut_short() {
+        lists.progress = Default::default();
+    }
+    partition.shortlists = lists;
+}
+
+fn take_turn(partition: &mut Partition, cx: &mut Context, lists: &mut Shortlists, id: TicketId) {
     if !partition.is_due(cx, LineKind::Preemption, id) {
         return;
     }
@@ -33,16 +53,15 @@ pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: Ticke
         let parking = shared.unwrap_or_else(|| parking::without_victims(partition.view(cx), id));
         return partition.agenda(cx).put_retry_off(id, parking);
     }
-    let (mut lists, before) = (std::mem::take(&mut partition.shortlists), partition.agenda.looks());
-    lists.keep_for(partition.agenda.round_of_retries());
-    if !search_for(partition, cx, &mut lists, (id, stand_in)) && is_repeat {
-        let pause = cx.limits.pause_after(partition.agenda.looks() - before);
-        partition.agenda.pay_for_retry(cx.now, pause);
+    let before = partition.agenda.looks();
+    let is_parked = search_for(partition, cx, lists, (id, stand_in));
+    lists.progress.looks += partition.agenda.looks() - before;
+    if is_parked && is_repeat {
+        partition.agenda.pay_for_retry(cx.now, cx.limits.pause_after(lists.progress.looks));
     }
-    partition.shortlists = lists;
 }
 
-/// Evicts for a ticket, or parks it. Returns whether it evicted.
+/// Evicts for a ticket or parks it, unless the search is cut short. Returns whether it parked it.
 fn search_for(
     partition: &mut Partition,
     cx: &mut Context,
@@ -56,6 +75,7 @@ fn search_for(
         None => preemption::plan(&mut partition.scene(cx), lists, id),
     };
     let (obstacle, mut eligible_at) = match outcome {
+        _ if lists.progress.is_cut_short() => return false,
         // Peer rules may make two ways to use the same room each look better than the other.
         Outcome::Evict(Evictions { victims, .. }, hold)
             if victims.is_empty()
@@ -81,7 +101,7 @@ fn search_for(
                 partition.hold_for(cx, id, *hold);
             }
             partition.ledger.admit(cx, app);
-            return true;
+            return false;
         }
         Outcome::Wait => (None, None),
         Outcome::Fail { obstacle, eligible_at } => (Some(obstacle), eligible_at),
@@ -98,12 +118,15 @@ fn search_for(
         has_failed_again
             || it.fails_alike(&mut partition.scene(cx), lists, obstacle, &mut eligible_at)
     });
+    if lists.progress.is_cut_short() {
+        return false;
+    }
     let (view, now) = (partition.view(cx), cx.now);
     let pause = RETRY_PAUSE.min(view.leaf_of(id).settings.preemption_delay);
     let parking = stand_in.map_or_else(|| parking::without_victims(view, id), |it| it.parking);
     partition.agenda(cx).park(LineKind::Preemption, id, Parking { obstacle, ..parking });
     partition.agenda.pause_preemption(now, pause, eligible_at);
-    false
+    true
 }
 
 pub(super) fn preempt_over_max(partition: &mut Partition, cx: &mut Context, queue: QueueId) {

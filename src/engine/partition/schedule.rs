@@ -90,7 +90,7 @@ impl Partition {
             return Some(self.serve(cx, LineKind::LetThrough, ticket));
         } else if may_lend && let Some(ticket) = self.agenda.first(LineKind::Backfill) {
             return Some(self.serve(cx, LineKind::Backfill, ticket));
-        } else if let Some(ticket) = self.agenda.first(LineKind::Preemption) {
+        } else if let Some(ticket) = preempting::next_preemptor(self) {
             preempting::preempt_for(self, cx, ticket);
             return Some(STEPS_PER_PREEMPTION);
         } else {
@@ -282,7 +282,13 @@ impl Partition {
         }
     }
 
-    fn park(&mut self, cx: &mut Context, line: LineKind, id: TicketId, blocks: (Block, OtherBlocks)) {
+    fn park(
+        &mut self,
+        cx: &mut Context,
+        line: LineKind,
+        id: TicketId,
+        blocks: (Block, OtherBlocks),
+    ) {
         let block = blocks.0;
         if matches!(block, Block::Gate(gate) if gate.never) {
             self.ledger.drop_claims(cx, self.agenda[id].app);

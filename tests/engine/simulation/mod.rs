@@ -45,6 +45,17 @@ fn the_invariants_hold_and_all_work_ends() {
     assert!(Seeds::replaying() || missed.is_empty(), "never reached: {missed:?}");
 }
 
+/// Then a few nodes are enough for long work, shared searches, and searches that are cut short.
+#[test]
+fn the_invariants_hold_with_the_shortest_turns() {
+    Seeds { steps: 30_000 }.run(|seed| {
+        let mut shim = Shim::new(seed);
+        shim.engine.set_turn(1);
+        shim.live();
+        shim.steps
+    });
+}
+
 /// Rare turns that a short run does not reach, such as a claim at one gate by work that another holds.
 #[test]
 fn rare_histories_keep_every_invariant() {

@@ -35,7 +35,7 @@ pub struct Shim {
     /// The step after which the engine is cloned. From there on the clone gets every call too.
     pub clones_at: Option<u64>,
     clone: Option<Engine>,
-    engine: Engine,
+    pub engine: Engine,
     dice: Dice,
     phase: Phase,
     /// Whether this history has rollouts.

@@ -47,6 +47,12 @@ impl Walk {
         Self { ready: ready.into_iter(), last: None, has_more }
     }
 
+    fn after(mut self, last: Option<Exposure>) -> Self {
+        let passed = self.ready.as_slice().partition_point(|it| Some(*it) <= last);
+        self.ready.by_ref().take(passed).for_each(drop);
+        Self { last, ..self }
+    }
+
     pub fn next(&mut self, scene: &mut Scene) -> Option<Exposure> {
         if self.has_more && self.ready.len() == 0 {
             self.ready = scene.nodes.exposed_after(self.last, 2 * TIES_COMPARED).into_iter();
@@ -57,6 +63,7 @@ impl Walk {
 }
 
 /// The members that nodes are to be cleared for.
+#[derive(Clone, Copy)]
 pub(super) struct Wanted<'a> {
     pub shape: ShapeId,
     pub within: Option<&'a Domain>,
@@ -67,28 +74,71 @@ pub(super) struct Wanted<'a> {
     pub room: Option<&'a Vector>,
 }
 
-/// The best for each member, and some others.
+/// What a walk has found so far.
+#[derive(Clone, Default)]
+pub(super) struct Walked {
+    found: BinaryHeap<Reverse<(Cost, NodeId)>>,
+    /// The costs of the best nodes, one for each member.
+    best: BinaryHeap<Cost>,
+    ties: usize,
+    of_gangs: HashMap<AppId, Option<Cost>>,
+    doubtful: Vec<NodeId>,
+    last: Option<Exposure>,
+    is_done: bool,
+}
+
+/// The best for each member, and some others. None if the search is cut short.
 pub(super) fn cheapest_nodes(
     scene: &mut Scene,
     set: &mut VictimSet,
-    Wanted { shape, within, count, closed, room }: Wanted,
+    wanted: Wanted,
 ) -> BinaryHeap<Reverse<(Cost, NodeId)>> {
+    let Wanted { shape, within, count, closed, .. } = wanted;
+    if set.progress.is_cut_short() {
+        return BinaryHeap::new();
+    }
+    scene.nodes.prepare(shape);
+    let stage = set.progress.enter_next((shape, within, count));
+    let mut walked = set.progress.walks.remove(&stage).unwrap_or_default();
+    let is_resumed = walked.last.is_some();
+    if !walked.is_done {
+        walk_on(scene, set, wanted, &mut walked);
+    }
+    let is_open = |node: NodeId| {
+        scene.nodes.all().get(node).is_some()
+            && scene.nodes.suits((node, shape), within)
+            && !closed.contains(&node)
+    };
     let mut found = BinaryHeap::new();
-    // The costs of the best nodes so far, one for each member.
-    let (mut best, mut ties) = (BinaryHeap::<Cost>::new(), 0);
-    let (mut of_gangs, load) = (HashMap::default(), room.map(|it| it.iter().collect::<Total>()));
+    if walked.is_done {
+        found.extend(walked.found.iter().filter(|Reverse((_, it))| !is_resumed || is_open(*it)));
+        set.doubtful.extend(&walked.doubtful);
+    }
+    set.progress.walks.insert(stage, walked);
+    found
+}
+
+fn walk_on(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    Wanted { shape, within, count, closed, room }: Wanted,
+    Walked { found, best, ties, of_gangs, doubtful, last, is_done }: &mut Walked,
+) {
+    let load = room.map(|it| it.iter().collect::<Total>());
     // Its victims may be on other nodes than its own.
     let reaches_far = room.is_none() && scene.nodes[shape].has_peer_rules();
     let homes = || (!reaches_far && room.is_none()).then(|| set.scope.homes(scene.view()))?;
     let among = set.shortlist_for(shape).or_else(homes);
-    let mut walk = Walk::new(scene, (shape, within), among);
-    while let Some(Exposure { node: Reverse(node), mildest: there, .. }) = walk.next(scene) {
+    let mut walk = Walk::new(scene, (shape, within), among).after(*last);
+    while set.progress.may_go_on(scene.view())
+        && let Some(Exposure { node: Reverse(node), mildest: there, .. }) = walk.next(scene)
+    {
         let (view, on) = (scene.view(), (node, shape));
         let size = (node, room.unwrap_or(&view[shape].size));
         let worst = best.peek().copied().filter(|_| best.len() == count);
         // Whatever its victims are, a node that takes no queue below a floor beats one that does.
         let bar = worst.filter(|it| !(it.undershoots && set.might_keep_floors(view, size)));
-        let has_enough_ties = ties >= count - 1 + TIES_COMPARED;
+        let has_enough_ties = *ties >= count - 1 + TIES_COMPARED;
         let could_win = |it: Severity| {
             bar.is_none_or(|bar| {
                 Some(it) < bar.worst || (Some(it) == bar.worst && !has_enough_ties)
@@ -111,11 +161,11 @@ pub(super) fn cheapest_nodes(
         let is_hopeless = |bar: Cost| cheapest >= Some((bar.worst, bar.lost_work));
         // Trying a large gang is dear, so a node that has nothing else does not count as compared.
         if bar.is_some_and(is_hopeless) {
-            ties += usize::from(candidates.iter().any(|it| !it.is_whole));
+            *ties += usize::from(candidates.iter().any(|it| !it.is_whole));
             continue;
         }
-        let Some(cost) = cost_of(scene, set, (want, &candidates), &mut of_gangs) else {
-            set.doubtful.push(node);
+        let Some(cost) = cost_of(scene, set, (want, &candidates), of_gangs) else {
+            doubtful.push(node);
             continue;
         };
         found.push(Reverse((cost, node)));
@@ -127,9 +177,9 @@ pub(super) fn cheapest_nodes(
             best.pop();
         }
         let is_milder = worst.zip(best.peek()).is_some_and(|(old, new)| new.tier() < old.tier());
-        ties = if is_milder { count } else { ties + 1 };
+        *ties = if is_milder { count } else { *ties + 1 };
     }
-    found
+    (*last, *is_done) = (walk.last, !set.progress.is_cut_short());
 }
 
 /// A node that has nothing to give but one whole gang costs what the gang's first node did.

@@ -52,7 +52,7 @@ pub(super) fn plan_among(
             }
         };
         match for_victims(|| models::with(scene, (id, demand), plan)) {
-            Outcome::Fail { obstacle, eligible_at } => {
+            Outcome::Fail { obstacle, eligible_at } if !lists.progress.is_cut_short() => {
                 first_obstacle.get_or_insert(obstacle);
                 note(eligible_at);
             }

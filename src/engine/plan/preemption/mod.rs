@@ -3,7 +3,7 @@
 //! `scope` says whose work may be taken, and `victims` takes it on trial. `choice` picks the
 //! mildest victims for one node, `quotas` for a `max`, `cheapest` the nodes for one shape, and `room`
 //! those that let a ticket start. `search` tries `shortlists` first, which many tickets share.
-//! `moves` takes only victims that can run elsewhere.
+//! `progress` cuts a long search into slices. `moves` takes only victims that can run elsewhere.
 
 mod census;
 mod cheapest;
@@ -15,6 +15,7 @@ mod moves;
 mod others;
 mod outsider;
 mod over_max;
+mod progress;
 mod quotas;
 mod reclaimed;
 mod room;

@@ -146,8 +146,7 @@ fn make_room_beside(
     Some((found, clears_nodes))
 }
 
-/// After a few sites that victims would clear, only milder victims are looked for. The exact search
-/// is for when the greedy one fails everywhere, and all sites share its steps.
+/// The exact search is for when the greedy one fails everywhere, and all sites share its steps.
 fn cheapest_site(
     scene: &mut Scene,
     set: &mut VictimSet,
@@ -156,28 +155,11 @@ fn cheapest_site(
 ) -> Option<(Assignments, Vec<Unit>)> {
     let sites = with_listed_room(scene.view(), set, goal.runs, sites);
     let roomiest_first = || sites.iter().rev().map(|site| Goal { within: *site, ..goal });
-    let (mut cheapest, mut compared) = (None::<(Cost, _)>, 0);
-    for goal in roomiest_first() {
-        let Some(found) = make_room_by(&mut scene.trial(), set, &goal, find_greedily) else {
-            continue;
-        };
-        let cost = Cost::of(&found.1);
-        cheapest.take_if(|(least, _)| cost < *least);
-        let (least, _) = cheapest.get_or_insert((cost, found));
-        compared += 1;
-        if compared >= SITES_COMPARED {
-            set.scope.read_on(scene.view(), usize::MAX);
-            if least.worst <= set.scope.census.mildest() {
-                break;
-            }
-            set.scope.ceiling = least.worst;
-        }
-    }
-    set.scope.ceiling = None;
-    let cheapest = cheapest.map(|(_, found)| found);
+    let cheapest = cheapest_greedily(scene, set, roomiest_first());
     // Equal members have been tried in every way, unless one victim ruled another out.
     let is_open = goal.runs.len() > 1 || set.refusals.by_floors + set.refusals.by_budgets > 0;
-    if cheapest.is_some() || !is_open || !packing::applies(&scene.nodes, goal.runs) {
+    let is_settled = cheapest.is_some() || set.progress.is_cut_short();
+    if is_settled || !is_open || !packing::applies(&scene.nodes, goal.runs) {
         return cheapest;
     }
     let mut steps = STEPS_MAX;
@@ -189,6 +171,46 @@ fn cheapest_site(
         has_steps.then(|| make_room_by(&mut scene.trial(), set, &goal, find))?
     };
     roomiest_first().filter_map(exact).min_by_key(|(_, units)| Cost::of(units))
+}
+
+/// After a few sites that victims would clear, only milder victims are looked for.
+fn cheapest_greedily<'a>(
+    scene: &mut Scene,
+    set: &mut VictimSet,
+    sites: impl Iterator<Item = Goal<'a>>,
+) -> Option<(Assignments, Vec<Unit>)> {
+    let (stage, mut cheapest, mut compared) =
+        (set.progress.enter_next(()), None::<(Cost, _, _)>, 0);
+    for goal in sites {
+        let (site, mut found) = (set.progress.enter(stage, goal.within), None);
+        let cost = set.progress.sites.get(&site).copied().unwrap_or_else(|| {
+            found = make_room_by(&mut scene.trial(), set, &goal, find_greedily);
+            found.as_ref().map(|(_, units)| Cost::of(units))
+        });
+        if set.progress.is_cut_short() {
+            cheapest = None;
+            break;
+        }
+        set.progress.sites.insert(site, cost);
+        let Some(cost) = cost else { continue };
+        cheapest.take_if(|(least, ..)| cost < *least);
+        let (least, ..) = cheapest.get_or_insert((cost, goal, found));
+        compared += 1;
+        if compared >= SITES_COMPARED {
+            set.scope.read_on(scene.view(), usize::MAX);
+            if least.worst <= set.scope.census.mildest() {
+                break;
+            }
+            set.scope.ceiling = least.worst;
+        }
+    }
+    set.scope.ceiling = None;
+    let found = cheapest.and_then(|(_, goal, found)| {
+        set.progress.enter(stage, goal.within);
+        found.or_else(|| make_room_by(&mut scene.trial(), set, &goal, find_greedily))
+    });
+    set.progress.enter(stage, "done");
+    found
 }
 
 /// `find` occupies a node for each member, in the order of the runs. The set is left as it was.

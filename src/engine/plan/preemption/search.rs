@@ -1,5 +1,7 @@
 //! One search for victims: on a shortlist if that settles it, and else on all nodes.
 
+use std::cell::OnceCell;
+
 use super::choice::Cost;
 use super::outsider::Outsider;
 use super::scope::VictimScope;
@@ -11,77 +13,86 @@ use crate::engine::common::{Assignments, TicketId};
 use crate::engine::plan::Scene;
 use crate::resource::Total;
 
-/// The victims, and a node for each member.
-pub(super) type Found = (VictimSet, Result<Assignments, Obstacle>);
+/// A node for each member, once the set's victims have gone.
+type Found = Result<Assignments, Obstacle>;
 
 pub(super) fn find(
     scene: &mut Scene,
     lists: &mut Shortlists,
     (id, need): (TicketId, &Total),
     mut scope: VictimScope,
-) -> Found {
-    let is_proxy = scene.agenda.demand_of(id).is_proxy;
-    let known = (!lists.is_empty()).then(|| Outsider::all_of(scene.view(), id, &scope)).flatten();
-    for outsider in known.iter().flatten() {
-        let Some(list) = lists.of(scene, outsider) else {
+) -> (VictimSet, Found) {
+    let (demand, is_proxy) = (scene.agenda[id].demand(), scene.agenda.demand_of(id).is_proxy);
+    let outsiders = OnceCell::new();
+    let outsiders = |scene: &Scene, scope: &VictimScope| {
+        outsiders.get_or_init(|| Outsider::all_of(scene.view(), id, scope)).as_ref()
+    };
+    let known = (!lists.is_empty()).then(|| outsiders(scene, &scope)).flatten();
+    for outsider in known.into_iter().flatten() {
+        let Some((list, progress)) = lists.of(scene, outsider) else {
             continue;
         };
-        let (set, found) = on_list(scene, (id, need), scope, (outsider, list));
+        let mut set = VictimSet::new(scope);
+        set.refusals = list.refusals.clone();
+        let found = progress.search((demand, outsider.key), &mut set, |set| {
+            on_list(scene, set, (id, need), (outsider, list))
+        });
         let is_best = |others| is_proxy || Cost::of(&set.units).tier() <= others;
         if list.others.is_none_or(|others| found.is_ok() && is_best(others)) {
             return (set, found);
         }
         scope = set.scope;
     }
-    let before = scene.agenda.looks();
-    let (set, found) = on_all_nodes(scene, (id, need), scope);
+    let (before, mut set) = (scene.agenda.looks(), VictimSet::new(scope));
+    let found = lists.progress.search(demand, &mut set, |set| on_all_nodes(scene, set, (id, need)));
     // Any search may look at a turn of nodes, and try the victims of each.
-    if scene.agenda.looks() - before > scene.cx.limits.asks_at_once() as u64
-        && let Some(outsiders) = Outsider::all_of(scene.view(), id, &set.scope)
+    let looks = scene.agenda.looks() - before + lists.progress.looks;
+    if looks > scene.cx.limits.asks_at_once() as u64
+        && !lists.progress.is_cut_short()
+        && let Some(outsiders) = outsiders(scene, &set.scope)
         && (found.is_err() || !outsiders[0].wants_all_nodes)
     {
-        lists.note_long_search(&outsiders);
+        lists.note_long_search(outsiders);
     }
     (set, found)
 }
 
 fn on_list(
     scene: &mut Scene,
+    set: &mut VictimSet,
     (id, need): (TicketId, &Total),
-    scope: VictimScope,
     (outsider, list): (&Outsider, &Shortlist),
 ) -> Found {
-    let mut nodes = outsider.corner.map_or_else(Vec::new, |it| scope.nodes_below(scene.view(), it));
-    let (has_victims, mut set) = (list.has_victims || !nodes.is_empty(), VictimSet::new(scope));
+    let mut nodes =
+        outsider.corner.map_or_else(Vec::new, |it| set.scope.nodes_below(scene.view(), it));
+    let has_victims = list.has_victims || !nodes.is_empty();
     nodes.extend(&list.nodes);
     nodes.sort_unstable();
     let has_nodes = !nodes.is_empty() || !list.doubtful.is_empty();
-    (set.shortlist, set.refusals) = (Some((outsider.shape, nodes)), list.refusals.clone());
+    set.shortlist = Some((outsider.shape, nodes));
     set.doubtful.clone_from(&list.doubtful);
-    let found = match has_nodes.then(|| make_room(scene, &mut set, id, need)).flatten() {
+    match has_nodes.then(|| make_room(scene, set, id, need)).flatten() {
         Some(found) if set.scope.opens_gate(scene.view(), id) => Ok(found),
         Some(_) => Err(Obstacle::Gate),
-        None => Err(obstacle_of(&set, has_victims)),
-    };
-    (set, found)
+        None => Err(obstacle_of(set, has_victims)),
+    }
 }
 
-fn on_all_nodes(scene: &mut Scene, (id, need): (TicketId, &Total), scope: VictimScope) -> Found {
-    let (view, mut set) = (scene.view(), VictimSet::new(scope));
+fn on_all_nodes(scene: &mut Scene, set: &mut VictimSet, (id, need): (TicketId, &Total)) -> Found {
+    let view = scene.view();
     set.scope.read_on(view, view.cx.limits.turn);
     let is_open = set.scope.opens_gate(view, id);
     let has_nothing_coming = view.holds.of(id).is_none() && view.nodes.totals().leaving == 0;
-    let found = if has_nothing_coming && set.scope.census.is_empty() {
+    if has_nothing_coming && set.scope.census.is_empty() {
         Err(Obstacle::NoVictims)
     } else if !is_open {
         Err(Obstacle::Gate)
     } else {
-        make_room(scene, &mut set, id, need).ok_or_else(|| {
-            let has_victims = set.scope.has_victims(scene.view());
-            obstacle_of(&set, has_victims)
+        make_room(scene, set, id, need).ok_or_else(|| {
+            let has_victims = set.progress.is_cut_short() || set.scope.has_victims(scene.view());
+            obstacle_of(set, has_victims)
         })
-    };
-    (set, found)
+    }
 }
 
 fn make_room(

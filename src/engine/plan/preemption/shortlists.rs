@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::cheapest::{Wanted, cheapest_nodes};
 use super::choice::Tier;
 use super::outsider::Outsider;
+use super::progress::Progress;
 use super::scope::VictimScope;
 use super::victims::{Refusals, VictimSet};
 use crate::engine::api::Domain;
@@ -28,6 +29,7 @@ pub(crate) struct Shortlists {
     members: usize,
     /// `None` is wanted: a long search has been made that it might have spared.
     by_outsider: HashMap<u64, Option<Shortlist>>,
+    pub progress: Progress,
 }
 
 #[derive(Clone)]
@@ -55,11 +57,20 @@ impl Shortlists {
         self.by_outsider.is_empty()
     }
 
-    /// It is drawn up now if it is wanted.
-    pub(super) fn of(&mut self, scene: &mut Scene, outsider: &Outsider) -> Option<&Shortlist> {
-        let worn_at = self.members + scene.cx.limits.turn / 4;
-        let entry = self.by_outsider.get_mut(&outsider.key)?;
-        Some(entry.get_or_insert_with(|| draw_up(&mut scene.trial(), outsider, worn_at)))
+    /// It is drawn up now if it is wanted. `None` too if that is cut short.
+    pub(super) fn of(
+        &mut self,
+        scene: &mut Scene,
+        outsider: &Outsider,
+    ) -> Option<(&Shortlist, &mut Progress)> {
+        let Self { members, by_outsider, progress, .. } = self;
+        let entry = by_outsider.get_mut(&outsider.key)?;
+        if entry.is_none() {
+            let worn_at = *members + scene.cx.limits.turn / 4;
+            let list = draw_up(&mut scene.trial(), (outsider, worn_at), progress);
+            *entry = (!progress.is_cut_short()).then_some(list);
+        }
+        Some((entry.as_ref()?, progress))
     }
 
     pub fn note_eviction_for(&mut self, members: usize) {
@@ -77,7 +88,11 @@ impl Shortlists {
     }
 }
 
-fn draw_up(scene: &mut Scene, outsider: &Outsider, worn_at: usize) -> Shortlist {
+fn draw_up(
+    scene: &mut Scene,
+    (outsider, worn_at): (&Outsider, usize),
+    progress: &mut Progress,
+) -> Shortlist {
     let Outsider { ref rights, shape, ref size, has_peer_rules, .. } = *outsider;
     let (holds, count) = (scene.holds, scene.cx.limits.turn);
     let count = if outsider.wants_all_nodes { scene.nodes.all().len() + 1 } else { count };
@@ -86,10 +101,11 @@ fn draw_up(scene: &mut Scene, outsider: &Outsider, worn_at: usize) -> Shortlist 
         VictimScope::with_rights(rights.clone(), (!has_peer_rules).then(|| size.iter().collect()));
     let (mut set, closed) = (VictimSet::new(scope.unwrap_or_default()), &HashSet::default());
     let wanted = Wanted { shape, within: None, count, closed, room: Some(size) };
-    let mut found = cheapest_nodes(scene, &mut set, wanted);
+    let mut found =
+        progress.search(outsider.key, &mut set, |set| cheapest_nodes(scene, set, wanted));
     let best: Vec<_> = std::iter::from_fn(|| found.pop()).take(count).collect();
     let others = best.get(count - 1).map(|Reverse((cost, _))| cost.tier());
-    let has_victims = set.scope.has_victims(scene.view());
+    let has_victims = progress.is_cut_short() || set.scope.has_victims(scene.view());
     set.doubtful.truncate(DOUBTFUL_MAX);
     let nodes = best.into_iter().map(|Reverse((_, node))| node).collect();
     let VictimSet { doubtful, refusals, .. } = set;

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use super::progress::Progress;
 use super::reclaimed;
 use super::scope::{Severity, VictimScope};
 use super::surplus::Surpluses;
@@ -48,15 +49,21 @@ pub(super) struct VictimSet {
     pub doubtful: Vec<NodeId>,
     /// The only nodes that members of one shape are tried on.
     pub shortlist: Option<(ShapeId, Vec<NodeId>)>,
-    taken: HashSet<AskId>,
-    gone: HashMap<QuotaId, Total>,
-    gone_from_gangs: HashMap<AppId, Total>,
-    gone_from_groups: HashMap<(AppId, Name), u64>,
-    /// Gangs that go whole.
-    broken: HashSet<AppId>,
+    pub progress: Progress,
     /// What each gang would cost whole, once that has been needed.
     gang_costs: HashMap<AppId, Option<(Severity, f64)>>,
-    spent: HashMap<Name, u64>,
+    taken: Taken,
+}
+
+/// What the units come to.
+#[derive(Default)]
+struct Taken {
+    asks: HashSet<AskId>,
+    from_quotas: HashMap<QuotaId, Total>,
+    from_gangs: HashMap<AppId, Total>,
+    from_groups: HashMap<(AppId, Name), u64>,
+    from_budgets: HashMap<Name, u64>,
+    whole_gangs: HashSet<AppId>,
 }
 
 /// Why work in the scope could not be taken.
@@ -121,17 +128,7 @@ impl VictimSet {
 
     /// Forgets the victims, once their trial has ended.
     pub fn put_aside(&mut self) {
-        let Self { scope, refusals, shortlist, doubtful, takes_any_node, minds_reclaimed, .. } =
-            std::mem::take(self);
-        *self = Self {
-            scope,
-            refusals,
-            shortlist,
-            doubtful,
-            takes_any_node,
-            minds_reclaimed,
-            ..Self::default()
-        };
+        (self.units, self.taken) = Default::default();
     }
 
     pub fn shortlist_for(&self, shape: ShapeId) -> Option<&[NodeId]> {
@@ -139,11 +136,12 @@ impl VictimSet {
     }
 
     pub fn gone(&self, quota: QuotaId, kind: Kind) -> i128 {
-        self.gone.get(&quota).map_or(0, |gone| gone.get(kind))
+        self.taken.from_quotas.get(&quota).map_or(0, |gone| gone.get(kind))
     }
 
     fn is_left(&self, view: View, id: AskId) -> bool {
-        view[id].placement().is_some_and(|it| it.releasing.is_none()) && !self.taken.contains(&id)
+        view[id].placement().is_some_and(|it| it.releasing.is_none())
+            && !self.taken.asks.contains(&id)
     }
 
     /// A member of a gang is there twice: alone, and with its gang.
@@ -268,11 +266,11 @@ impl VictimSet {
             return true;
         };
         let keeps_minimum = |name: &Name| {
-            let gone = self.gone_from_groups.get(&(ask.app, name.clone())).copied().unwrap_or(0);
+            let gone = self.taken.from_groups.get(&(ask.app, name.clone())).copied().unwrap_or(0);
             gang.groups.get(name).is_none_or(|group| group.staying > group.minimum + gone)
         };
         let keeps_total = |(kind, total): (Kind, i128)| {
-            let gone = self.gone_from_gangs.get(&ask.app).map_or(0, |gone| gone.get(kind));
+            let gone = self.taken.from_gangs.get(&ask.app).map_or(0, |gone| gone.get(kind));
             app.allocated.get(kind) - gang.releasing.get(kind) - gone - view.size(id).amount(kind)
                 >= total
         };
@@ -303,7 +301,9 @@ impl VictimSet {
     fn is_within_budgets(&mut self, view: View, asks: &[AskId]) -> bool {
         let mut wanted: HashMap<&Name, u64> = HashMap::default();
         let is_within = asks.iter().flat_map(|id| view.ledger[*id].budgets()).all(|name| {
-            let count = wanted.entry(name).or_insert(self.spent.get(name).copied().unwrap_or(0));
+            let count = wanted
+                .entry(name)
+                .or_insert(self.taken.from_budgets.get(name).copied().unwrap_or(0));
             *count += 1;
             view.cx.budgets.left(name).is_none_or(|left| *count <= left)
         });
@@ -360,10 +360,15 @@ impl VictimSet {
     fn count(&mut self, scene: &mut Scene, unit: &Unit, sign: Sign) {
         let (app, is_taken) = (&scene.ledger[unit.app], sign == Sign::Plus);
         for &quota in &app.quotas {
-            self.gone.entry(quota).or_default().add_times(unit.size.iter(), sign.times());
+            self.taken
+                .from_quotas
+                .entry(quota)
+                .or_default()
+                .add_times(unit.size.iter(), sign.times());
         }
         if app.gang.is_some() {
-            self.gone_from_gangs
+            self.taken
+                .from_gangs
                 .entry(unit.app)
                 .or_default()
                 .add_times(unit.size.iter(), sign.times());
@@ -374,15 +379,19 @@ impl VictimSet {
                 .into_iter()
                 .for_each(|on| scene.nodes.count_resident(id, on, sign.opposite()));
             if let Some(group) = ask.task_group() {
-                sign.step(self.gone_from_groups.entry((unit.app, group.clone())).or_default());
+                sign.step(self.taken.from_groups.entry((unit.app, group.clone())).or_default());
             }
             ask.budgets()
                 .iter()
-                .for_each(|it| sign.step(self.spent.entry(it.clone()).or_default()));
-            _ = if is_taken { self.taken.insert(id) } else { self.taken.remove(&id) };
+                .for_each(|it| sign.step(self.taken.from_budgets.entry(it.clone()).or_default()));
+            _ = if is_taken { self.taken.asks.insert(id) } else { self.taken.asks.remove(&id) };
         }
         if unit.is_whole {
-            _ = if is_taken { self.broken.insert(unit.app) } else { self.broken.remove(&unit.app) };
+            _ = if is_taken {
+                self.taken.whole_gangs.insert(unit.app)
+            } else {
+                self.taken.whole_gangs.remove(&unit.app)
+            };
         }
     }
 
@@ -402,13 +411,14 @@ impl VictimSet {
     ) {
         let mut units = self.units.split_off(kept);
         // A gang is tried before its spare members, which cannot stay while it goes.
-        let alone_in_broken = |unit: &Unit| !unit.is_whole && self.broken.contains(&unit.app);
+        let alone_in_broken =
+            |unit: &Unit| !unit.is_whole && self.taken.whole_gangs.contains(&unit.app);
         units.sort_by_key(|it| {
             (!alone_in_broken(it), it.undershoots, it.severity, it.lost_work.to_bits())
         });
         let mut needed = Vec::new();
         for unit in units.into_iter().rev() {
-            if unit.is_whole || !self.broken.contains(&unit.app) {
+            if unit.is_whole || !self.taken.whole_gangs.contains(&unit.app) {
                 self.count(scene, &unit, Sign::Minus);
                 if is_enough(scene, self, &unit) {
                     continue;

@@ -1,0 +1,86 @@
+//! Lets a long search for victims stop, so that other work is served, and go on later.
+//!
+//! Nearly all its work is in walks over nodes, and in trying one site after another. To go on, it
+//! starts again from the top, skips the sites that it has tried, and takes each walk up where it
+//! was. What has changed behind it is seen in the next round of retries.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::cheapest::Walked;
+use super::choice::Cost;
+use super::victims::{Refusals, VictimSet};
+use crate::engine::collections::fingerprint;
+use crate::engine::common::TicketId;
+use crate::engine::plan::View;
+
+/// A search, a site or a walk, by where it comes in all that is done for the ticket.
+pub(super) type Stage = u64;
+
+/// By default no search stops.
+#[derive(Clone, Default)]
+pub(crate) struct Progress {
+    /// With its number, since an id is used again.
+    ticket: Option<(TicketId, u64)>,
+    /// The looks of earlier slices.
+    pub looks: u64,
+    /// The reading of looks at which this slice ends. It is set when it comes to new work.
+    ends_at: Option<u64>,
+    is_cut_short: bool,
+    stage: Stage,
+    refusals: HashMap<Stage, Refusals>,
+    pub(super) sites: HashMap<Stage, Option<Cost>>,
+    pub(super) walks: HashMap<Stage, Walked>,
+}
+
+impl Progress {
+    pub fn begin_slice(&mut self, ticket: (TicketId, u64)) {
+        if self.ticket != Some(ticket) {
+            *self = Self { ticket: Some(ticket), ..Self::default() };
+        }
+        (self.ends_at, self.is_cut_short) = (None, false);
+    }
+
+    /// Then whatever the slice has found means nothing.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short
+    }
+
+    pub fn unfinished(&self) -> Option<(TicketId, u64)> {
+        self.ticket.filter(|_| self.is_cut_short)
+    }
+
+    /// To be asked before each piece of new work.
+    pub(super) fn may_go_on(&mut self, view: View) -> bool {
+        let looks = view.agenda.looks();
+        let end = *self.ends_at.get_or_insert(looks + view.cx.limits.looks_at_once());
+        self.is_cut_short |= self.ticket.is_some() && looks >= end;
+        !self.is_cut_short
+    }
+
+    /// Runs one of the ticket's searches, which `terms` tell from the others.
+    pub(super) fn search<T>(
+        &mut self,
+        terms: impl Hash,
+        set: &mut VictimSet,
+        run: impl FnOnce(&mut VictimSet) -> T,
+    ) -> T {
+        let search = self.enter(0, terms);
+        self.refusals.remove(&search).into_iter().for_each(|it| set.refusals = it);
+        std::mem::swap(self, &mut set.progress);
+        let found = run(set);
+        std::mem::swap(self, &mut set.progress);
+        self.refusals.insert(search, set.refusals.clone());
+        found
+    }
+
+    pub(super) fn enter(&mut self, after: Stage, terms: impl Hash) -> Stage {
+        self.stage = fingerprint((after, terms));
+        self.stage
+    }
+
+    pub(super) fn enter_next(&mut self, terms: impl Hash) -> Stage {
+        self.enter(self.stage, terms)
+    }
+}
