@@ -9,7 +9,7 @@ use crate::engine::common::{Passage, QueueId, TicketId};
 use crate::engine::plan::{View, gate};
 use crate::resource::Total;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Census {
     /// `None` once all have been read.
     next: Option<QueueId>,
@@ -29,12 +29,21 @@ impl Census {
 
     /// The mildest of all victims, if that is known.
     pub fn mildest(&self) -> Option<Severity> {
-        self.mildest.filter(|_| self.next.is_none())
+        self.mildest.filter(|_| self.is_whole())
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.next.is_none()
+    }
+
+    /// Whether the queue that it was to read next is still there.
+    pub fn can_go_on(&self, view: View) -> bool {
+        self.next.is_none_or(|it| view.ledger.queues().get(it).is_some())
     }
 
     /// Whether it is known that there is no victim.
     pub fn is_empty(&self) -> bool {
-        self.next.is_none() && self.mildest.is_none()
+        self.is_whole() && self.mildest.is_none()
     }
 }
 
@@ -58,7 +67,7 @@ impl VictimScope {
     fn read_until(&mut self, view: View, holds: impl Fn(&Census) -> bool) -> bool {
         let mut count = 1;
         while !holds(&self.census) {
-            if self.census.next.is_none() {
+            if self.census.is_whole() {
                 return false;
             }
             self.read_on(view, count);

@@ -8,12 +8,13 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
+use super::census::Census;
 use super::cheapest::Walked;
 use super::choice::Cost;
 use super::victims::{Refusals, VictimSet};
 use crate::engine::collections::fingerprint;
 use crate::engine::common::TicketId;
-use crate::engine::plan::View;
+use crate::engine::plan::{Scene, View};
 
 /// A search, a site or a walk, by where it comes in all that is done for the ticket.
 pub(super) type Stage = u64;
@@ -29,7 +30,7 @@ pub(crate) struct Progress {
     ends_at: Option<u64>,
     is_cut_short: bool,
     stage: Stage,
-    refusals: HashMap<Stage, Refusals>,
+    searches: HashMap<Stage, (Refusals, Census)>,
     pub(super) sites: HashMap<Stage, Option<Cost>>,
     pub(super) walks: HashMap<Stage, Walked>,
 }
@@ -63,15 +64,18 @@ impl Progress {
     pub(super) fn search<T>(
         &mut self,
         terms: impl Hash,
-        set: &mut VictimSet,
-        run: impl FnOnce(&mut VictimSet) -> T,
+        (scene, set): (&mut Scene, &mut VictimSet),
+        run: impl FnOnce(&mut Scene, &mut VictimSet) -> T,
     ) -> T {
         let search = self.enter(0, terms);
-        self.refusals.remove(&search).into_iter().for_each(|it| set.refusals = it);
+        let earlier = self.searches.remove(&search);
+        if let Some(earlier) = earlier.filter(|(_, census)| census.can_go_on(scene.view())) {
+            (set.refusals, set.scope.census) = earlier;
+        }
         std::mem::swap(self, &mut set.progress);
-        let found = run(set);
+        let found = run(scene, set);
         std::mem::swap(self, &mut set.progress);
-        self.refusals.insert(search, set.refusals.clone());
+        self.searches.insert(search, (set.refusals.clone(), set.scope.census.clone()));
         found
     }
 

@@ -188,7 +188,6 @@ fn cheapest_greedily<'a>(
             found.as_ref().map(|(_, units)| Cost::of(units))
         });
         if set.progress.is_cut_short() {
-            cheapest = None;
             break;
         }
         set.progress.sites.insert(site, cost);
@@ -197,7 +196,9 @@ fn cheapest_greedily<'a>(
         let (least, ..) = cheapest.get_or_insert((cost, goal, found));
         compared += 1;
         if compared >= SITES_COMPARED {
-            set.scope.read_on(scene.view(), usize::MAX);
+            while !set.scope.census.is_whole() && set.progress.may_go_on(scene.view()) {
+                set.scope.read_on(scene.view(), scene.cx.limits.turn);
+            }
             if least.worst <= set.scope.census.mildest() {
                 break;
             }
@@ -205,7 +206,7 @@ fn cheapest_greedily<'a>(
         }
     }
     set.scope.ceiling = None;
-    let found = cheapest.and_then(|(_, goal, found)| {
+    let found = cheapest.filter(|_| !set.progress.is_cut_short()).and_then(|(_, goal, found)| {
         set.progress.enter(stage, goal.within);
         found.or_else(|| make_room_by(&mut scene.trial(), set, &goal, find_greedily))
     });

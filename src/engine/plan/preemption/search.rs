@@ -34,7 +34,7 @@ pub(super) fn find(
         };
         let mut set = VictimSet::new(scope);
         set.refusals = list.refusals.clone();
-        let found = progress.search((demand, outsider.key), &mut set, |set| {
+        let found = progress.search((demand, outsider.key), (scene, &mut set), |scene, set| {
             on_list(scene, set, (id, need), (outsider, list))
         });
         let is_best = |others| is_proxy || Cost::of(&set.units).tier() <= others;
@@ -44,7 +44,9 @@ pub(super) fn find(
         scope = set.scope;
     }
     let (before, mut set) = (scene.agenda.looks(), VictimSet::new(scope));
-    let found = lists.progress.search(demand, &mut set, |set| on_all_nodes(scene, set, (id, need)));
+    let found = lists
+        .progress
+        .search(demand, (scene, &mut set), |scene, set| on_all_nodes(scene, set, (id, need)));
     // Any search may look at a turn of nodes, and try the victims of each.
     let looks = scene.agenda.looks() - before + lists.progress.looks;
     if looks > scene.cx.limits.asks_at_once() as u64

@@ -101,8 +101,8 @@ fn draw_up(
         VictimScope::with_rights(rights.clone(), (!has_peer_rules).then(|| size.iter().collect()));
     let (mut set, closed) = (VictimSet::new(scope.unwrap_or_default()), &HashSet::default());
     let wanted = Wanted { shape, within: None, count, closed, room: Some(size) };
-    let mut found =
-        progress.search(outsider.key, &mut set, |set| cheapest_nodes(scene, set, wanted));
+    let mut found = progress
+        .search(outsider.key, (scene, &mut set), |scene, set| cheapest_nodes(scene, set, wanted));
     let best: Vec<_> = std::iter::from_fn(|| found.pop()).take(count).collect();
     let others = best.get(count - 1).map(|Reverse((cost, _))| cost.tier());
     let has_victims = progress.is_cut_short() || set.scope.has_victims(scene.view());

@@ -8,6 +8,8 @@ use allot::engine::{Action, Command, Decision, Engine, Target, Time, steps_taken
 
 use super::{Cluster, Outcome};
 
+const ROUND_TRIP: Duration = Duration::from_micros(100);
+
 pub struct Local {
     pub engine: Engine,
     pub transcript: Option<Vec<Decision>>,
@@ -60,7 +62,7 @@ impl Cluster for Local {
     }
 
     fn run_until(&mut self, commands: Vec<Command>, allocations: usize) -> Outcome {
-        self.now = self.now + Duration::from_micros(100);
+        self.now = self.now + ROUND_TRIP;
         commands.into_iter().for_each(|command| self.engine.handle(self.now, command));
         let mut outcome = Outcome::default();
         self.has_more = true;
@@ -87,7 +89,7 @@ impl Cluster for Local {
     }
 
     fn is_at_rest(&mut self) -> bool {
-        !self.has_more
+        !self.has_more && self.engine.next_deadline().is_none_or(|it| it > self.now + ROUND_TRIP)
     }
 
     fn cost(&mut self) -> f64 {

@@ -235,3 +235,28 @@ pub fn rack_gangs_preempt(stage: &mut Stage) {
     }
     preempt(stage, "Each member", commands, 4 * gangs);
 }
+
+/// Each queue is a GPU above its guarantee, and its work has two. So every node has a victim, and
+/// only a look at all of them shows that none has one that leaves its guarantee whole.
+pub fn long_searches(stage: &mut Stage) {
+    let (nodes, two) = (stage.nodes, size(8, 64, 2));
+    let queue = |name: &str, gpus: usize| {
+        format!(
+            "name: {name}, properties: {{preemption.delay: 1ns}}, \
+             resources: {{guaranteed: {{nvidia.com/gpu: {gpus}}}}}"
+        )
+    };
+    let names: Vec<_> = (0..nodes).map(|it| format!("busy{it}")).collect();
+    stage.open(names.iter().map(|it| queue(it, 7)).chain([queue("owner", 64)]));
+    let rack_gang = in_one_rack(gang(application("gang", "owner"), &size(8, 32, 2), 2));
+    let mut commands = vec![add(application("one", "owner")), add(rack_gang)];
+    for (index, name) in names.iter().enumerate() {
+        commands.push(add(application(name, name)));
+        commands.extend((0..4).map(|_| running_on(index, stage.ask(name, &two))));
+    }
+    let [first, last] = [(); 2].map(|()| placeholder(stage.ask("gang", &size(8, 32, 2))));
+    stage.run(commands.into_iter().chain([Command::Ask(first)]));
+    let one = stage.ask("one", &two);
+    stage.stall("An ask that must compare the victims of all nodes", Command::Ask(one));
+    stage.stall("A gang that must compare those of all racks", Command::Ask(last));
+}

@@ -210,15 +210,18 @@ impl<'a> Stage<'a> {
             let own = (task.application.clone(), task.key.clone());
             commands.push(Command::Ask(task));
             loop {
-                let allocated = self.cluster.run_until(std::mem::take(&mut commands), 1).allocated;
+                let Outcome { allocated, released } =
+                    self.cluster.run_until(std::mem::take(&mut commands), 1);
+                commands.extend(released.into_iter().map(Command::Release));
                 assert!(!allocated.is_empty(), "the task was not placed");
                 if allocated.contains(&own) {
                     break;
                 }
             }
             value = value.max(self.cluster.clock() - before);
+            let is_done = commands.is_empty() && self.cluster.is_at_rest();
             commands.push(release(&own));
-            if self.cluster.is_at_rest() {
+            if is_done {
                 break;
             }
             before = self.cluster.clock();
