@@ -46,8 +46,7 @@ pub(crate) struct Application {
     pub(super) last_started: AskId,
     /// The priority that counts for its queue.
     pub(super) lent_priority: Option<i32>,
-    /// What its user's past use grows by, and that use.
-    pub(super) charged: i128,
+    /// That of its user.
     pub past_use: f64,
 
     /// Its asks and allocations, by the hash of their key.
@@ -72,7 +71,6 @@ pub(crate) struct Application {
     pub(super) lingers: bool,
     /// Its sort key is out of date.
     pub(super) stale: bool,
-    pub is_reconfigured: bool,
     /// Its tickets may not match its state.
     pub unsettled: bool,
 }

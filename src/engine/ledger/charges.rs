@@ -23,10 +23,11 @@ impl Ledger {
     pub fn charge_user(&mut self, now: Time, id: AppId, share: impl Fn(&Self) -> f64) {
         let Some(half_life) = self.leaf_of(id).settings.half_life else { return };
         let owner = (self.leaf_of(id).path.clone(), self.apps[id].user.name.clone());
-        let (new, app) = (units(share(self)), &mut self.apps[id]);
+        let new = units(share(self));
+        let old = std::mem::replace(&mut self.usage.charged[id], new);
         let account = self.usage.open(now, owner, half_life);
-        account.current += new - std::mem::replace(&mut app.charged, new);
-        app.past_use = account.past_at_tick;
+        account.current += new - old;
+        self.apps[id].past_use = account.past_at_tick;
     }
 
     /// Brings every account up to now, if that is due.
@@ -47,7 +48,7 @@ impl Ledger {
         for account in self.usage.accounts.values_mut() {
             *account = Account { current: 0, ..account.advanced(now) };
         }
-        self.apps.iter_mut().for_each(|(_, app)| app.charged = 0);
+        self.usage.charged = Default::default();
         self.touch_shares();
     }
 

@@ -129,7 +129,9 @@ impl Ledger {
     }
 
     pub fn drop_claims(&mut self, cx: &mut Context, id: AppId) {
-        if self.apps[id].admission.as_mut().and_then(|it| it.claimed.take()).is_none() {
+        if !self.has_claims()
+            || self.apps[id].admission.as_mut().and_then(|it| it.claimed.take()).is_none()
+        {
             return;
         }
         self.claims -= 1;

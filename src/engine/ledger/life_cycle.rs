@@ -132,6 +132,7 @@ impl Ledger {
         self.review_slot(cx, id);
         self.lend_priority(id, None);
         self.charge_user(cx.now, id, |_| 0.0);
+        self.take_reconfigured(id);
         self.detach_limits(id);
         self.count_state(id, Sign::Minus);
         self.stop_run_time(id);

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::state::Ledger;
 use crate::config::SortPolicy;
+use crate::engine::collections::SideTable;
 use crate::engine::common::{AppId, Context, QueueId};
 
 #[derive(Clone, Default)]
 pub(super) struct Stale {
     unsettled: VecDeque<AppId>,
     reconfigured: VecDeque<AppId>,
+    /// Apart from the records, since one reload may mark them all.
+    is_reconfigured: SideTable<AppId, bool>,
     /// Queues that have been released from a hold, until no application is left in `reconfigured`.
     reopening: BTreeSet<QueueId>,
     apps: Vec<AppId>,
@@ -70,20 +73,24 @@ impl Ledger {
 
     /// The rules for it have changed, and its tickets are to be tried afresh when it is next settled.
     pub fn note_reconfigured(&mut self, id: AppId) {
-        if !std::mem::replace(&mut self.apps[id].is_reconfigured, true) {
+        if !std::mem::replace(&mut self.stale.is_reconfigured[id], true) {
             self.stale.reconfigured.push_back(id);
         }
     }
 
+    pub fn is_reconfigured(&self, id: AppId) -> bool {
+        self.stale.is_reconfigured[id]
+    }
+
     /// Unsettles the next that is reconfigured.
     pub fn next_reconfigured(&mut self) -> Option<AppId> {
-        let is_due = |id: &AppId| self.apps.get(*id).is_some_and(|app| app.is_reconfigured);
+        let is_due = |id: &AppId| self.stale.is_reconfigured[*id];
         let next = std::iter::from_fn(|| self.stale.reconfigured.pop_front()).find(is_due);
         next.inspect(|id| self.unsettle(*id))
     }
 
     pub fn take_reconfigured(&mut self, id: AppId) -> bool {
-        std::mem::take(&mut self.apps[id].is_reconfigured)
+        std::mem::take(&mut self.stale.is_reconfigured[id])
     }
 
     pub fn note_reopening(&mut self, id: QueueId) {

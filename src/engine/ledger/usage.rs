@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::engine::api::Time;
+use crate::engine::collections::SideTable;
+use crate::engine::common::AppId;
 use crate::resource::Name;
 
 /// How often in a half-life every key catches up with the time that has passed.
@@ -17,6 +19,8 @@ pub(super) const NEGLIGIBLE: f64 = 1e-9;
 pub(super) struct Usage {
     /// By the queue's path, so that they outlast a dynamic queue, and the user or none.
     pub accounts: BTreeMap<(Name, Name), Account>,
+    /// What each application adds to its user's account.
+    pub charged: SideTable<AppId, i128>,
     pub next_tick: Option<Time>,
 }
 

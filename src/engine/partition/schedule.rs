@@ -128,7 +128,7 @@ impl Partition {
         let terms = if borrows { Terms::All } else { Terms::Nothing };
         let (demand, planned) = match gate.flatten() {
             Some(gate) => (self.agenda[id].demand(), Err((Block::Gate(gate), Vec::new()))),
-            None if is_gate && self.ledger[app].is_reconfigured => {
+            None if is_gate && self.ledger.is_reconfigured(app) => {
                 self.ledger.unsettle(app);
                 return 1;
             }
@@ -163,7 +163,7 @@ impl Partition {
         id: TicketId,
         found: &[Assignment],
     ) -> usize {
-        if self.view(cx).app_of(id).is_reconfigured {
+        if self.ledger.is_reconfigured(self.agenda[id].app) {
             self.ledger.unsettle(self.agenda[id].app);
             return 1;
         }
