@@ -14,3 +14,4 @@ mod scenarios;
 mod shared_searches;
 mod simulation;
 mod starvation;
+mod vast_services;

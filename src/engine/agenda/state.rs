@@ -271,7 +271,7 @@ impl Agenda {
             demands,
             demand,
             proxies: None,
-            narrow_proxy: None,
+            narrow_proxies: SmallVec::new(),
             work,
             line,
             waited,
@@ -319,33 +319,34 @@ impl Agenda {
         self.tickets[id].proxies.iter_mut().for_each(|all| all.sort_by_key(|it| *it != proxy));
     }
 
-    /// Returns the shape of the one before. It holds until `parking` is woken. The caller is to park
-    /// the ticket in `line`.
+    /// It takes the place of all but those that are `kept`, whose shapes it returns. They hold until
+    /// `parking` is woken. The caller is to park the ticket in `line`.
     pub fn set_narrow_proxy(
         &mut self,
         (line, id): (LineKind, TicketId),
-        proxy: Demand,
+        (proxy, kept): (Demand, &[DemandId]),
         parking: Parking,
-    ) -> Option<ShapeId> {
-        let new = self.share(proxy);
+    ) -> Vec<ShapeId> {
+        let new = kept.iter().copied().chain([self.share(proxy)]).collect();
         self.offer(LineKind::Narrowed, id);
         self.park(LineKind::Narrowed, id, parking);
-        let old = self.tickets[id].narrow_proxy.replace(new)?;
-        // In other lines it may wait for the old one's shape.
+        let mut old = std::mem::replace(&mut self.tickets[id].narrow_proxies, new);
+        old.retain(|it| !kept.contains(it));
+        // In other lines it may wait for an old one's shape.
         for other in
             self.tickets[id].line.into_iter().chain([LineKind::Backfill, LineKind::Covered])
         {
-            if other != line && self.is_in(other, id) {
+            if !old.is_empty() && other != line && self.is_in(other, id) {
                 self.offer(other, id);
             }
         }
-        Some(self.drop_proxy(old))
+        old.into_iter().map(|it| self.drop_proxy(it)).collect()
     }
 
     /// The ticket must be in no line. Returns their shapes.
     pub fn drop_proxies(&mut self, id: TicketId) -> SmallVec<[ShapeId; 3]> {
-        let Ticket { proxies, narrow_proxy, .. } = &mut self.tickets[id];
-        let all = proxies.take().into_iter().flatten().chain(narrow_proxy.take());
+        let Ticket { proxies, narrow_proxies, .. } = &mut self.tickets[id];
+        let all = proxies.take().into_iter().flatten().chain(std::mem::take(narrow_proxies));
         all.map(|it| self.drop_proxy(it)).collect()
     }
 
@@ -353,6 +354,10 @@ impl Agenda {
         let shape = self.demands[proxy].runs[0].0;
         self.unshare(proxy);
         shape
+    }
+
+    pub fn is_shared(&self, demand: DemandId) -> bool {
+        self.demands.users(demand) > 1
     }
 
     pub fn set_work(&mut self, id: TicketId, work: Work) {

@@ -29,7 +29,7 @@ pub(crate) enum LineKind {
     Backfill,
     /// Tickets that may be entitled to room that other work is about to take.
     Covered,
-    /// Tickets with a narrow proxy, which holds only until their peers change.
+    /// Tickets with narrow proxies, some of which hold only until their peers change.
     Narrowed,
 }
 
@@ -50,8 +50,9 @@ pub(crate) struct Ticket {
     pub(super) demand: Cell<DemandId>,
     /// Made when it is first blocked. The one that last stood for it is first.
     pub proxies: Option<SmallVec<[DemandId; 2]>>,
-    /// The closest proxy, made if the others fail. It is out of date unless the ticket is in that line.
-    pub narrow_proxy: Option<DemandId>,
+    /// The closest proxy for each model, made if the others fail. They are out of date unless the
+    /// ticket is in that line.
+    pub narrow_proxies: SmallVec<[DemandId; 2]>,
     pub work: Work,
     /// Where it is served. `None` while its application's lanes are closed.
     pub line: Option<LineKind>,

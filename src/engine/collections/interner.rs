@@ -56,6 +56,10 @@ impl<I: Id, T> Interner<I, T> {
         id
     }
 
+    pub fn users(&self, id: I) -> u64 {
+        self.entries[id].users
+    }
+
     pub fn retain(&mut self, id: I) {
         self.entries[id].users += 1;
     }

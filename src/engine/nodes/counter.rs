@@ -29,6 +29,8 @@ pub(super) struct Counter {
     pub in_flux: BTreeSet<ShapeId>,
     /// The roster of nodes that `by_domain` was made for.
     pub roster: Option<u64>,
+    /// It gets a number never used before whenever a peer leaves a domain of several nodes.
+    pub reopened: u64,
 }
 
 #[derive(Clone, PartialEq, Hash)]

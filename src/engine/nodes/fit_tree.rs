@@ -4,6 +4,8 @@
 use std::cell::Cell;
 use std::ops::ControlFlow;
 
+use foldhash::HashMap;
+
 use crate::engine::collections::count_step;
 use crate::engine::common::NodeId;
 use crate::resource::Name;
@@ -12,6 +14,11 @@ use crate::resource::Name;
 pub(super) type Position = u32;
 
 const NONE: Position = Position::MAX;
+/// A subtree is remembered as closed if it takes so many refusals to find that out.
+const REFUSALS_REMEMBERED: usize = 8;
+
+/// Subtrees in which every node with room has refused a shape, each with its version then.
+pub(super) type ClosedRanges = HashMap<Position, u32>;
 
 #[derive(Clone)]
 pub(super) struct FitTree {
@@ -24,6 +31,8 @@ pub(super) struct FitTree {
     amounts: Vec<i64>,
     vacant: Vec<Position>,
     root: Position,
+    /// That of the latest change. It wraps.
+    version: u32,
 }
 
 #[derive(Clone)]
@@ -35,12 +44,14 @@ struct Entry {
     parent: Position,
     children: [Position; 2],
     weight: u32,
+    /// That of the latest change of a node in its subtree, or the latest that came into it.
+    version: u32,
 }
 
 impl FitTree {
     pub fn new(width: usize) -> Self {
         let (entries, names, amounts, vacant) = Default::default();
-        Self { width, entries, names, amounts, vacant, root: NONE }
+        Self { width, entries, names, amounts, vacant, root: NONE, version: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,6 +72,7 @@ impl FitTree {
             parent: NONE,
             children: [NONE; 2],
             weight: scatter(position),
+            version: 0,
         };
         match self.entries.get_mut(position as usize) {
             Some(reused) => (*reused, self.names[position as usize]) = (entry, name),
@@ -83,11 +95,14 @@ impl FitTree {
         if self.entry(position).order != order {
             self.unlink(position);
             self.entries[position as usize].order = order;
-            self.link(position, free);
-        } else if !self.free(position).iter().eq(free) {
-            let start = self.start(position);
-            self.amounts[start..start + self.width].copy_from_slice(free);
-            self.sum_upward(position);
+            return self.link(position, free);
+        }
+        let (start, mut at) = (self.start(position), position);
+        self.amounts[start..start + self.width].copy_from_slice(free);
+        self.sum_upward(position);
+        self.version = self.version.wrapping_add(1);
+        while let Some(entry) = self.entries.get_mut(at as usize) {
+            (entry.version, at) = (self.version, entry.parent);
         }
     }
 
@@ -108,18 +123,62 @@ impl FitTree {
         near: usize,
         offer: &mut impl FnMut(NodeId, i64) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        let covers = |amounts: &[i64]| amounts.iter().zip(need).all(|(has, needs)| has >= needs);
-        while position != NONE && covers(self.most(position)) {
+        while position != NONE && covers(self.most(position), need) {
             let entry = self.entry(position);
             if entry.children[near] != NONE {
                 self.visit_below(entry.children[near], need, near, offer)?;
             }
-            if covers(self.free(position)) {
+            if covers(self.free(position), need) {
                 offer(entry.node, entry.order)?;
             }
             position = entry.children[1 - near];
         }
         ControlFlow::Continue(())
+    }
+
+    /// Like [`Self::visit`], but it passes what is `closed` to a shape that needs `own`, and adds
+    /// to that. `need` may be more. `offer` says whether the node has refused the shape.
+    pub fn visit_open(
+        &self,
+        [own, need]: [&[i64]; 2],
+        reverse: bool,
+        closed: &mut ClosedRanges,
+        mut offer: impl FnMut(NodeId, i64) -> ControlFlow<(), bool>,
+    ) {
+        let _ = self.visit_open_below(self.root, [own, need], reverse.into(), closed, &mut offer);
+    }
+
+    /// If the subtree is closed, how many refusals it takes to find that out again.
+    fn visit_open_below(
+        &self,
+        position: Position,
+        needs @ [own, need]: [&[i64]; 2],
+        near: usize,
+        closed: &mut ClosedRanges,
+        offer: &mut impl FnMut(NodeId, i64) -> ControlFlow<(), bool>,
+    ) -> ControlFlow<(), Option<usize>> {
+        let for_want_of_room = |free: &[i64]| (!covers(free, own)).then_some(0);
+        if position == NONE {
+            return ControlFlow::Continue(Some(0));
+        }
+        let entry = self.entry(position);
+        if closed.get(&position) == Some(&entry.version) {
+            return ControlFlow::Continue(Some(1));
+        } else if !covers(self.most(position), need) {
+            return ControlFlow::Continue(for_want_of_room(self.most(position)));
+        }
+        let first = self.visit_open_below(entry.children[near], needs, near, closed, offer)?;
+        let here = match covers(self.free(position), need) {
+            true => offer(entry.node, entry.order)?.then_some(1),
+            false => for_want_of_room(self.free(position)),
+        };
+        let last = self.visit_open_below(entry.children[1 - near], needs, near, closed, offer)?;
+        let refusals: Option<usize> = [first, here, last].into_iter().sum();
+        if refusals >= Some(REFUSALS_REMEMBERED) {
+            closed.insert(position, entry.version);
+            return ControlFlow::Continue(Some(1));
+        }
+        ControlFlow::Continue(refusals)
     }
 
     fn link(&mut self, position: Position, free: &[i64]) {
@@ -129,7 +188,10 @@ impl FitTree {
         }
         let Entry { order, initials, .. } = *self.entry(position);
         let (mut parent, mut side, mut at) = (NONE, 0, self.root);
-        while let Some(old) = self.entries.get(at as usize) {
+        self.version = self.version.wrapping_add(1);
+        self.entries[position as usize].version = self.version;
+        while let Some(old) = self.entries.get_mut(at as usize) {
+            old.version = self.version;
             side = usize::from(if order != old.order {
                 order > old.order
             } else if initials != old.initials {
@@ -177,6 +239,10 @@ impl FitTree {
         let [from, to] = [parent, position].map(|it| self.start(it) + self.width);
         (0..self.width).for_each(|kind| self.amounts[to + kind] = self.amounts[from + kind]);
         self.sum(parent);
+        self.version = self.version.wrapping_add(1);
+        [parent, position]
+            .into_iter()
+            .for_each(|it| self.entries[it as usize].version = self.version);
     }
 
     fn adopt(&mut self, parent: Position, side: usize, child: Position) {
@@ -247,6 +313,10 @@ impl FitTree {
     fn most(&self, position: Position) -> &[i64] {
         &self.amounts[self.start(position) + self.width..][..self.width]
     }
+}
+
+fn covers(amounts: &[i64], need: &[i64]) -> bool {
+    amounts.iter().zip(need).all(|(has, needs)| has >= needs)
 }
 
 /// A fixed pseudo-random weight, so that the tree is balanced and the same in every run.

@@ -3,6 +3,7 @@
 mod capacity;
 mod changes;
 mod check;
+mod closures;
 mod counter;
 mod devices;
 mod filters;

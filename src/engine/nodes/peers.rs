@@ -121,6 +121,7 @@ impl Nodes {
             .copied()
             .filter(|it| !is_soft && self.shapes[*it].in_flux > 0)
             .collect();
+        self.reopenings += 1;
         let counter = Counter {
             term,
             by_node,
@@ -131,6 +132,7 @@ impl Nodes {
             filings,
             in_flux,
             roster,
+            reopened: self.reopenings,
         };
         let id = self.counters.insert(hash, counter);
         self.matcher.count_counter(id, &self.counters[id].filings, Sign::Plus);

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use smallvec::SmallVec;
 
 use super::capacity::Capacity;
+use super::closures::{Closures, Look, Walker};
 use super::filters::{self, Refusal};
 use super::fit_tree::FitTree;
 use super::node::{Group, Node};
@@ -77,7 +78,7 @@ impl Finder<'_> {
         open.map(|(_, weight)| weight).fold(0, i64::saturating_add)
     }
 
-    fn search(&mut self, source: Source) {
+    fn search(&mut self, source: Source, closures: &mut Option<Closures>) {
         let nodes = self.nodes;
         if let Some(few) = nodes.few_in(source) {
             for id in few {
@@ -97,7 +98,11 @@ impl Finder<'_> {
             if self.best.is_some_and(|((top, _), _)| top < (bound, reach.is_packed)) {
                 break;
             } else if let Some(tree) = nodes.tree_of(source, reach) {
-                self.search_tree(tree, reach, bound, label);
+                let mut search = |tree: Walker| self.search_tree(tree, reach, bound, label);
+                match closures {
+                    Some(it) => it.with((source, reach.group), |it| search(Walker(tree, Some(it)))),
+                    None => search(Walker(tree, None)),
+                }
             }
         }
     }
@@ -105,21 +110,21 @@ impl Finder<'_> {
     /// Goes through the nodes in order, until one has the best score that any of them could.
     fn search_tree(
         &mut self,
-        tree: &FitTree,
+        mut tree: Walker,
         reach: &Reach,
         bound: PreferenceScore,
         label: Option<KnownLabel<'_>>,
     ) {
         let (nodes, shape, reverse) = (self.nodes, self.shape, self.reverse);
         let (mut last, mut passed) = (None, 0);
-        // Says whether the node is good enough to stop at, or breaks if none here will do.
+        // It breaks if no node here will do.
         let mut consider = |id: NodeId, order: i64| {
             let it = nodes.pairing((id, self.id), self.within);
             match filters::of_node(it).and_then(|()| filters::of_peers(it)) {
                 Err(Refusal { label: key @ Some(_), .. }) if key == label.map(|it| it.0) => {
                     ControlFlow::Break(())
                 }
-                Err(_) => ControlFlow::Continue(false),
+                Err(_) => ControlFlow::Continue(Look::Refused),
                 Ok(()) => {
                     let score = (reach.avoided_taints, Reverse(nodes.weight_of(shape, it.node)));
                     let is_outscored = self.best.is_some_and(|(((top, _), _), _)| top < score);
@@ -129,15 +134,18 @@ impl Finder<'_> {
                         self.offer(id, score, || order);
                     }
                     passed += usize::from(score > bound && !shape.counters.preferred.is_empty());
-                    ControlFlow::Continue(score <= bound || passed > PASSED_FOR_PEERS)
+                    let is_enough = score <= bound || passed > PASSED_FOR_PEERS;
+                    ControlFlow::Continue(if is_enough { Look::GoodEnough } else { Look::Passed })
                 }
             }
         };
         match nodes.groups[reach.group].gpu {
-            Some(gpu) => nodes.sample(tree, reach, gpu, consider),
-            None => tree.visit(&reach.need, reverse, |node, order| match consider(node, order)? {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
+            Some(gpu) => nodes.sample(&mut tree, reach, gpu, consider),
+            None => tree.visit([&reach.need[..]; 2], reverse, |node, order| {
+                match consider(node, order)? {
+                    Look::GoodEnough => ControlFlow::Break(()),
+                    look => ControlFlow::Continue(look),
+                }
             }),
         }
     }
@@ -153,6 +161,7 @@ impl Nodes {
         for index in 0..self.shapes[id].reach.len() {
             self.refresh_gauge(self.shapes[id].reach[index].group);
         }
+        let mut closures = self.take_closures(id, search.within);
         let mut finder = Finder {
             nodes: self,
             id,
@@ -163,11 +172,13 @@ impl Nodes {
             best: None,
         };
         for (preference, sources) in preferred {
-            sources.into_iter().for_each(|source| finder.search(source));
+            sources.into_iter().for_each(|source| finder.search(source, &mut closures));
             finder.searched.push(preference);
         }
-        possible.into_iter().for_each(|source| finder.search(source));
-        finder.best.map(|(_, node)| node)
+        possible.into_iter().for_each(|source| finder.search(source, &mut closures));
+        let best = finder.best;
+        closures.into_iter().for_each(|it| self.keep_closures(id, it));
+        best.map(|(_, node)| node)
     }
 
     /// The nodes that each preference draws a shape to, where they are fewer than the `possible`.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
+use super::closures::Closures;
 use super::node::Amounts;
 use crate::engine::api::{Constraints, Labels};
 use crate::engine::common::{CounterId, GroupId};
@@ -24,7 +25,7 @@ pub(crate) struct Shape {
     pub(super) size_key: u64,
     pub constraints: Constraints,
     /// Only those that some selector names.
-    pub(super) labels: Labels,
+    pub labels: Labels,
     pub(super) counters: PeerCounters,
     /// How many of its members are held for, or on their way out.
     pub(super) in_flux: u64,
@@ -32,6 +33,7 @@ pub(crate) struct Shape {
     pub(super) reach: Vec<Reach>,
     /// The layout of groups that `reach` was made for.
     pub(super) layout: Option<u64>,
+    pub(super) closures: Option<Box<Closures>>,
 }
 
 #[derive(Clone)]

@@ -15,7 +15,7 @@ pub(super) const FEW_NODES: usize = 16;
 /// Up to this many domains with a match are searched one by one.
 const FEW_DOMAINS: usize = 64;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Source {
     All,
     Pool(PoolId),

@@ -67,6 +67,8 @@ pub(crate) struct Nodes {
     pub(super) domain_counts: HashMap<(Name, Scope), usize>,
     /// Rises whenever a node comes, goes or is relabelled.
     pub(super) roster: u64,
+    /// The last number that a counter has been given.
+    pub(super) reopenings: u64,
     /// The allocation labels that some selector names. Only these are part of a shape.
     pub(super) named_labels: BTreeSet<Name>,
     /// The one that is being made up for, and then all that has come since.
@@ -258,6 +260,9 @@ impl Nodes {
             && (record.has_peer_rules() || !record.counters.noticed_by.is_empty())
         {
             self.count_peer((id, shape), effect, sign);
+            if sign == Sign::Minus {
+                self.note_peer_gone((id, shape));
+            }
         }
         if !matches!(effect, Effect::Peer | Effect::Wards) {
             self.mark_moved(id);

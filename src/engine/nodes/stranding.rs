@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::capacity::Capacity;
-use super::fit_tree::FitTree;
+use super::closures::{Look, Walker};
 use super::gauge::{Floats, Gauge};
 use super::mix::Mix;
 use super::node::{Group, Node};
@@ -145,25 +145,26 @@ impl Nodes {
     }
 
     /// Offers a few nodes with room for each number of whole GPUs that are free, so the work does
-    /// not grow with the group. `offer` says whether the node counts as one of the few.
+    /// not grow with the group. Those that are good enough count as the few.
     pub(super) fn sample(
         &self,
-        tree: &FitTree,
+        tree: &mut Walker,
         reach: &Reach,
         gpu: Kind,
-        mut offer: impl FnMut(NodeId, i64) -> ControlFlow<(), bool>,
+        mut offer: impl FnMut(NodeId, i64) -> ControlFlow<(), Look>,
     ) {
         let (group, mut need) = (&self.groups[reach.group], reach.need.clone());
         let Some(at) = group.kinds.iter().position(|kind| *kind == gpu) else { return };
         loop {
             let (mut level, mut compared, mut next) = (0, 0, None);
-            tree.visit(&need, false, |node, order| {
+            tree.visit([&reach.need, &need], false, |node, order| {
                 if order >> WHOLE_SHIFT > level {
                     (level, compared) = (order >> WHOLE_SHIFT, 0);
                 }
-                compared += usize::from(offer(node, order)?);
+                let look = offer(node, order)?;
+                compared += usize::from(look == Look::GoodEnough);
                 if compared < if level == 0 { COMPARED_WITH_GAPS } else { COMPARED_WITH_WHOLE } {
-                    return ControlFlow::Continue(());
+                    return ControlFlow::Continue(look);
                 }
                 next = Some(level + 1 + level / 8);
                 ControlFlow::Break(())

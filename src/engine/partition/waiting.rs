@@ -90,8 +90,10 @@ fn make_narrow_proxy(
 ) -> bool {
     let Some(wanted) = proxy::narrow(&mut partition.scene(cx), id, terms) else { return false };
     let demand = with_shape(partition, wanted);
-    let parking = parking::until_peers_change(partition.view(cx), id);
-    let old = partition.agenda.set_narrow_proxy((line, id), demand, parking);
+    let (view, kept) = (partition.view(cx), proxy::narrow_for_other_models(partition.view(cx), id));
+    let all = kept.iter().map(|it| &view.agenda[*it]).chain([&demand]);
+    let parking = parking::until_outdated(view, id, proxy::name_domains(view, id, all));
+    let old = partition.agenda.set_narrow_proxy((line, id), (demand, &kept), parking);
     old.into_iter().for_each(|shape| partition.nodes.release_shape(shape));
     true
 }

@@ -12,7 +12,7 @@ use super::{Scene, View, fit, models, parking};
 use crate::engine::agenda::{Block, Demand, LineKind, Parking, Site};
 use crate::engine::api::{AskDetails, Constraints, LabelTest, Requirement, Selector, Term};
 use crate::engine::common::{DemandId, ShapeId, TicketId};
-use crate::engine::nodes::Capacity;
+use crate::engine::nodes::{Capacity, Shape};
 use crate::resource::{Kind, Name, Quantities, Total, is_gpu, whole_of};
 
 /// A demand whose one shape the writer has yet to make.
@@ -111,34 +111,40 @@ fn priority_behind_reservations(view: View, id: TicketId) -> i32 {
 }
 
 /// All members in their rough size, but no easier in what blocks the ticket now: its priority, its
-/// ports, the kinds that it lacks and the domains that its peers close. `None` if that adds nothing,
-/// or it has such a one.
+/// ports, the kinds that it lacks and the domains that its peers close. If none of that tells, it has
+/// the ticket's own terms. `None` if that adds nothing, or it has such a one.
 pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Proxy> {
     let demand = scene.agenda.demand_of(id);
     let [(shape, count)] = demand.runs[..] else { return None };
-    if !may_stand_for(scene.view(), id) || scene.agenda[id].demands.len() > 1 {
+    if !may_stand_for(scene.view(), id) {
         return None;
     }
     let mut lacked = rounded_too_far(scene, id, (shape, terms));
     let mut priority = priority_behind_reservations(scene.view(), id);
-    if let Some(old) = current_narrow(scene.view(), id).map(|it| &scene.agenda[it]) {
-        let [rounded, exact] = [old.runs[0].0, shape].map(|it| &scene.nodes[it].size);
-        let is_exact = |kind: &Kind| rounded.amount(*kind) == exact.amount(*kind);
-        if old.priority <= priority && lacked.iter().all(is_exact) {
-            return None;
-        }
-        // It only ever gets closer, or two lines could replace each other's without end.
-        lacked.extend(exact.kinds().filter(is_exact));
-        priority = priority.min(old.priority);
-    }
     scene.nodes.prepare(shape);
     // One member of several could open a domain for the next.
     let closed = (count == 1).then(|| scene.nodes.closed_domains(shape)).flatten();
-    let ports = &scene.nodes[shape].constraints.host_ports;
-    let is_closer = closed.is_some()
+    let own = &scene.nodes[shape];
+    let (mut had_terms, ports) = (false, &own.constraints.host_ports);
+    let mut is_closer = closed.is_some()
         || !ports.is_empty()
         || !lacked.is_empty()
         || priority < raise(demand.priority, 2);
+    if let Some(old) = current_narrow(scene.view(), id).map(|it| &scene.agenda[it]) {
+        let rounded = &scene.nodes[old.runs[0].0];
+        let is_exact = |kind: &Kind| rounded.size.amount(*kind) == own.size.amount(*kind);
+        let had_domains = name_domains(scene.view(), id, [old]);
+        had_terms = rounded.has_terms() && !had_domains;
+        is_closer = old.priority > priority
+            || !lacked.iter().all(is_exact)
+            || (closed.is_some() && !had_terms && !had_domains);
+        // It only ever gets closer, or two lines could replace each other's without end.
+        lacked.extend(own.size.kinds().filter(is_exact));
+        priority = priority.min(old.priority);
+    }
+    let may_have_terms = count == 1 && own.has_terms() && own.constraints.part.is_none();
+    let has_terms = may_have_terms && (had_terms || !is_closer);
+    is_closer |= has_terms && !had_terms;
     let mut proxies = is_closer.then(|| wanted(scene.view(), id))?;
     let (rough, mut proxy) = (proxies.first()?.resources.clone(), proxies.pop()?);
     proxy.demand.priority = priority;
@@ -151,7 +157,12 @@ pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Pr
     proxy.resources = rough.iter().map(amount).collect();
     let constraints = &mut proxy.details.constraints;
     constraints.host_ports.clone_from(ports);
-    if let Some((key, values)) = closed {
+    if has_terms {
+        constraints.affinity.clone_from(&own.constraints.affinity);
+        constraints.anti_affinity.clone_from(&own.constraints.anti_affinity);
+        constraints.spread.clone_from(&own.constraints.spread);
+        proxy.details.labels.clone_from(&own.labels);
+    } else if let Some((key, values)) = closed {
         let outside = Requirement { key, test: LabelTest::NotIn(values) };
         let any_node = || Selector { any_of: vec![Term::default()] };
         let selector = constraints.node_selector.get_or_insert_with(any_node);
@@ -160,27 +171,48 @@ pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Pr
     Some(proxy)
 }
 
+/// Whether any of a ticket's narrow proxies selects the domains that its peers leave open.
+pub(crate) fn name_domains<'a>(
+    view: View,
+    id: TicketId,
+    proxies: impl IntoIterator<Item = &'a Demand>,
+) -> bool {
+    let selector = |it: &Demand| &view.nodes[it.runs[0].0].constraints.node_selector;
+    proxies.into_iter().any(|it| selector(it) != selector(view.demand(id)))
+}
+
 /// A hold shows a ticket room that others do not see.
 pub(crate) fn may_stand_for(view: View, id: TicketId) -> bool {
     view.holds.of(id).is_none()
 }
 
-/// A term may match what has no labels, and would make the proxy the harder of the two. Each model
-/// of GPU has its own proxies.
-fn is_easier(view: View, id: TicketId, proxy: DemandId) -> bool {
-    let shape = &view[view.agenda[proxy].runs[0].0];
-    may_stand_for(view, id) && !shape.has_terms() && shape.model == models::model_of(view, id)
+/// Each model of GPU has its own proxies.
+fn shape_for<'a>(view: View<'a>, id: TicketId, proxy: DemandId) -> Option<&'a Shape> {
+    let shape = &view.nodes[view.agenda[proxy].runs[0].0];
+    (may_stand_for(view, id) && shape.model == models::model_of(view, id)).then_some(shape)
 }
 
-/// Those of a ticket's proxies that can stand for it now, whatever its peers do.
+/// Those of a ticket's proxies that can stand for it now, whatever its peers do. A term may match
+/// what has no labels, and would make the proxy the harder of the two.
 pub(crate) fn usable(view: View, id: TicketId) -> SmallVec<[DemandId; 2]> {
     let proxies = view[id].proxies.iter().flatten().copied();
-    proxies.filter(|it| is_easier(view, id, *it)).collect()
+    proxies.filter(|it| shape_for(view, id, *it).is_some_and(|it| !it.has_terms())).collect()
+}
+
+fn current_narrows(view: View<'_>, id: TicketId) -> impl Iterator<Item = DemandId> {
+    let is_current = view.agenda.is_in(LineKind::Narrowed, id);
+    view.agenda[id].narrow_proxies.iter().copied().filter(move |_| is_current)
 }
 
 fn current_narrow(view: View, id: TicketId) -> Option<DemandId> {
-    let is_current = view.agenda.is_in(LineKind::Narrowed, id);
-    view[id].narrow_proxy.filter(|it| is_current && is_easier(view, id, *it))
+    let own = &view[view.demand(id).runs[0].0];
+    let is_easier = |it: &Shape| !it.has_terms() || it.labels == own.labels;
+    current_narrows(view, id).find(|it| shape_for(view, id, *it).is_some_and(is_easier))
+}
+
+/// Those that are not replaced by one for the model that the ticket stands for.
+pub(crate) fn narrow_for_other_models(view: View, id: TicketId) -> SmallVec<[DemandId; 2]> {
+    current_narrows(view, id).filter(|it| shape_for(view, id, *it).is_none()).collect()
 }
 
 /// The first proxy that is blocked as its ticket is, and how to wait with it.
@@ -192,7 +224,11 @@ pub(crate) fn blocked(
 ) -> Option<(DemandId, Parking)> {
     let lacks_room = |block| matches!(block, Block::Nodes | Block::Room(_));
     let view = scene.view();
-    current_narrow(view, id).into_iter().chain(usable(view, id)).find_map(|proxy| {
+    // One that stands for no other ticket gains nothing.
+    let narrow = current_narrow(view, id);
+    let [first, last] =
+        [true, false].map(|it| narrow.filter(|id| view.agenda.is_shared(*id) == it));
+    first.into_iter().chain(usable(view, id)).chain(last).find_map(|proxy| {
         models::with(scene, (id, proxy), |scene| {
             let own = fit::attempt(scene, id, terms).err()?;
             (own == block || lacks_room(own) && lacks_room(block))

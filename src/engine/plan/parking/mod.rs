@@ -179,10 +179,11 @@ pub(crate) fn until_renewed(view: View) -> Parking {
     Parking::new(class_of(cause), view.agenda[QueueId::ROOT].rank, until(cause))
 }
 
-/// For a ticket whose narrow proxy has just been made.
-pub(crate) fn until_peers_change(view: View, id: TicketId) -> Parking {
-    let causes = view.demand(id).runs.iter().flat_map(|(it, _)| changes_of_peers(&view.nodes[*it]));
-    let class = class(Alike::Demand, Some(view[id].demand()), None);
+/// For a ticket whose narrow proxy has just been made. Only one that names domains goes out of date.
+pub(crate) fn until_outdated(view: View, id: TicketId, names_domains: bool) -> Parking {
+    let shapes = view.demand(id).runs.iter().filter(|_| names_domains);
+    let causes = shapes.flat_map(|(it, _)| changes_of_peers(&view.nodes[*it]));
+    let class = class(Alike::Demand, names_domains.then(|| view[id].demand()), None);
     Parking::new(class, view.agenda[QueueId::ROOT].rank, causes.map(Condition::on).collect())
 }
 

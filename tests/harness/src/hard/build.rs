@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use allot::engine::{
     AffinityTerm, ApplicationSpec, AskDetails, AskFlags, AskSpec, Command, Constraints,
-    GangTopology, LabelTest, NodeAction, NodeCommand, NodeTraits, Preference, Release, Requirement,
-    Selector, Spread, Term,
+    GangTopology, HostPort, LabelTest, NodeAction, NodeCommand, NodeTraits, Preference, Release,
+    Requirement, Selector, Spread, Term,
 };
 use allot::resource::{MEMORY, Name, Quantities, VCORE};
 
@@ -132,7 +132,11 @@ pub fn placeholder(ask: AskSpec) -> AskSpec {
 
 /// The ask is a pod of the service that its application is.
 pub fn constrained(ask: AskSpec, constraints: Constraints) -> AskSpec {
-    let labels = [(SERVICE.into(), ask.application.clone())].into();
+    in_service(&ask.application.clone(), ask, constraints)
+}
+
+pub fn in_service(service: &Name, ask: AskSpec, constraints: Constraints) -> AskSpec {
+    let labels = [(SERVICE.into(), service.clone())].into();
     AskSpec { details: Some(Arc::new(AskDetails { labels, constraints, ..<_>::default() })), ..ask }
 }
 
@@ -151,6 +155,11 @@ pub fn selecting(key: &str, value: &str) -> Constraints {
 pub fn preferring(key: &str, value: &str) -> Constraints {
     let preferences = vec![Preference { weight: 10, term: term(key, value) }];
     Constraints { preferences, ..Constraints::default() }
+}
+
+pub fn with_port(port: u32) -> Constraints {
+    let port = HostPort { port, protocol: "TCP".into(), address: Name::default() };
+    Constraints { host_ports: vec![port], ..Constraints::default() }
 }
 
 pub fn apart(service: &str, key: &str) -> Constraints {

@@ -76,6 +76,34 @@ pub fn anti_affinity_terms(stage: &mut Stage) {
     services(stage, 2 * stage.nodes, |name| apart(name, HOST));
 }
 
+/// Three services that may each have one pod on a host get one on four of five, in turns. GPUs are
+/// packed, so the nodes that they have come first.
+pub fn vast_services(stage: &mut Stage) {
+    stage.open(leaves(0));
+    let services = [
+        ("apart", apart("apart", HOST)),
+        ("spread", spread("spread", HOST)),
+        ("port", with_port(80)),
+    ];
+    stage.run(services.iter().map(|(name, _)| add(application(name, "busy"))));
+    let pod = |stage: &mut Stage, index: usize| {
+        let (name, constraints) = &services[index % services.len()];
+        Command::Ask(constrained(stage.ask(name, &size(1, 1, 1)), constraints.clone()))
+    };
+    let (count, mut running) = (services.len() * stage.nodes * 4 / 5, Vec::new());
+    stage.measure(("A pod", Measure::Event), count, |stage| {
+        for first in (0..count).step_by(BATCH) {
+            let pods: Vec<_> = (first..count).take(BATCH).map(|it| pod(stage, it)).collect();
+            running.extend(stage.run(pods).allocated);
+        }
+        assert_eq!(running.len(), count);
+    });
+    stage.repeat("A pod that comes as another goes", |stage, round| {
+        let commands = [release(&running[round * count / Stage::REPEATS]), pod(stage, round)];
+        assert_eq!(stage.run(commands).allocated.len(), 1);
+    });
+}
+
 pub fn preferences(stage: &mut Stage) {
     let nodes = stage.nodes;
     stage.open(leaves(0));

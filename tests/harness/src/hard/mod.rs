@@ -57,6 +57,7 @@ cases! {
     labels::spread_by_host true,
     labels::spread_by_zone true,
     labels::anti_affinity_terms true,
+    labels::vast_services true,
     labels::preferences true,
     labels::pools true,
     backlogs::many_sizes false,
