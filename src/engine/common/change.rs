@@ -76,6 +76,8 @@ pub(crate) enum WakeCause {
     Reservable,
     /// What the nodes would offer if only foreign allocations ran has changed.
     Capacity,
+    /// A foreign allocation with ports or terms has come or gone.
+    ForeignPeer,
     /// The nodes would offer less than this. The amount is negated.
     Shrinkage,
     /// A start leaves less than this on its node, or under a `max`. The amount is negated.

@@ -278,6 +278,9 @@ impl Nodes {
     }
 
     fn count_foreign(&mut self, cx: &mut Context, on: Assignment, sign: Sign) {
+        if self.shapes[on.1].has_peer_rules() {
+            cx.signal(WakeCause::ForeignPeer);
+        }
         self.count(cx, on, false, sign);
         let size = &self.shapes[on.1].size;
         self.totals.foreign.add_times(size.iter(), sign.times());

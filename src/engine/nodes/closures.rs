@@ -4,27 +4,32 @@
 //! A peer that leaves changes its node's place in the trees, which opens the ranges around it. If
 //! that can open other nodes too, all that was learnt ceases to hold.
 
+use std::collections::hash_map::Entry;
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
 
-use super::fit_tree::{ClosedRanges, FitTree};
+use super::fit_tree::{FitTree, OpenRoom};
 use super::sources::Source;
 use super::state::Nodes;
 use crate::engine::api::Domain;
 use crate::engine::collections::fingerprint;
 use crate::engine::common::{Assignment, GroupId, NodeId, ShapeId};
 
+/// For more sets of constraints and labels than this, all is learnt afresh.
+const CLOSURES_KEPT: usize = 256;
+
+/// Shapes that differ only in size share them.
 #[derive(Clone, Default)]
 pub(super) struct Closures {
     /// A fingerprint of all that they rest on, beyond each node's own state.
     terms: u64,
-    by_tree: HashMap<(Source, GroupId), ClosedRanges>,
+    by_tree: HashMap<(Source, GroupId), OpenRoom>,
 }
 
 impl Closures {
     /// Lends those of one tree to a search.
-    pub fn with(&mut self, tree: (Source, GroupId), search: impl FnOnce(&mut ClosedRanges)) {
+    pub fn with(&mut self, tree: (Source, GroupId), search: impl FnOnce(&mut OpenRoom)) {
         let mut closed = self.by_tree.remove(&tree).unwrap_or_default();
         search(&mut closed);
         self.by_tree.extend((!closed.is_empty()).then_some((tree, closed)));
@@ -41,22 +46,21 @@ pub(super) enum Look {
 }
 
 /// A tree, with what is closed in it to the shape that is searched for.
-pub(super) struct Walker<'a>(pub &'a FitTree, pub Option<&'a mut ClosedRanges>);
+pub(super) struct Walker<'a>(pub &'a FitTree, pub Option<&'a mut OpenRoom>);
 
 impl Walker<'_> {
-    /// The needs are the shape's own, and what this walk looks for.
     pub fn visit(
         &mut self,
-        needs: [&[i64]; 2],
+        need: &[i64],
         reverse: bool,
         mut offer: impl FnMut(NodeId, i64) -> ControlFlow<(), Look>,
     ) {
         match self {
-            Self(tree, Some(closed)) => tree.visit_open(needs, reverse, closed, |node, order| {
+            Self(tree, Some(closed)) => tree.visit_open(need, reverse, closed, |node, order| {
                 offer(node, order).map_continue(|it| it == Look::Refused)
             }),
             Self(tree, None) => {
-                tree.visit(needs[1], reverse, |node, order| offer(node, order).map_continue(drop))
+                tree.visit(need, reverse, |node, order| offer(node, order).map_continue(drop))
             }
         }
     }
@@ -77,14 +81,20 @@ impl Nodes {
         let counters = shape.counters_read().map(|it| &self.counters[it]);
         let of_peers = counters.fold(0, |all, it| fingerprint((all, it.reopened, it.least())));
         let terms = fingerprint((of_peers, within, self.roster, self.layout));
-        let known = self.shapes[id].closures.take_if(|it| it.terms == terms);
-        Some(known.map_or_else(|| Closures { terms, ..Closures::default() }, |it| *it))
+        let known = match self.closures.entry(shape.rules_key) {
+            Entry::Occupied(known) if known.get().terms == terms => known.remove(),
+            _ => Closures { terms, ..Closures::default() },
+        };
+        Some(known)
     }
 
     /// Older ones are kept while nothing new is learnt, as a spread's terms may come back.
     pub(super) fn keep_closures(&mut self, id: ShapeId, closures: Closures) {
         if !closures.by_tree.is_empty() {
-            self.shapes[id].closures = Some(Box::new(closures));
+            if self.closures.len() >= CLOSURES_KEPT {
+                self.closures.clear();
+            }
+            self.closures.insert(self.shapes[id].rules_key, closures);
         }
     }
 

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 
 use foldhash::HashMap;
 
+use super::node::Amounts;
 use crate::engine::collections::count_step;
 use crate::engine::common::NodeId;
 use crate::resource::Name;
@@ -14,11 +15,11 @@ use crate::resource::Name;
 pub(super) type Position = u32;
 
 const NONE: Position = Position::MAX;
-/// A subtree is remembered as closed if it takes so many refusals to find that out.
+/// What is open in a subtree is remembered if it takes so many refusals to find that out.
 const REFUSALS_REMEMBERED: usize = 8;
 
-/// Subtrees in which every node with room has refused a shape, each with its version then.
-pub(super) type ClosedRanges = HashMap<Position, u32>;
+/// For some subtrees, as of a version: the most that is free on a node that has not refused.
+pub(super) type OpenRoom = HashMap<Position, (u32, Amounts)>;
 
 #[derive(Clone)]
 pub(super) struct FitTree {
@@ -136,47 +137,50 @@ impl FitTree {
         ControlFlow::Continue(())
     }
 
-    /// Like [`Self::visit`], but it passes what is `closed` to a shape that needs `own`, and adds
-    /// to that. `need` may be more. `offer` says whether the node has refused the shape.
+    /// Like [`Self::visit`], but it leaves out nodes that are `known` to refuse, and learns more.
+    /// `offer` says whether the node has refused.
     pub fn visit_open(
         &self,
-        [own, need]: [&[i64]; 2],
+        need: &[i64],
         reverse: bool,
-        closed: &mut ClosedRanges,
+        known: &mut OpenRoom,
         mut offer: impl FnMut(NodeId, i64) -> ControlFlow<(), bool>,
     ) {
-        let _ = self.visit_open_below(self.root, [own, need], reverse.into(), closed, &mut offer);
+        let open = &mut Amounts::from_elem(i64::MIN, self.width);
+        let _ = self.visit_open_below((self.root, reverse.into()), need, (known, open), &mut offer);
     }
 
-    /// If the subtree is closed, how many refusals it takes to find that out again.
+    /// Raises `open` to what may be open in the subtree. Returns the refusals that it would take
+    /// to find that out again.
     fn visit_open_below(
         &self,
-        position: Position,
-        needs @ [own, need]: [&[i64]; 2],
-        near: usize,
-        closed: &mut ClosedRanges,
+        (position, near): (Position, usize),
+        need: &[i64],
+        (known, open): (&mut OpenRoom, &mut [i64]),
         offer: &mut impl FnMut(NodeId, i64) -> ControlFlow<(), bool>,
-    ) -> ControlFlow<(), Option<usize>> {
-        let for_want_of_room = |free: &[i64]| (!covers(free, own)).then_some(0);
+    ) -> ControlFlow<(), usize> {
         if position == NONE {
-            return ControlFlow::Continue(Some(0));
+            return ControlFlow::Continue(0);
         }
-        let entry = self.entry(position);
-        if closed.get(&position) == Some(&entry.version) {
-            return ControlFlow::Continue(Some(1));
-        } else if !covers(self.most(position), need) {
-            return ControlFlow::Continue(for_want_of_room(self.most(position)));
+        let Entry { node, order, children, version, .. } = *self.entry(position);
+        let learnt = known.get(&position).filter(|it| it.0 == version).map(|it| &it.1[..]);
+        let most = learnt.unwrap_or(self.most(position));
+        if !covers(most, need) {
+            raise(open, most);
+            return ControlFlow::Continue(learnt.is_some().into());
         }
-        let first = self.visit_open_below(entry.children[near], needs, near, closed, offer)?;
-        let here = match covers(self.free(position), need) {
-            true => offer(entry.node, entry.order)?.then_some(1),
-            false => for_want_of_room(self.free(position)),
-        };
-        let last = self.visit_open_below(entry.children[1 - near], needs, near, closed, offer)?;
-        let refusals: Option<usize> = [first, here, last].into_iter().sum();
-        if refusals >= Some(REFUSALS_REMEMBERED) {
-            closed.insert(position, entry.version);
-            return ControlFlow::Continue(Some(1));
+        let (own, free) = (&mut Amounts::from_elem(i64::MIN, self.width), self.free(position));
+        let mut refusals =
+            self.visit_open_below((children[near], near), need, (known, own), offer)?;
+        match covers(free, need) && offer(node, order)? {
+            true => refusals += 1,
+            false => _ = raise(own, free),
+        }
+        refusals += self.visit_open_below((children[1 - near], near), need, (known, own), offer)?;
+        raise(open, own);
+        if refusals >= REFUSALS_REMEMBERED {
+            known.insert(position, (version, own.clone()));
+            refusals = 1;
         }
         ControlFlow::Continue(refusals)
     }
@@ -203,7 +207,10 @@ impl FitTree {
         }
         self.entries[position as usize].children = [NONE; 2];
         self.adopt(parent, side, position);
-        while parent != NONE && self.raise(parent, free) {
+        while parent != NONE
+            && let most = self.start(parent) + width
+            && raise(&mut self.amounts[most..], free)
+        {
             parent = self.entry(parent).parent;
         }
         while let parent = self.entry(position).parent
@@ -266,18 +273,6 @@ impl FitTree {
         }
     }
 
-    /// Counts a node into a subtree. Returns whether the most that is free there rose.
-    fn raise(&mut self, position: Position, free: &[i64]) -> bool {
-        let start = self.start(position) + self.width;
-        let mut rose = false;
-        for (most, free) in self.amounts[start..].iter_mut().zip(free) {
-            if *free > *most {
-                (*most, rose) = (*free, true);
-            }
-        }
-        rose
-    }
-
     /// Recomputes the most that is free in a subtree. Returns whether that changed.
     fn sum(&mut self, position: Position) -> bool {
         let (start, width) = (self.start(position), self.width);
@@ -313,6 +308,17 @@ impl FitTree {
     fn most(&self, position: Position) -> &[i64] {
         &self.amounts[self.start(position) + self.width..][..self.width]
     }
+}
+
+/// Returns whether any of `most` rose.
+fn raise(most: &mut [i64], to: &[i64]) -> bool {
+    let mut rose = false;
+    for (most, to) in most.iter_mut().zip(to) {
+        if *to > *most {
+            (*most, rose) = (*to, true);
+        }
+    }
+    rose
 }
 
 fn covers(amounts: &[i64], need: &[i64]) -> bool {

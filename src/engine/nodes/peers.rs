@@ -15,6 +15,8 @@ use crate::engine::common::{Assignment, CounterId, NodeId, ShapeId};
 use crate::resource::Name;
 
 const DOMAIN_COUNTS_KEPT: usize = 4096;
+/// A small service has at most so many shapes, and so many pods of each.
+const SMALL_SERVICE: u64 = 16;
 
 impl Nodes {
     pub(super) fn share_counters(
@@ -88,6 +90,12 @@ impl Nodes {
                 self.term_has_gone = true;
             }
         }
+    }
+
+    /// Whether a change of its peers may matter to many who wait.
+    pub fn is_in_vast_service(&self, shape: ShapeId) -> bool {
+        let counters = self.shapes[shape].counters_read().map(|it| self.counters.users(it));
+        counters.max().is_some_and(|it| it.max(self.shapes.users(shape)) > SMALL_SERVICE)
     }
 
     pub fn take_term_has_gone(&mut self) -> bool {

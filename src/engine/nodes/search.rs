@@ -141,11 +141,9 @@ impl Finder<'_> {
         };
         match nodes.groups[reach.group].gpu {
             Some(gpu) => nodes.sample(&mut tree, reach, gpu, consider),
-            None => tree.visit([&reach.need[..]; 2], reverse, |node, order| {
-                match consider(node, order)? {
-                    Look::GoodEnough => ControlFlow::Break(()),
-                    look => ControlFlow::Continue(look),
-                }
+            None => tree.visit(&reach.need, reverse, |node, order| match consider(node, order)? {
+                Look::GoodEnough => ControlFlow::Break(()),
+                look => ControlFlow::Continue(look),
             }),
         }
     }

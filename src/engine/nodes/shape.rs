@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::closures::Closures;
 use super::node::Amounts;
 use crate::engine::api::{Constraints, Labels};
 use crate::engine::common::{CounterId, GroupId};
@@ -26,6 +25,8 @@ pub(crate) struct Shape {
     pub constraints: Constraints,
     /// Only those that some selector names.
     pub labels: Labels,
+    /// A fingerprint of those two.
+    pub(super) rules_key: u64,
     pub(super) counters: PeerCounters,
     /// How many of its members are held for, or on their way out.
     pub(super) in_flux: u64,
@@ -33,7 +34,6 @@ pub(crate) struct Shape {
     pub(super) reach: Vec<Reach>,
     /// The layout of groups that `reach` was made for.
     pub(super) layout: Option<u64>,
-    pub(super) closures: Option<Box<Closures>>,
 }
 
 #[derive(Clone)]

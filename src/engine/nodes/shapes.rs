@@ -10,7 +10,7 @@ use super::node::Group;
 use super::shape::{PART_LABEL, Reach, Shape};
 use super::state::Nodes;
 use crate::engine::api::{AskDetails, Constraints, LabelTest, Labels, Selector, Term};
-use crate::engine::collections::Sign;
+use crate::engine::collections::{Sign, fingerprint};
 use crate::engine::common::{GroupId, ShapeId};
 use crate::resource::{Kind, Name, Quantities, Total};
 
@@ -92,6 +92,7 @@ impl Nodes {
             model,
             gpus: amounts().filter(|(kind, _)| self.kinds.is_device(*kind)).collect(),
             constraints: constraints.clone(),
+            rules_key: fingerprint((constraints, &labels)),
             counters: self.share_counters(constraints, &labels),
             labels,
             ..Shape::default()

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use foldhash::HashMap;
 
 use super::capacity::Capacity;
+use super::closures::Closures;
 use super::counter::{Counter, Scope};
 use super::devices::{Holder, Unseated};
 use super::flux::Flux;
@@ -69,6 +70,8 @@ pub(crate) struct Nodes {
     pub(super) roster: u64,
     /// The last number that a counter has been given.
     pub(super) reopenings: u64,
+    /// By the shapes' `rules_key`.
+    pub(super) closures: HashMap<u64, Closures>,
     /// The allocation labels that some selector names. Only these are part of a shape.
     pub(super) named_labels: BTreeSet<Name>,
     /// The one that is being made up for, and then all that has come since.

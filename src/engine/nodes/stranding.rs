@@ -157,7 +157,7 @@ impl Nodes {
         let Some(at) = group.kinds.iter().position(|kind| *kind == gpu) else { return };
         loop {
             let (mut level, mut compared, mut next) = (0, 0, None);
-            tree.visit([&reach.need, &need], false, |node, order| {
+            tree.visit(&need, false, |node, order| {
                 if order >> WHOLE_SHIFT > level {
                     (level, compared) = (order >> WHOLE_SHIFT, 0);
                 }

@@ -122,9 +122,12 @@ pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Pr
     let mut lacked = rounded_too_far(scene, id, (shape, terms));
     let mut priority = priority_behind_reservations(scene.view(), id);
     scene.nodes.prepare(shape);
-    // One member of several could open a domain for the next.
-    let closed = (count == 1).then(|| scene.nodes.closed_domains(shape)).flatten();
     let own = &scene.nodes[shape];
+    // One member of several could open a domain for the next.
+    let may_have_terms = count == 1 && own.has_terms() && own.constraints.part.is_none();
+    // Small services share the domains that are closed to them, and a vast one its terms.
+    let is_vast = may_have_terms && scene.nodes.is_in_vast_service(shape);
+    let closed = (count == 1 && !is_vast).then(|| scene.nodes.closed_domains(shape)).flatten();
     let (mut had_terms, ports) = (false, &own.constraints.host_ports);
     let mut is_closer = closed.is_some()
         || !ports.is_empty()
@@ -142,8 +145,7 @@ pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Pr
         lacked.extend(own.size.kinds().filter(is_exact));
         priority = priority.min(old.priority);
     }
-    let may_have_terms = count == 1 && own.has_terms() && own.constraints.part.is_none();
-    let has_terms = may_have_terms && (had_terms || !is_closer);
+    let has_terms = may_have_terms && (is_vast || had_terms || !is_closer);
     is_closer |= has_terms && !had_terms;
     let mut proxies = is_closer.then(|| wanted(scene.view(), id))?;
     let (rough, mut proxy) = (proxies.first()?.resources.clone(), proxies.pop()?);

@@ -84,8 +84,8 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     let Parking { conditions, parts, top, .. } = &mut parking;
 
     match view.hold_of(id) {
-        Some(hold) if hold.is_firm() || view.has_peer_rules(id) || view.app_of(id).is_gated() => {
-            conditions.push(Condition::on(WakeCause::Capacity));
+        Some(_) if view.app_of(id).is_gated() => {
+            conditions.push(Condition::on(WakeCause::Capacity))
         }
         // One with nodes is revoked when they cease to do.
         Some(hold) if hold.assignments.is_empty() => {
@@ -94,6 +94,9 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
             conditions.extend(hold.need.iter().map(too_little));
         }
         _ => {}
+    }
+    if view.holds.of(id).is_some() && view.has_peer_rules(id) {
+        conditions.extend([WakeCause::ForeignPeer, WakeCause::Roster].map(Condition::on));
     }
 
     // With a hold, or the claim at its gate, it sees room that others do not, so it waits alone.

@@ -51,6 +51,7 @@ cases! {
     preemption::burst_at_user_limits false,
     preemption::gang_preempts_gangs false,
     preemption::rack_gangs_preempt false,
+    preemption::victims_linger false,
     preemption::long_searches false,
     labels::independent_labels true,
     labels::labels_and_sizes true,

@@ -236,6 +236,22 @@ pub fn rack_gangs_preempt(stage: &mut Stage) {
     preempt(stage, "Each member", commands, 4 * gangs);
 }
 
+/// Half as many preemptors as nodes wait for their victims to stop.
+pub fn victims_linger(stage: &mut Stage) {
+    open_with_owner(stage, "");
+    let (count, one) = (stage.nodes / 2, size(4, 32, 1));
+    fill(stage, 8, &one);
+    let asks: Vec<_> = (0..count).map(|_| Command::Ask(stage.ask("owner", &one))).collect();
+    stage.burden([add(application("owner", "owner"))].into_iter().chain(asks));
+    let victims = stage.pass(1.5).released.len() + stage.run([]).released.len();
+    assert_eq!(victims, if stage.form == Form::Easy { 0 } else { count });
+    stage.repeat("A node update", |stage, round| _ = stage.run([update_node(round)]));
+    stage.repeat("A foreign pod", |stage, round| {
+        let pod = AskSpec { foreign: true, ..stage.ask("", &size(1, 1, 0)) };
+        stage.run([running_on(round, pod)]);
+    });
+}
+
 /// Each queue is a GPU above its guarantee, and its work has two. So every node has a victim, and
 /// only a look at all of them shows that none has one that leaves its guarantee whole.
 pub fn long_searches(stage: &mut Stage) {

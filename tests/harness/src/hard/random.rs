@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allot::engine::{ApplicationSpec, AskSpec, Command, Constraints, HostPort, NodeAction};
+use allot::engine::{ApplicationSpec, AskSpec, Command, NodeAction};
 use allot::resource::{Name, Quantities, thousandths_of};
 use fastrand::Rng;
 
@@ -31,6 +31,8 @@ pub struct Mix {
     is_overdue: bool,
     /// There are two models of GPU, and each leaf has a `max` for one of them.
     has_models: bool,
+    /// All jobs that are spread or kept apart are one service, by this label. Each pod has a GPU.
+    vast_service_by: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +87,7 @@ impl Mix {
             kinds,
             is_overdue: pick(&[0, 1]) == 1,
             has_models: pick(&[0, 1, 2, 3]) == 0,
+            vast_service_by: [HOST, RACK, ZONE].get(pick(&[0, 0, 1, 2, 3, 3, 3, 3])).copied(),
         }
     }
 
@@ -138,7 +141,11 @@ impl Play<'_> {
     fn job(&mut self, stage: &mut Stage, kind: Kind) -> Vec<Command> {
         let (mut spec, memory) = (self.open_job(), 16_384 + self.draw(self.mix.sizes) * 7 % 8192);
         let (name, priority) = (spec.id.clone(), self.priority());
+        let vast_by =
+            self.mix.vast_service_by.filter(|_| matches!(kind, Kind::Spread | Kind::Apart));
+        let service = if vast_by.is_some() { format!("{kind:?}").into() } else { name.clone() };
         let size: Quantities = match kind {
+            _ if vast_by.is_some() => exact_size(2000, memory, 1),
             Kind::Gpu | Kind::Minimum => exact_size(8000, memory, 2),
             Kind::WholeNode | Kind::RackGang => exact_size(32_000, memory, 8),
             Kind::Share => {
@@ -154,24 +161,20 @@ impl Play<'_> {
             Kind::Minimum => spec.min_resources = gang(spec.clone(), &size, 3).placeholder_ask,
             _ => {}
         }
-        let key = [HOST, RACK, ZONE][self.random.usize(..3)];
+        let key = vast_by.unwrap_or([HOST, RACK, ZONE][self.random.usize(..3)]);
         let constraints = match kind {
             Kind::Selector => Some(selecting("pool", &self.draw(self.mix.pools).to_string())),
             Kind::Preference => Some(preferring(HOST, &node_id(self.draw(100)))),
-            Kind::Spread => Some(spread(&name, key)),
-            Kind::Apart => Some(apart(&name, key)),
-            Kind::Port => {
-                let port = 80 + self.random.u32(..4);
-                let port = HostPort { port, protocol: "TCP".into(), address: Name::default() };
-                Some(Constraints { host_ports: vec![port], ..Constraints::default() })
-            }
+            Kind::Spread => Some(spread(&service, key)),
+            Kind::Apart => Some(apart(&service, key)),
+            Kind::Port => Some(with_port(80 + self.random.u32(..4))),
             _ => None,
         };
         let asks = (0..3).map(|_| {
             let ask = AskSpec { priority, ..stage.ask(&name, &size) };
             Command::Ask(match (kind, constraints.clone()) {
                 (Kind::Gang | Kind::RackGang, _) => placeholder(ask),
-                (_, Some(constraints)) => constrained(ask, constraints),
+                (_, Some(constraints)) => in_service(&service, ask, constraints),
                 _ => ask,
             })
         });
