@@ -152,7 +152,7 @@ impl Finder<'_> {
 impl Nodes {
     pub(super) fn find(&mut self, id: ShapeId, search: Search<'_>) -> Option<NodeId> {
         self.prepare(id);
-        let possible = self.possible(&self.shapes[id], search.within);
+        let possible = self.possible(id, search.within);
         let preferred = self.preferred(&self.shapes[id], &possible);
         let sources = preferred.iter().flat_map(|(_, sources)| sources).chain(&possible);
         sources.for_each(|source| self.sort_source(*source));

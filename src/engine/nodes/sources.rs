@@ -101,7 +101,8 @@ impl Nodes {
 
     /// Like [`Self::suitable`], but for where it may run now. All nodes are split by a label that
     /// decides about whole domains, so that the search can pass one over.
-    pub(super) fn possible(&self, shape: &Shape, within: Option<&Domain>) -> Sources {
+    pub(super) fn possible(&self, id: ShapeId, within: Option<&Domain>) -> Sources {
+        let shape = &self.shapes[id];
         let suitable = self.suitable(shape, within);
         if shape.is_pinned() {
             return suitable;
@@ -111,7 +112,7 @@ impl Nodes {
         let narrowest = self.fewest([suitable].into_iter().chain(beside)).unwrap_or_default();
         let split = || self.deciding_keys(shape).find_map(|key| self.pools.split(key));
         match (narrowest[..] == [Source::All]).then(split).flatten() {
-            Some(pools) => pools.map(Source::Pool).collect(),
+            Some(pools) => pools.filter(|it| !self.is_closed(*it, id)).map(Source::Pool).collect(),
             None => narrowest,
         }
     }
@@ -123,15 +124,19 @@ impl Nodes {
         of_peers.chain(shape.constraints.preferences.iter().flat_map(|it| it.term.keys()))
     }
 
+    /// Whether a prepared shape's peers rule out a pool by its label.
+    fn is_closed(&self, pool: PoolId, shape: ShapeId) -> bool {
+        let pool = &self.pools[pool];
+        let refusal = |node: &NodeId| filters::of_peers(self.pairing((*node, shape), None)).err();
+        pool.nodes.first().and_then(refusal).is_some_and(|it| it.label == Some(pool.label().0))
+    }
+
     /// A label with few values, and those of them that peers now rule out for a prepared shape.
     pub fn closed_domains(&self, id: ShapeId) -> Option<(Name, Vec<Name>)> {
         let keys = self.deciding_keys(&self.shapes[id]);
         keys.filter(|key| self.pools.has_few_values(key)).find_map(|key| {
-            let closed = self.pools.values(key).map(|it| &self.pools[it]).filter_map(|pool| {
-                let refusal =
-                    filters::of_peers(self.pairing((*pool.nodes.first()?, id), None)).err()?;
-                pool.label().1.filter(|_| refusal.label == Some(key)).cloned()
-            });
+            let closed = self.pools.values(key).filter(|it| self.is_closed(*it, id));
+            let closed = closed.filter_map(|it| self.pools[it].label().1.cloned());
             Some((key.clone(), closed.collect::<Vec<_>>())).filter(|it| !it.1.is_empty())
         })
     }

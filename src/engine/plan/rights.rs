@@ -172,7 +172,7 @@ impl Rights {
     }
 
     pub fn may_reclaim(&self) -> bool {
-        self.standings.last().is_some_and(|widest| widest.reclaim.is_some())
+        self.strongest() != Ground::Priority
     }
 
     pub fn over(&self, view: View, leaf: QueueId) -> Option<Right> {

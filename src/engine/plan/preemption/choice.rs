@@ -5,11 +5,10 @@ use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 
-use super::scope::Severity;
+use super::scope::{Severity, kinds_above_max};
 use super::victims::{Candidate, Unit, VictimSet, has_any_of};
 use crate::engine::common::*;
 use crate::engine::nodes::Capacity;
-use crate::engine::plan::rights::committed;
 use crate::engine::plan::view::{Scene, View};
 use crate::resource::{Kind, Total};
 
@@ -73,14 +72,12 @@ impl Want<'_> {
             }
             Self::Load(node, load) => load.iter().filter_map(on_node(node)).collect(),
             Self::Quota(ticket, need) => {
-                let quotas = view.app_of(ticket).quotas.iter();
-                let maxima =
-                    quotas.flat_map(|id| view.ledger[*id].max.iter().map(|max| (*id, max)));
-                let short = maxima.filter(|&(quota, (kind, max))| {
-                    let staying = committed(view, quota, kind, ticket) - set.gone(quota, kind);
-                    need.get(kind) > 0 && staying + need.get(kind) > max
-                });
-                short.map(|(quota, (kind, _))| (Some(quota), kind)).collect()
+                let of_quota = |&quota: &QuotaId| {
+                    let kinds =
+                        kinds_above_max(view, (quota, ticket), need, move |it| set.gone(quota, it));
+                    kinds.map(move |kind| (Some(quota), kind))
+                };
+                view.app_of(ticket).quotas.iter().flat_map(of_quota).collect()
             }
         }
     }

@@ -2,10 +2,10 @@
 
 use super::cheapest::{TIES_COMPARED, Walk};
 use super::choice::{self, Cost, Want};
+use super::scope::kinds_above_max;
 use super::victims::{Candidate, Unit, VictimSet};
 use crate::engine::common::{QueueId, QuotaId, TicketId};
 use crate::engine::nodes::Resident;
-use crate::engine::plan::rights::committed;
 use crate::engine::plan::{Scene, View};
 use crate::resource::Total;
 
@@ -66,10 +66,7 @@ fn choose(
     let (view, want) = (scene.view(), Want::Quota(id, need));
     let most = view.nodes.size_of(candidates.iter().map(|it| it.resident.shape));
     let is_too_little = |quota: QuotaId| {
-        let mut needed = view[quota].max.iter().filter(|(kind, _)| need.get(*kind) > 0);
-        needed.any(|(kind, max)| {
-            committed(view, quota, kind, id) + need.get(kind) - most.get(kind) > max
-        })
+        kinds_above_max(view, (quota, id), need, |it| most.get(it)).next().is_some()
     };
     let is_hopeless = want.full_quotas(view, set).into_iter().any(is_too_little);
     (!is_hopeless).then(|| choice::choose(scene, set, want, candidates))?

@@ -108,7 +108,9 @@ fn make_room_beside(
     if view.pinned_shape(id).is_none() {
         set.anchors = anchors_of_others(view, id);
     }
-    coming_and_going(view, id).into_iter().for_each(|(on, sign)| scene.nodes.count_peer(on, sign));
+    let peers = coming_and_going(view, id);
+    view.agenda.count_looks(peers.len());
+    peers.into_iter().for_each(|(on, sign)| scene.nodes.count_peer(on, sign));
     fit::ward(scene, id, |_, hold| binding.contains(&hold));
     vacating.extend(
         lifted.iter().map(|(node, _)| *node).filter(|it| !scene.nodes[*it].releasing.is_zero()),

@@ -234,6 +234,19 @@ fn covered_kinds(
 }
 
 pub(crate) fn is_full(view: View, quota: QuotaId, asker: TicketId, need: &Total) -> bool {
-    let mut needed = view[quota].max.iter().filter(|(kind, _)| need.get(*kind) > 0);
-    needed.any(|(kind, max)| committed(view, quota, kind, asker) + need.get(kind) > max)
+    kinds_above_max(view, (quota, asker), need, |_| 0).next().is_some()
+}
+
+/// The kinds in which a need would exceed a `max`, even with so much gone.
+pub(super) fn kinds_above_max(
+    view: View,
+    (quota, asker): (QuotaId, TicketId),
+    need: &Total,
+    gone: impl Fn(Kind) -> i128,
+) -> impl Iterator<Item = Kind> {
+    let is_over = move |&(kind, max): &(Kind, i128)| {
+        need.get(kind) > 0
+            && committed(view, quota, kind, asker) - gone(kind) + need.get(kind) > max
+    };
+    view.ledger[quota].max.iter().filter(is_over).map(|(kind, _)| kind)
 }

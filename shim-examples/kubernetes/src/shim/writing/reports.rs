@@ -262,11 +262,35 @@ fn verdict(known: &Known, pod: &Pod, explanation: &ExplainResponse) -> Obstacle 
         };
     }
     if let Some(name) = known.room_resource(&pod.metadata.uid) {
-        message = message.replace(&**name, "room for its resource claims");
+        message = in_plain_words(&message, name);
     }
     if pod.has_device_claims() && explanation.nodes.iter().any(|it| it.misfit == "node_selector") {
         message += "; a node without the devices that it claims does not match";
     }
     let helps = explanation.more_nodes_would_help && constraints::daemon_node(pod).is_none();
     Obstacle { reason: if helps { Reason::Unschedulable } else { Reason::Waiting }, message }
+}
+
+/// Replaces the name of the resource that counts room for claims, of which a pod takes 1,000.
+fn in_plain_words(message: &str, resource: &str) -> String {
+    let reword = |part: &str| match part.strip_suffix(resource) {
+        Some(before) if before.trim_end().ends_with(|it: char| it.is_ascii_digit()) => {
+            format!("{before}thousandths of the devices that one pod claims")
+        }
+        Some(before) => format!("{before}room for its resource claims"),
+        None => part.to_owned(),
+    };
+    message.split_inclusive(resource).map(reword).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_amount_of_room_for_claims_has_its_unit() {
+        assert_eq!(
+            super::in_plain_words("2 short of claims-7: they need 4000 claims-7, and", "claims-7"),
+            "2 short of room for its resource claims: they need 4000 thousandths of the devices \
+             that one pod claims, and"
+        );
+    }
 }
