@@ -78,9 +78,8 @@ impl History {
         open
     }
 
-    fn add_pod(&mut self) {
-        let (service, number) = (self.random.choice(SERVICES).unwrap(), self.pods);
-        let (key, label) = (format!("{service}/{number}"), format!("service={service}"));
+    fn add_pod(&mut self, service: &'static str) {
+        let (key, label) = (format!("{service}/{}", self.pods), format!("service={service}"));
         let pod = ask(&key, &self.size(1)).labels(&label);
         self.tell(match service {
             "port" => pod.port(80, "TCP", ""),
@@ -106,7 +105,10 @@ impl History {
                 let (key, ..) = self.running.swap_remove(self.random.usize(..self.running.len()));
                 self.tell(stop(&key));
             }
-            _ => self.add_pod(),
+            _ => {
+                let service = self.random.choice(SERVICES).unwrap();
+                self.add_pod(service);
+            }
         }
     }
 
@@ -134,6 +136,9 @@ impl History {
 fn each_pod_gets_the_best_node_that_is_open_to_it() {
     Seeds { steps: 4 }.run(|seed| {
         let mut history = History::new(seed);
+        // Once every host has one, all are open to the next.
+        (0..NODES + NODES / 4).for_each(|_| history.add_pod("spread"));
+        history.schedule();
         for _ in 0..400 {
             (0..history.random.usize(1..6)).for_each(|_| history.change_something());
             history.schedule();
