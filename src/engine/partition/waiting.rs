@@ -90,6 +90,12 @@ fn make_narrow_proxy(
 ) -> bool {
     let Some(wanted) = proxy::narrow(&mut partition.scene(cx), id, terms) else { return false };
     let demand = with_shape(partition, wanted);
+    let shape = demand.runs[0].0;
+    // Each line would find it useless and make it again, which wakes the ticket in the others.
+    if !proxy::is_easier(partition.view(cx), id, &partition.nodes[shape]) {
+        partition.nodes.release_shape(shape);
+        return false;
+    }
     let (view, kept) = (partition.view(cx), proxy::narrow_for_other_models(partition.view(cx), id));
     let all = kept.iter().map(|it| &view.agenda[*it]).chain([&demand]);
     let parking = parking::until_outdated(view, id, proxy::name_domains(view, id, all));

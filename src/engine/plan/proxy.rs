@@ -206,10 +206,14 @@ fn current_narrows(view: View<'_>, id: TicketId) -> impl Iterator<Item = DemandI
     view.agenda[id].narrow_proxies.iter().copied().filter(move |_| is_current)
 }
 
+/// Whether a narrow proxy of this shape can stand for a ticket.
+pub(crate) fn is_easier(view: View, id: TicketId, shape: &Shape) -> bool {
+    !shape.has_terms() || shape.labels == view[view.demand(id).runs[0].0].labels
+}
+
 fn current_narrow(view: View, id: TicketId) -> Option<DemandId> {
-    let own = &view[view.demand(id).runs[0].0];
-    let is_easier = |it: &Shape| !it.has_terms() || it.labels == own.labels;
-    current_narrows(view, id).find(|it| shape_for(view, id, *it).is_some_and(is_easier))
+    let stands_for = |it: &Shape| is_easier(view, id, it);
+    current_narrows(view, id).find(|it| shape_for(view, id, *it).is_some_and(stands_for))
 }
 
 /// Those that are not replaced by one for the model that the ticket stands for.

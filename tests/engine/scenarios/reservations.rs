@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use allot::engine::{EventKind, NodeAction, ReasonKind::*};
+use allot::engine::{AffinityTerm, EventKind, LabelTest, NodeAction, ReasonKind::*, Selector};
 
 use crate::harness::*;
 
@@ -335,4 +335,21 @@ fn reservations_on_both_sides_of_a_fence_do_not_wait_for_each_other() {
     }
     assert_eq!(sim.engine.partitions()[0].reservations, 3);
     assert_eq!(sim.forget().send(stop("old/1")).placed(), "c/1 c/2");
+}
+
+/// Such a term matches the proxies that would stand for the ask, so none of them can.
+#[test]
+fn an_ask_waits_at_rest_beside_a_term_against_all_that_has_no_label() {
+    let mut sim = Sim::new(&["a", "b"], &["8"]);
+    let unlabelled = Selector { any_of: vec![term("team", LabelTest::DoesNotExist)] };
+    let shunned = AffinityTerm { selector: unlabelled, topology_key: "zone".into() };
+    let web = |key| ask(key, "1").labels("team=web").port(80, "TCP", "");
+    sim.tell(app("first", "a"));
+    sim.send(web("first/1").constrained(|it| it.anti_affinity.push(shunned)));
+    sim.submit("big", "b", 1, "8").advance(10).submit("passer", "a", 1, "1");
+    assert_eq!(sim.engine.partitions()[0].reservations, 1);
+    sim.tell(app("second", "a")).send(web("second/1")).advance(10);
+    assert_eq!(sim.forget().send(stop("passer/1")).placed(), "");
+    assert_eq!(sim.send(stop("first/1")).placed(), "big/1");
+    assert_eq!(sim.send(stop("big/1")).placed(), "second/1");
 }

@@ -12,6 +12,7 @@ use super::census::Census;
 use super::cheapest::Walked;
 use super::choice::Cost;
 use super::victims::{Refusals, VictimSet};
+use crate::engine::api::Time;
 use crate::engine::collections::fingerprint;
 use crate::engine::common::TicketId;
 use crate::engine::plan::{Scene, View};
@@ -24,6 +25,8 @@ pub(super) type Stage = u64;
 pub(crate) struct Progress {
     /// With its number, since an id is used again.
     ticket: Option<(TicketId, u64)>,
+    /// Lost work is reckoned up to this in all slices, so that their costs compare.
+    pub(super) began: Option<Time>,
     /// The looks of earlier slices.
     pub looks: u64,
     /// The reading of looks at which this slice ends. It is set when it comes to new work.
@@ -36,9 +39,9 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub fn begin_slice(&mut self, ticket: (TicketId, u64)) {
+    pub fn begin_slice(&mut self, ticket: (TicketId, u64), now: Time) {
         if self.ticket != Some(ticket) {
-            *self = Self { ticket: Some(ticket), ..Self::default() };
+            *self = Self { ticket: Some(ticket), began: Some(now), ..Self::default() };
         }
         (self.ends_at, self.is_cut_short) = (None, false);
     }

@@ -115,12 +115,6 @@ fn share_of(view: View, ask: AskId) -> f64 {
     f64::from_bits(view.nodes.share_of(view.size(ask).iter()))
 }
 
-fn lost_work(view: View, ask: AskId) -> f64 {
-    let since = view[ask].placement().map_or(view.cx.now, |placement| placement.since);
-    let since = if view[ask].marks.start_is_unknown { since.min(view[ask].created) } else { since };
-    share_of(view, ask) * view.cx.now.since(since).as_secs_f64()
-}
-
 impl VictimSet {
     pub fn new(scope: VictimScope) -> Self {
         Self { scope, ..Self::default() }
@@ -129,6 +123,13 @@ impl VictimSet {
     /// Forgets the victims, once their trial has ended.
     pub fn put_aside(&mut self) {
         (self.units, self.taken) = Default::default();
+    }
+
+    fn lost_work(&self, view: View, ask: AskId) -> f64 {
+        let since = view[ask].placement().map_or(view.cx.now, |placement| placement.since);
+        let since =
+            if view[ask].marks.start_is_unknown { since.min(view[ask].created) } else { since };
+        share_of(view, ask) * self.progress.began.unwrap_or(view.cx.now).since(since).as_secs_f64()
     }
 
     pub fn shortlist_for(&self, shape: ShapeId) -> Option<&[NodeId]> {
@@ -157,7 +158,7 @@ impl VictimSet {
             if self.scope.app == Some(app) || !self.is_left(view, id) {
                 continue;
             }
-            let (share, lost_work) = (share_of(view, id), lost_work(view, id));
+            let (share, lost_work) = (share_of(view, id), self.lost_work(view, id));
             let alone = Candidate { severity, lost_work, share, is_whole: false, resident };
             found.extend(self.is_spare(view, id).then_some(alone));
             if view[app].gang.as_ref().is_some_and(|gang| !gang.total.is_empty()) {
@@ -189,7 +190,7 @@ impl VictimSet {
         };
         let worst =
             asks.iter().map(severity).try_fold(None, |worst, it| Some(worst.max(Some(it?))))??;
-        Some((worst, asks.iter().map(|id| lost_work(view, *id)).sum()))
+        Some((worst, asks.iter().map(|id| self.lost_work(view, *id)).sum()))
     }
 
     pub fn evictions(&self, view: View, reason: impl Fn(&Unit) -> String) -> Evictions {

@@ -69,6 +69,8 @@ impl Cluster for Local {
         while self.has_more && outcome.allocated.len() < allocations {
             self.has_more = self.engine.schedule(self.now, self.slice);
             self.collect(&mut outcome);
+            // As on a server, unless runs with different slices are to be compared.
+            self.now = self.now + Duration::from_nanos(self.transcript.is_none().into());
         }
         outcome
     }
