@@ -311,8 +311,15 @@ impl Agenda {
         self.enter_line(id);
     }
 
+    /// A closer one that most others share goes first. That spares them all a move to it later.
     pub fn set_proxies(&mut self, id: TicketId, proxies: Vec<Demand>) {
-        self.tickets[id].proxies = Some(proxies.into_iter().map(|it| self.share(it)).collect());
+        let mut all: SmallVec<[_; 2]> = proxies.into_iter().map(|it| self.share(it)).collect();
+        if let [coarse, closer] = all[..]
+            && 2 * self.demands.users(closer) > self.demands.users(coarse) + 2
+        {
+            all.reverse();
+        }
+        self.tickets[id].proxies = Some(all);
     }
 
     pub fn prefer_proxy(&mut self, id: TicketId, proxy: DemandId) {
@@ -356,8 +363,8 @@ impl Agenda {
         shape
     }
 
-    pub fn is_shared(&self, demand: DemandId) -> bool {
-        self.demands.users(demand) > 1
+    pub fn users_of(&self, demand: DemandId) -> u64 {
+        self.demands.users(demand)
     }
 
     pub fn set_work(&mut self, id: TicketId, work: Work) {
@@ -400,7 +407,7 @@ impl Agenda {
         if open { Vec::new() } else { lanes }
     }
 
-    /// A ticket with a hold sees room that others do not, so it leaves its class to wait alone.
+    /// A ticket with a hold sees room that others do not, so it leaves its class.
     pub fn note_held(&mut self, id: TicketId) {
         self.withdraw(LineKind::Starving, id);
         self.enter_line(id);
@@ -427,6 +434,11 @@ impl Agenda {
         }
     }
 
+    /// Makes a ticket ready where it is served, and in no other line.
+    pub fn try_again(&mut self, id: TicketId) {
+        self.tickets[id].line.into_iter().for_each(|line| self.offer(line, id));
+    }
+
     pub fn leave_lines(&mut self, id: TicketId) {
         if let Some(line) = self.tickets[id].line.take() {
             self.withdraw(line, id);
@@ -439,6 +451,7 @@ impl Agenda {
             self.plan_review(id, None);
             LineKind::ESCALATIONS.into_iter().for_each(|line| self.withdraw(line, id));
             self.withdraw(LineKind::Narrowed, id);
+            self.withdraw(LineKind::Cleared, id);
         }
     }
 

@@ -31,10 +31,12 @@ pub(crate) enum LineKind {
     Covered,
     /// Tickets with narrow proxies, some of which hold only until their peers change.
     Narrowed,
+    /// Preemptors whose peers keep them out of the domain in which they have cleared room.
+    Cleared,
 }
 
 impl LineKind {
-    pub const COUNT: usize = 9;
+    pub const COUNT: usize = 10;
     /// The lines that a blocked ticket joins once it has waited.
     pub const ESCALATIONS: [Self; 4] =
         [Self::Claims, Self::Starving, Self::Preemption, Self::Backfill];

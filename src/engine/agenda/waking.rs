@@ -7,7 +7,7 @@ use crate::engine::collections::{Key, WaitId};
 use crate::engine::common::*;
 use crate::resource::{Kind, Total};
 
-/// How much there is now of what tickets wait for. Holds are left out: they do not bind everyone.
+/// How much there is now of what tickets wait for. Holds that may not bind them are left out.
 pub(crate) trait Rooms {
     fn layout(&self) -> u64;
     /// `None` if the quota has gone.
@@ -17,6 +17,8 @@ pub(crate) trait Rooms {
     /// `None` is no limit.
     fn room(&self, cause: WakeCause, kind: Kind) -> Option<i128>;
     fn label_causes(&self, node: NodeId) -> impl Iterator<Item = WakeCause>;
+    /// Those who have cleared room on a node.
+    fn preemptors_on(&self, node: NodeId) -> impl Iterator<Item = TicketId>;
     fn offer(&self, assignment: Assignment) -> Offer;
     /// False if the free room of the node's domain is surely too little for a demand.
     fn domain_may_hold(&self, node: NodeId, demand: &Demand) -> bool;
@@ -136,6 +138,7 @@ impl Agenda {
         }
         while let Some(node) = self.news.freed_nodes.pop() {
             let Some(group) = rooms.group_of(node) else { continue };
+            rooms.preemptors_on(node).for_each(|ticket| self.try_again(ticket));
             let labels = self.waits.has_labels().then(|| rooms.label_causes(node));
             let own = group.map(WakeCause::Group).into_iter().chain([WakeCause::Node(node)]);
             for cause in own.chain(labels.into_iter().flatten()) {

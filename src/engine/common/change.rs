@@ -61,7 +61,12 @@ pub(crate) enum WakeCause {
     /// So has a node with the label that has this fingerprint.
     Label(u64),
     Node(NodeId),
+    /// Peers that it counts have come or gone, or a hold for one binds less.
     Counter(CounterId),
+    /// They have come or gone in one domain. This is a fingerprint of the counter and the domain.
+    Peers(u64),
+    /// Its emptiest domain has more or fewer than before, or its first or last match has come or gone.
+    Extremes(CounterId),
     /// A group of nodes has come or gone.
     Layout,
     /// A node has come, gone or been relabelled.
@@ -72,6 +77,8 @@ pub(crate) enum WakeCause {
     Nodes,
     /// A reservation in this queue, or of this user or group, has ended.
     Reservation(QuotaId),
+    /// This hold has ended.
+    Hold(HoldId),
     /// More of the nodes can be reserved.
     Reservable,
     /// What the nodes would offer if only foreign allocations ran has changed.
@@ -82,8 +89,6 @@ pub(crate) enum WakeCause {
     Shrinkage,
     /// A start leaves less than this on its node, or under a `max`. The amount is negated.
     Scarcity(Option<QuotaId>),
-    /// A hold with ports or anti-affinity has ended.
-    WardEnded,
     /// Reserved room may be lent to more work than before.
     Backfill,
     Preemption,

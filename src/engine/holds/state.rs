@@ -9,7 +9,6 @@ use super::places::Places;
 use crate::engine::api::Time;
 use crate::engine::collections::{Arena, SideTable, Sign, indexed};
 use crate::engine::common::*;
-use crate::engine::common::{Assignment, ShapeId};
 use crate::resource::Total;
 
 #[derive(Clone, Default)]
@@ -19,7 +18,6 @@ pub(crate) struct Holds {
     of_place: SideTable<PlaceId, Option<HoldId>>,
     on_node: SideTable<NodeId, SmallVec<[HoldId; 2]>>,
     in_quota: SideTable<QuotaId, HeldQuota>,
-    of_shape: BTreeSet<(ShapeId, HoldId)>,
     /// The reservations that have nodes.
     reserved: BTreeSet<HoldId>,
     reservations: usize,
@@ -34,11 +32,17 @@ pub(crate) struct HeldQuota {
     pub total: Total,
     /// The part of `total` that firm holds keep.
     pub firm: Total,
-    pub holds: BTreeSet<HoldId>,
-    /// Those of `holds` that are not firm.
+    /// By their sequence numbers.
+    pub firm_holds: BTreeSet<(u64, HoldId)>,
     pub reservations: BTreeSet<HoldId>,
     /// The one reservation that this leaf, user or group may have.
     pub reservation: Option<HoldId>,
+}
+
+impl HeldQuota {
+    pub fn holds(&self) -> impl Iterator<Item = HoldId> {
+        self.reservations.iter().copied().chain(self.firm_holds.iter().map(|(_, id)| *id))
+    }
 }
 
 impl Holds {
@@ -61,17 +65,6 @@ impl Holds {
 
     pub fn on(&self, node: NodeId) -> &[HoldId] {
         &self.on_node[node]
-    }
-
-    /// Each hold that keeps room for a shape, with the members of that shape.
-    pub fn of_shape(
-        &self,
-        shape: ShapeId,
-    ) -> impl Iterator<Item = (HoldId, impl Iterator<Item = Assignment>)> {
-        let from = self.of_shape.range((shape, HoldId::default())..);
-        from.take_while(move |(of, _)| *of == shape).map(move |&(_, id)| {
-            (id, self.holds[id].assignments.iter().copied().filter(move |(_, of)| *of == shape))
-        })
     }
 
     /// The reservations that compete with work under these quotas, in no order.
@@ -106,8 +99,7 @@ impl Holds {
         self.link(id, Some(id));
         self.count_quota(id, Sign::Plus);
         let hold = &self.holds[id];
-        for (node, shape) in &hold.assignments {
-            self.of_shape.insert((*shape, id));
+        for (node, _) in &hold.assignments {
             let there = &mut self.on_node[*node];
             there.extend((!there.contains(&id)).then_some(id));
         }
@@ -122,8 +114,7 @@ impl Holds {
         self.link(id, None);
         self.count_quota(id, Sign::Minus);
         let hold = self.holds.remove(id);
-        for (node, shape) in &hold.assignments {
-            self.of_shape.remove(&(*shape, id));
+        for (node, _) in &hold.assignments {
             self.on_node[*node].retain(|other| *other != id);
         }
         report_loosened(cx, &hold);
@@ -135,6 +126,7 @@ impl Holds {
         if let HoldKind::Move = hold.kind {
             cx.report(Change::CancelTimer(Timer::Move(id)));
         }
+        cx.signal(WakeCause::Hold(id));
         self.reserved.remove(&id);
         if !hold.assignments.is_empty() {
             cx.signal(WakeCause::Reservable);
@@ -150,7 +142,7 @@ impl Holds {
         self.count_quota(id, Sign::Plus);
     }
 
-    /// Makes a hold the newest.
+    /// Makes a reservation the newest.
     pub fn renumber(&mut self, cx: &mut Context, id: HoldId) {
         self.holds[id].sequence = cx.next_sequence();
         // It no longer binds the owners of the others.
@@ -181,9 +173,9 @@ impl Holds {
             let held = &mut self.in_quota[quota];
             held.total.add_times(hold.need.iter(), sign.times());
             held.firm.add_times(hold.need.iter().filter(|_| hold.is_firm()), sign.times());
-            sign.mark(&mut held.holds, id);
-            if !hold.is_firm() {
-                sign.mark(&mut held.reservations, id);
+            match hold.is_firm() {
+                true => sign.mark(&mut held.firm_holds, (hold.sequence, id)),
+                false => sign.mark(&mut held.reservations, id),
             }
         }
         if let HoldKind::Reservation { counted_by, .. } = hold.kind {

@@ -173,11 +173,11 @@ fn audit_queue(view: View, queue: &Queue, found: &mut Findings<'_>) -> usize {
 
 fn audit_holds(view: View, id: QuotaId, found: &mut Findings<'_>) -> usize {
     let (it, quota) = (("the quota of", view[view[id].queue].path.as_str()), &view.holds[id]);
-    let holds = || quota.holds.iter().map(|id| &view[*id]);
+    let holds = || quota.holds().map(|id| &view[id]);
     found.compare(it, "held", &quota.total, &holds().flat_map(|hold| hold.need.iter()).collect());
     let firm = holds().filter(|hold| hold.is_firm()).flat_map(|hold| hold.need.iter());
     found.compare(it, "firmly held", &quota.firm, &firm.collect());
-    quota.holds.len()
+    quota.reservations.len() + quota.firm_holds.len()
 }
 
 fn audit_wait(view: View, wait: &Wait, found: &mut Findings<'_>) -> usize {

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::capacity::Capacity;
 use super::devices::Holder;
 use super::models::Models;
 use super::node::{Foreign, Node, Resident};
+use super::presence::Presence;
 use super::sources::label_cause;
 use super::state::{Effect, Nodes};
 use crate::engine::api::NodeTraits;
-use crate::engine::collections::Sign;
+use crate::engine::collections::{Sign, fingerprint};
 use crate::engine::common::*;
 use crate::resource::{Name, Quantities, Total};
 
@@ -183,7 +186,7 @@ impl Nodes {
 
     /// Counts an allocation in or out. One that `is_leaving` frees its room once the shim confirms.
     pub fn count(&mut self, cx: &mut Context, on: Assignment, is_leaving: bool, sign: Sign) {
-        self.apply(Effect::Runs, on, sign);
+        self.count_and_tell_peers(cx, on, sign);
         if is_leaving || self.totals.leaving > 0 {
             self.vacating.changed.mark(on.0);
         }
@@ -194,20 +197,39 @@ impl Nodes {
         if sign == Sign::Minus {
             self.note_gain(on.0, Some(on.1));
         }
-        let (node, shape) = (on.0, &self.shapes[on.1]);
-        shape.counters_fed().for_each(|counter| cx.signal(WakeCause::Counter(counter)));
         if is_leaving {
-            self.nodes[node].releasing.add_times(shape.size.iter(), sign.times());
+            self.nodes[on.0].releasing.add_times(self.shapes[on.1].size.iter(), sign.times());
             sign.step(&mut self.totals.leaving);
-            self.count_leaving(on, sign);
+            self.count_flux(on, Presence::Going, sign);
         }
     }
 
+    fn count_and_tell_peers(&mut self, cx: &mut Context, on: Assignment, sign: Sign) {
+        let fed = self.shapes[on.1].counters_fed();
+        let before: SmallVec<[_; 2]> = fed.map(|it| (it, self.counters[it].extremes())).collect();
+        self.apply(Effect::Runs, on, sign);
+        for (id, extremes) in before {
+            cx.signal(WakeCause::Counter(id));
+            cx.signal(self.peers_cause(id, on.0));
+            if self.counters[id].extremes() != extremes {
+                cx.signal(WakeCause::Extremes(id));
+            }
+        }
+    }
+
+    /// What is signalled when a counter changes in a node's domain.
+    pub(super) fn peers_cause(&self, id: CounterId, node: NodeId) -> WakeCause {
+        let domain = self.nodes[node].traits.labels.get(&self.counters[id].term.topology_key);
+        WakeCause::Peers(fingerprint((id, domain)))
+    }
+
     /// Keeps room from everyone who does not lift it in a trial.
-    pub fn hold(&mut self, held: &[Assignment], sign: Sign) {
+    pub fn hold(&mut self, held: &[Assignment], is_firm: bool, sign: Sign) {
         for &on in held {
             self.apply(Effect::Holds, on, sign);
-            self.count_flux(on.1, sign);
+            if is_firm {
+                self.count_flux(on, Presence::Coming, sign);
+            }
             self.vacating.changed.mark(on.0);
             self.held_changed.mark(on.0);
             self.note_gain(on.0, None);

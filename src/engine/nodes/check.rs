@@ -5,7 +5,8 @@ use super::filters::{self, Pairing};
 use super::node::Node;
 use super::state::Nodes;
 use crate::engine::api::{Domain, Misfit};
-use crate::engine::common::Assignment;
+use crate::engine::collections::fingerprint;
+use crate::engine::common::{Assignment, WakeCause};
 use crate::resource::Kind;
 
 impl Nodes {
@@ -49,6 +50,19 @@ impl Nodes {
         filters::of_peers(self.pairing(on, None)).is_ok()
     }
 
+    /// If peers keep a prepared shape off a node's whole domain: a fingerprint that all who are
+    /// refused alike share, and what may open it.
+    pub fn refusal_of_domain(&self, on: Assignment) -> Option<(u64, Vec<WakeCause>)> {
+        let it = self.pairing(on, None);
+        let key = filters::of_peers(it).err()?.label?;
+        let counters =
+            it.shape.counters_read().filter(|id| self.counters[*id].term.topology_key == *key);
+        let of_domain = counters.map(|id| self.peers_cause(id, on.0));
+        let causes = of_domain.chain(it.shape.counters.own().map(WakeCause::Extremes));
+        let alike = fingerprint((it.shape.rules_key, key, it.node.traits.labels.get(key)));
+        Some((alike, causes.chain([WakeCause::Roster]).collect()))
+    }
+
     /// A port comes free only as its node gains room.
     pub fn has_ports_for(&self, on: Assignment) -> bool {
         filters::of_ports(self.pairing(on, None)).is_ok()
@@ -65,6 +79,6 @@ impl Nodes {
         within: Option<&'a Domain>,
     ) -> Pairing<'a> {
         let (shape, node) = (&self.shapes[shape], &self.nodes[node]);
-        Pairing { shape, node, within, counters: &self.counters }
+        Pairing { shape, node, within, sight: self.sight, counters: &self.counters }
     }
 }

@@ -74,18 +74,26 @@ impl Nodes {
         within: Option<&Domain>,
     ) -> Option<Closures> {
         let shape = &self.shapes[id];
-        let is_drawn = || !shape.counters.affinity.is_empty() || shape.counters.part.is_some();
-        if !shape.has_peer_rules() || is_drawn() {
+        if !shape.has_peer_rules() || shape.is_drawn() {
             return None;
         }
         let counters = shape.counters_read().map(|it| &self.counters[it]);
-        let of_peers = counters.fold(0, |all, it| fingerprint((all, it.reopened, it.least())));
+        let of_peers =
+            counters.fold(0, |all, it| fingerprint((all, it.reopened, it.least(self.sight))));
         let terms = fingerprint((of_peers, within, self.roster, self.layout));
-        let known = match self.closures.entry(shape.rules_key) {
+        let known = match self.closures.entry((shape.rules_key, self.sight)) {
             Entry::Occupied(known) if known.get().terms == terms => known.remove(),
             _ => Closures { terms, ..Closures::default() },
         };
         Some(known)
+    }
+
+    /// A fingerprint of what closes nodes to a prepared shape. While it stays the same, no peer that
+    /// comes opens one. `None` if one may.
+    pub fn closing_terms(&self, id: ShapeId) -> Option<u64> {
+        let shape = Some(&self.shapes[id]).filter(|it| !it.is_drawn())?;
+        let levels = shape.counters.spread.iter().map(|it| self.counters[*it].least(self.sight));
+        Some(levels.fold(shape.rules_key, |all, least| fingerprint((all, least))))
     }
 
     /// Older ones are kept while nothing new is learnt, as a spread's terms may come back.
@@ -94,7 +102,7 @@ impl Nodes {
             if self.closures.len() >= CLOSURES_KEPT {
                 self.closures.clear();
             }
-            self.closures.insert(self.shapes[id].rules_key, closures);
+            self.closures.insert((self.shapes[id].rules_key, self.sight), closures);
         }
     }
 

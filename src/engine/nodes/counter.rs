@@ -2,16 +2,14 @@
 //!
 //! With one for each distinct term, checking a node costs a look-up for each term.
 
-use std::collections::BTreeSet;
-
 use foldhash::HashMap;
 
 use super::matcher::Filing;
 use super::node::Node;
+use super::presence::{Sight, Tally};
 use crate::engine::api::{Constraints, Selector};
 use crate::engine::collections::Multiset;
 use crate::engine::common::NodeId;
-use crate::engine::common::ShapeId;
 use crate::resource::Name;
 
 #[derive(Clone)]
@@ -20,13 +18,13 @@ pub(super) struct Counter {
     pub by_node: HashMap<NodeId, Count>,
     /// Only those that have any.
     pub by_domain: HashMap<Name, Count>,
-    /// How many domains have each number of matches, from 1 up.
-    pub levels: Multiset<u64>,
-    /// How many domains have a match, and for spread how many there are.
-    pub matched_domains: usize,
+    /// Now, and ahead.
+    pub levels: [Levels; 2],
+    /// For spread, how many domains there are.
     pub domains: usize,
+    /// The `seekers` of all nodes.
+    pub seekers: u64,
     pub filings: Vec<Filing>,
-    pub in_flux: BTreeSet<ShapeId>,
     /// The roster of nodes that `by_domain` was made for.
     pub roster: Option<u64>,
     /// It gets a number never used before whenever a peer leaves a domain of several nodes.
@@ -53,11 +51,27 @@ pub(super) struct Scope {
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Count {
-    pub matches: u64,
-    /// Allocations that have this term as anti-affinity.
-    pub shunners: u64,
-    /// Matches that have reserved room. They count for anti-affinity alone.
-    pub awaited: u64,
+    pub matches: Tally,
+    /// Those that have this term as anti-affinity.
+    pub shunners: Tally,
+    /// Those that are coming, and have it as affinity.
+    pub seekers: u32,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Levels {
+    /// How many domains have each number of matches, from 1 up.
+    of_domains: Multiset<u64>,
+    /// How many domains have a match.
+    matched: usize,
+}
+
+impl Count {
+    pub fn add(&mut self, other: Self) {
+        self.matches.add(other.matches);
+        self.shunners.add(other.shunners);
+        self.seekers = self.seekers.saturating_add(other.seekers);
+    }
 }
 
 impl PeerTerm {
@@ -83,9 +97,23 @@ impl Counter {
         self.by_domain.get(domain).copied().unwrap_or_default()
     }
 
+    fn levels(&self, sight: Sight) -> &Levels {
+        &self.levels[usize::from(sight == Sight::Ahead)]
+    }
+
     /// The matches in the domain that has the fewest.
-    pub fn least(&self) -> u64 {
-        self.levels.min().filter(|_| self.matched_domains >= self.domains).unwrap_or(0)
+    pub fn least(&self, sight: Sight) -> u64 {
+        let Levels { of_domains, matched } = self.levels(sight);
+        of_domains.min().filter(|_| *matched >= self.domains).unwrap_or(0)
+    }
+
+    pub fn most(&self, sight: Sight) -> u64 {
+        self.levels(sight).of_domains.max().unwrap_or(0)
+    }
+
+    /// All that bears on a domain from outside it.
+    pub fn extremes(&self) -> (u64, bool) {
+        (self.least(Sight::Now), self.levels(Sight::Now).matched > 0)
     }
 
     pub fn step(&mut self, id: NodeId, node: &Node, roster: u64, change: impl Fn(&mut Count)) {
@@ -104,12 +132,17 @@ impl Counter {
         let count = self.by_domain.entry(domain.clone()).or_default();
         let before = count.matches;
         change(count);
-        let [before, after] = [before, count.matches].map(|it| (it > 0).then_some(it));
+        let after = count.matches;
         if *count == Count::default() {
             self.by_domain.remove(domain);
         }
-        self.matched_domains += usize::from(after.is_some());
-        self.matched_domains -= usize::from(before.is_some());
-        self.levels.replace(before, after);
+        for (levels, sight) in self.levels.iter_mut().zip([Sight::Now, Sight::Ahead]) {
+            let [old, new] = [before, after].map(|it| Some(it.present(sight)).filter(|it| *it > 0));
+            if old != new {
+                levels.matched += usize::from(new.is_some());
+                levels.matched -= usize::from(old.is_some());
+                levels.of_domains.replace(old, new);
+            }
+        }
     }
 }

@@ -9,6 +9,7 @@ use super::capacity::Capacity;
 use super::devices::{Devices, Layout};
 use super::fit_tree::{FitTree, Position};
 use super::gauge::Gauge;
+use super::presence::Tally;
 use crate::engine::api::{AskDetails, Domain, HostPort, NodeTraits, Taint, Time};
 use crate::engine::common::{AskId, GroupId, PoolId, QueueId, ShapeId, VictimClass};
 use crate::resource::{Kind, Name, Quantities, Total, Vector};
@@ -37,7 +38,7 @@ pub(crate) struct Node {
     /// What has left it since waiting work was last woken. `None` if more than room has changed.
     pub(super) gained: Option<Total>,
     pub(super) devices: Devices,
-    pub(super) ports: Vec<HostPort>,
+    pub(super) ports: Vec<(HostPort, Tally)>,
     /// `None` while it is drained.
     pub(super) position: Option<(GroupId, Position)>,
     /// Its position is out of date.

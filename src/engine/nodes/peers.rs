@@ -7,12 +7,12 @@ use foldhash::{HashMap, HashSet};
 use super::counter::{Count, Counter, PeerTerm, Scope};
 use super::matcher::Filing;
 use super::node::Resident;
+use super::presence::Presence;
 use super::shape::{PART_LABEL, PeerCounters, Shape};
 use super::state::Nodes;
 use crate::engine::api::*;
 use crate::engine::collections::Sign;
 use crate::engine::common::{Assignment, CounterId, NodeId, ShapeId};
-use crate::resource::Name;
 
 const DOMAIN_COUNTS_KEPT: usize = 4096;
 /// A small service has at most so many shapes, and so many pods of each.
@@ -92,10 +92,15 @@ impl Nodes {
         }
     }
 
+    /// About how many pods, or shapes of pod, share one of its terms.
+    pub fn size_of_service(&self, shape: ShapeId) -> u64 {
+        let counters = self.shapes[shape].counters_read().map(|it| self.counters.users(it));
+        counters.max().map_or(0, |it| it.max(self.shapes.users(shape)))
+    }
+
     /// Whether a change of its peers may matter to many who wait.
     pub fn is_in_vast_service(&self, shape: ShapeId) -> bool {
-        let counters = self.shapes[shape].counters_read().map(|it| self.counters.users(it));
-        counters.max().is_some_and(|it| it.max(self.shapes.users(shape)) > SMALL_SERVICE)
+        self.size_of_service(shape) > SMALL_SERVICE
     }
 
     pub fn take_term_has_gone(&mut self) -> bool {
@@ -116,29 +121,24 @@ impl Nodes {
         }
         let (filings, is_soft) = (self.matcher.filings(&term.selector), term.is_soft);
         let matching = self.matched_shapes(&term.selector, &filings);
-        let mut by_node = HashMap::default();
-        for (id, node) in self.nodes.iter().take_while(|_| !matching.is_empty()) {
-            let matches = node.shapes().filter(|shape| matching.contains(shape)).count() as u64;
-            if matches > 0 {
-                by_node.insert(id, Count { matches, ..Count::default() });
-            }
+        let nodes = self.nodes.iter().take_while(|_| !matching.is_empty());
+        let there = nodes.flat_map(|(id, node)| {
+            node.shapes().filter(|it| matching.contains(it)).map(move |_| (id, Presence::There))
+        });
+        let mut by_node = HashMap::<_, Count>::default();
+        for (node, presence) in there.chain(matching.iter().flat_map(|it| self.in_flux(*it))) {
+            by_node.entry(node).or_default().matches.step(presence, Sign::Plus);
         }
-        let (by_domain, levels, matched_domains, domains, roster) = Default::default();
-        let in_flux = matching
-            .iter()
-            .copied()
-            .filter(|it| !is_soft && self.shapes[*it].in_flux > 0)
-            .collect();
+        let (by_domain, levels, domains, seekers, roster) = Default::default();
         self.reopenings += 1;
         let counter = Counter {
             term,
             by_node,
             by_domain,
             levels,
-            matched_domains,
             domains,
+            seekers,
             filings,
-            in_flux,
             roster,
             reopened: self.reopenings,
         };
@@ -156,13 +156,9 @@ impl Nodes {
             if counter.roster.replace(self.roster) == Some(self.roster) {
                 continue;
             }
-            (counter.by_domain, counter.levels, counter.matched_domains) = Default::default();
+            (counter.by_domain, counter.levels) = Default::default();
             for (node, here) in counter.by_node.clone() {
-                counter.change_domain(&self.nodes[node], |count| {
-                    count.matches += here.matches;
-                    count.shunners += here.shunners;
-                    count.awaited += here.awaited;
-                });
+                counter.change_domain(&self.nodes[node], |count| count.add(here));
             }
             let Some(scope) = counter.term.scope.clone() else { continue };
             if self.domain_counts.len() >= DOMAIN_COUNTS_KEPT {
@@ -174,15 +170,6 @@ impl Nodes {
                 domains.collect::<HashSet<_>>().len()
             });
         }
-    }
-
-    /// Each affinity term of a shape, with the domain in which it must be met on a node.
-    pub fn affinities(
-        &self,
-        (node, shape): Assignment,
-    ) -> impl Iterator<Item = (CounterId, &Name)> {
-        let domain = move |id: CounterId| self.counters[id].term.domain(&self.nodes[node]);
-        self.shapes[shape].counters.affinity.iter().filter_map(move |&id| Some((id, domain(id)?)))
     }
 
     /// The allocations whose ports or anti-affinity keep a prepared shape off a node, each with its node.
@@ -203,7 +190,7 @@ impl Nodes {
         {
             let (key, here) =
                 (&self.counters[*counter].term.topology_key, self.counters[*counter].at(node));
-            if here.is_some_and(|here| 0 < if shuns { here.matches } else { here.shunners }) {
+            if here.is_some_and(|it| if shuns { it.matches } else { it.shunners }.staying() > 0) {
                 let pool = node.traits.labels.get(key).and_then(|it| self.pools.find(key, it));
                 let Some(domain) = pool.map(|pool| &self.pools[pool].nodes) else { continue };
                 // Of the domain's nodes and those that have any peer, it goes through the fewer.
@@ -223,15 +210,5 @@ impl Nodes {
         found.sort_unstable_by_key(|(_, resident)| resident.sequence);
         found.dedup_by_key(|(_, resident)| resident.sequence);
         found
-    }
-
-    /// The allocations that meet an affinity term in a domain, in no order.
-    pub fn matches_in(&self, id: CounterId, domain: &Name) -> impl Iterator<Item = &Resident> {
-        let counter = &self.counters[id];
-        let nodes = counter.by_node.keys().map(|node| &self.nodes[*node]);
-        nodes
-            .filter(move |node| counter.term.domain(node) == Some(domain))
-            .flat_map(|node| &node.residents)
-            .filter(move |resident| self.shapes[resident.shape].counters.matched_by.contains(&id))
     }
 }

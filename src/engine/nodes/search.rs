@@ -58,7 +58,7 @@ impl Finder<'_> {
 
     /// The most weight that a node with this label can have, unless it has been searched already.
     fn most_weight(&self, label: Option<KnownLabel<'_>>) -> i64 {
-        let constraints = &self.shape.constraints;
+        let (constraints, sight) = (&self.shape.constraints, self.nodes.sight);
         let of_nodes = constraints.preferences.iter().map(|it| {
             let is_met = label.and_then(|label| it.term.verdict(label)).unwrap_or(it.weight > 0);
             i64::from(it.weight) * i64::from(is_met)
@@ -67,8 +67,10 @@ impl Finder<'_> {
         let of_peers = peers.map(|(it, id)| {
             let counter = &self.nodes.counters[*id];
             let matches = match label.filter(|(key, _)| **key == counter.term.topology_key) {
-                Some((_, domain)) => domain.map_or(0, |it| counter.count_in(it).matches),
-                None if it.weight > 0 => counter.levels.max().unwrap_or(0),
+                Some((_, domain)) => {
+                    domain.map_or(0, |it| counter.count_in(it).matches.present(sight))
+                }
+                None if it.weight > 0 => counter.most(sight),
                 None => 0,
             };
             i64::from(it.weight).saturating_mul(matches as i64)
@@ -199,7 +201,8 @@ impl Nodes {
         let met = constraints.preferences.iter().filter(|it| it.term.matches(&node.traits.labels));
         let peers = constraints.peer_preferences.iter().zip(&shape.counters.preferred);
         let of_peers = peers.map(|(it, id)| {
-            let matches = self.counters[*id].at(node).unwrap_or_default().matches;
+            let matches =
+                self.counters[*id].at(node).unwrap_or_default().matches.present(self.sight);
             i64::from(it.weight).saturating_mul(matches as i64)
         });
         met.map(|it| i64::from(it.weight)).chain(of_peers).fold(0, i64::saturating_add)

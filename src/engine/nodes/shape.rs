@@ -28,8 +28,6 @@ pub(crate) struct Shape {
     /// A fingerprint of those two.
     pub(super) rules_key: u64,
     pub(super) counters: PeerCounters,
-    /// How many of its members are held for, or on their way out.
-    pub(super) in_flux: u64,
     /// The groups that may suit it, the least avoided first.
     pub(super) reach: Vec<Reach>,
     /// The layout of groups that `reach` was made for.
@@ -100,6 +98,11 @@ impl Shape {
         !self.counters.is_empty()
     }
 
+    /// Whether it needs a peer beside it.
+    pub(super) fn is_drawn(&self) -> bool {
+        !self.counters.affinity.is_empty() || self.counters.part.is_some()
+    }
+
     /// The first kind of which `room` gives too little.
     pub fn lacks(&self, room: impl Fn(Kind) -> i128) -> Option<Kind> {
         self.size.iter().find(|(kind, amount)| room(*kind) < *amount).map(|(kind, _)| kind)
@@ -122,8 +125,14 @@ impl Shape {
         self.counters.own().chain(self.counters.matched_by.iter().copied())
     }
 
+    /// Whether it could keep another shape off a node.
+    pub fn bears_on(&self, other: &Self) -> bool {
+        [self, other].iter().all(|it| !it.constraints.host_ports.is_empty())
+            || self.counters_fed().any(|fed| other.counters_read().any(|read| read == fed))
+    }
+
     /// The counters that change when this shape comes or goes.
-    pub(super) fn counters_fed(&self) -> impl Iterator<Item = CounterId> {
+    pub fn counters_fed(&self) -> impl Iterator<Item = CounterId> {
         self.counters.matched_by.iter().chain(&self.counters.anti_affinity).copied()
     }
 }

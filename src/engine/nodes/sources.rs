@@ -76,7 +76,8 @@ impl Nodes {
     /// The domains in which a prepared counter has a match, if there are few.
     pub(super) fn beside(&self, id: CounterId) -> Option<Sources> {
         let counter = Some(&self.counters[id]).filter(|it| it.by_domain.len() <= FEW_DOMAINS)?;
-        let matched = counter.by_domain.iter().filter(|(_, count)| count.matches > 0);
+        let matched =
+            counter.by_domain.iter().filter(|(_, count)| count.matches.present(self.sight) > 0);
         let mut domains: SmallVec<[&Name; 4]> = matched.map(|(domain, _)| domain).collect();
         domains.sort_unstable();
         Some(self.labelled(&counter.term.topology_key, domains))

@@ -17,6 +17,7 @@ use super::node::{Group, Node};
 use super::orders::Orders;
 use super::outdated::Outdated;
 use super::pool::Pools;
+use super::presence::{Presence, Sight, Tally};
 use super::shape::Shape;
 use super::vacating::Vacating;
 use crate::engine::collections::{Arena, Interner, MarkedIds, Sign, indexed};
@@ -71,7 +72,9 @@ pub(crate) struct Nodes {
     /// The last number that a counter has been given.
     pub(super) reopenings: u64,
     /// By the shapes' `rules_key`.
-    pub(super) closures: HashMap<u64, Closures>,
+    pub(super) closures: HashMap<(u64, Sight), Closures>,
+    /// Only a trial changes it.
+    pub(super) sight: Sight,
     /// The allocation labels that some selector names. Only these are part of a shape.
     pub(super) named_labels: BTreeSet<Name>,
     /// The one that is being made up for, and then all that has come since.
@@ -94,9 +97,7 @@ pub(super) enum Effect {
     Occupies,
     Holds,
     /// Its ports and labels count, and its size does not.
-    Peer,
-    /// It is not there yet, but its ports and anti-affinity keep others away.
-    Wards,
+    Peer(Presence),
 }
 
 #[derive(Clone, Default)]
@@ -243,7 +244,7 @@ impl Nodes {
                 }
                 node.used.add_times(size.iter(), times);
             }
-            Effect::Peer | Effect::Wards => {}
+            Effect::Peer(_) => {}
         }
         for &(kind, amount) in &record.gpus {
             match (effect, amount % WHOLE_GPU) {
@@ -262,32 +263,37 @@ impl Nodes {
         if effect != Effect::Holds
             && (record.has_peer_rules() || !record.counters.noticed_by.is_empty())
         {
-            self.count_peer((id, shape), effect, sign);
-            if sign == Sign::Minus {
+            let presence = if let Effect::Peer(it) = effect { it } else { Presence::There };
+            self.count_peer((id, shape), presence, sign);
+            if (sign == Sign::Plus) == (presence == Presence::Going) {
                 self.note_peer_gone((id, shape));
             }
         }
-        if !matches!(effect, Effect::Peer | Effect::Wards) {
+        if !matches!(effect, Effect::Peer(_)) {
             self.mark_moved(id);
         }
     }
 
-    fn count_peer(&mut self, (id, shape): Assignment, effect: Effect, sign: Sign) {
-        let (node, shape) = (&mut self.nodes[id], &self.shapes[shape]);
+    fn count_peer(&mut self, (id, shape): Assignment, presence: Presence, sign: Sign) {
+        let (node, shape, roster) = (&mut self.nodes[id], &self.shapes[shape], self.roster);
         for port in &shape.constraints.host_ports {
-            if sign == Sign::Plus {
-                node.ports.push(port.clone());
-            } else if let Some(index) = node.ports.iter().position(|other| other == port) {
-                node.ports.swap_remove(index);
-            }
+            let known = node.ports.iter().position(|(other, _)| other == port);
+            let (port, mut users) = known
+                .map_or_else(|| (port.clone(), Tally::default()), |it| node.ports.swap_remove(it));
+            users.step(presence, sign);
+            node.ports.extend((users != Tally::default()).then_some((port, users)));
         }
         for &counter in shape.counters.matched_by.iter().chain(&shape.counters.noticed_by) {
-            self.counters[counter].step(id, node, self.roster, |it| {
-                sign.step(if effect == Effect::Wards { &mut it.awaited } else { &mut it.matches })
-            });
+            self.counters[counter].step(id, node, roster, |it| it.matches.step(presence, sign));
         }
         for &counter in &shape.counters.anti_affinity {
-            self.counters[counter].step(id, node, self.roster, |it| sign.step(&mut it.shunners));
+            self.counters[counter].step(id, node, roster, |it| it.shunners.step(presence, sign));
+        }
+        for &counter in shape.counters.affinity.iter().filter(|_| presence == Presence::Coming) {
+            sign.step(&mut self.counters[counter].seekers);
+            self.counters[counter].step(id, node, roster, |it| {
+                it.seekers = it.seekers.saturating_add_signed(sign.times())
+            });
         }
     }
 

@@ -4,6 +4,7 @@ use std::ops::{ControlFlow, Deref};
 
 use super::Exposure;
 use super::capacity::Capacity;
+use super::presence::{Presence, Sight};
 use super::search::Search;
 use super::state::{Effect, Nodes};
 use crate::engine::api::Domain;
@@ -16,11 +17,13 @@ pub(crate) struct Trial<'a> {
     /// Where its own steps start in the journal, and its loans in their list.
     start: usize,
     first_loan: usize,
+    sight_before: Sight,
 }
 
 impl<'a> Trial<'a> {
     pub fn new(nodes: &'a mut Nodes) -> Self {
-        Self { start: nodes.journal.len(), first_loan: nodes.lent.len(), nodes }
+        let (start, first_loan) = (nodes.journal.len(), nodes.lent.len());
+        Self { start, first_loan, sight_before: nodes.sight, nodes }
     }
 
     pub fn nested(&mut self) -> Trial<'_> {
@@ -38,7 +41,17 @@ impl<'a> Trial<'a> {
 
     /// Counts a member's ports and labels in or out, but not its size.
     pub fn count_peer(&mut self, assignment: Assignment, sign: Sign) {
-        self.step(Effect::Peer, assignment, sign);
+        self.step(Effect::Peer(Presence::There), assignment, sign);
+    }
+
+    /// Chooses which peers count.
+    pub fn see(&mut self, sight: Sight) {
+        self.nodes.sight = sight;
+    }
+
+    /// Leaves the members of a firm hold out of those that are coming.
+    pub fn overlook(&mut self, held: &[Assignment]) {
+        held.iter().for_each(|on| self.step(Effect::Peer(Presence::Coming), *on, Sign::Minus));
     }
 
     /// Makes held room free.
@@ -53,9 +66,9 @@ impl<'a> Trial<'a> {
         self.nodes.lent.push((node, amounts));
     }
 
-    /// Keeps away what would clash with a member's ports or anti-affinity.
+    /// Keeps away what would clash with a reserved member's ports or anti-affinity.
     pub fn ward(&mut self, assignment: Assignment) {
-        self.step(Effect::Wards, assignment, Sign::Plus);
+        self.step(Effect::Peer(Presence::Reserved), assignment, Sign::Plus);
     }
 
     /// Brings a shape's caches up to date, as a check of it requires.
@@ -139,6 +152,7 @@ impl Deref for Trial<'_> {
 
 impl Drop for Trial<'_> {
     fn drop(&mut self) {
+        self.nodes.sight = self.sight_before;
         while self.nodes.lent.len() > self.first_loan
             && let Some((node, amounts)) = self.nodes.lent.pop()
         {

@@ -23,17 +23,21 @@ pub(super) struct Keeper<'a> {
 
 pub(super) fn add_hold(nodes: &mut Nodes, holds: &mut Holds, hold: Hold) -> HoldId {
     hold.assignments.iter().for_each(|(_, shape)| nodes.retain_shape(*shape));
-    nodes.hold(&hold.assignments, Sign::Plus);
+    nodes.hold(&hold.assignments, hold.is_firm(), Sign::Plus);
     holds.add(hold)
+}
+
+/// For a hold that binds less than it did. Its ports come free with its room.
+pub(super) fn signal_peers(nodes: &Nodes, cx: &mut Context, hold: &Hold) {
+    let counters = hold.assignments.iter().flat_map(|(_, shape)| nodes[*shape].counters_fed());
+    counters.for_each(|it| cx.signal(WakeCause::Counter(it)));
 }
 
 impl Keeper<'_> {
     pub fn drop_hold(&mut self, id: HoldId) -> Hold {
         let hold = self.holds.remove(self.cx, id);
-        self.nodes.hold(&hold.assignments, Sign::Minus);
-        if hold.assignments.iter().any(|(_, shape)| self.nodes[*shape].has_peer_rules()) {
-            self.cx.signal(WakeCause::WardEnded);
-        }
+        self.nodes.hold(&hold.assignments, hold.is_firm(), Sign::Minus);
+        signal_peers(self.nodes, self.cx, &hold);
         hold.assignments.iter().for_each(|(_, shape)| self.nodes.release_shape(*shape));
         hold
     }

@@ -103,7 +103,13 @@ fn search_for(
             partition.ledger.admit(cx, app);
             return false;
         }
-        Outcome::Wait => (None, None),
+        Outcome::Wait => {
+            if partition.view(cx).demand(id).single().is_none() {
+                // Some of its members may fit elsewhere, for which its class is not woken.
+                partition.agenda(cx).try_again(id);
+            }
+            (None, None)
+        }
         Outcome::Fail { obstacle, eligible_at } => (Some(obstacle), eligible_at),
     };
     if let (Some(_), Some(hold)) = (obstacle, partition.holds.of(id))

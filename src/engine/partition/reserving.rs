@@ -1,5 +1,6 @@
 //! Commits claims at the gate and reservations, for work that has waited.
 
+use super::keeper;
 use super::state::Partition;
 use crate::engine::agenda::LineKind;
 use crate::engine::api::EventKind;
@@ -129,7 +130,7 @@ pub(super) fn reserve(
     partition.hold_for(cx, id, hold);
     for outranked in reservation::outranked_by(partition.view(cx), id) {
         partition.holds.renumber(cx, outranked);
-        cx.signal(WakeCause::WardEnded);
+        keeper::signal_peers(&partition.nodes, cx, &partition.holds[outranked]);
     }
     let subject = partition.view(cx).ticket_subject(id);
     partition.ledger.record(cx, EventKind::Reserved, subject, message);

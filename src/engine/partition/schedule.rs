@@ -48,12 +48,17 @@ impl Partition {
             eased.for_each(|quota| self.ledger.note_quota_eased(cx, *quota));
             self.agenda.absorb(cx);
         }
-        self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger), cx.limits.turn);
+        self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger, &self.holds), cx.limits.turn);
         self.nodes.forget_gains();
         if let Some(ticket) = self.agenda.first(LineKind::Narrowed) {
             self.agenda.withdraw(LineKind::Narrowed, ticket);
             self.agenda.enter_line(ticket);
             return Some(1);
+        }
+        if let Some(ticket) = self.agenda.first(LineKind::Cleared) {
+            let line =
+                self.agenda[ticket].line.filter(|_| !waiting::park_if_shut_out(self, cx, ticket));
+            return Some(line.map_or(1, |line| self.serve(cx, line, ticket)));
         }
         let may_lend = self.may_lend();
         let first =
@@ -299,6 +304,7 @@ impl Partition {
             return;
         }
         waiting::park_if_uncovered(self, cx, id);
+        waiting::park_if_shut_out(self, cx, id);
         self.escalate(cx, id);
         let revised = reservation::revise(&mut self.scene(cx), id, block);
         match revised {

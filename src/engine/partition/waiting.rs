@@ -51,7 +51,13 @@ fn parking_for(
 ) -> Parking {
     let mut by_proxy = None;
     if let Block::Nodes | Block::Room(_) | Block::Quota(..) = block {
-        make_proxies(partition, cx, id);
+        if make_proxies(partition, cx, id)
+            && block == Block::Nodes
+            && proxy::is_of_main_service(partition.view(cx), id)
+        {
+            // Or the first room that their peers close would have them all make one at once.
+            make_narrow_proxy(partition, cx, (line, id), terms);
+        }
         by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
         if by_proxy.is_none()
             && block == Block::Nodes
@@ -69,8 +75,11 @@ fn parking_for(
     }
 }
 
-fn make_proxies(partition: &mut Partition, cx: &Context, id: TicketId) {
-    if partition.agenda[id].proxies.is_none() && proxy::may_stand_for(partition.view(cx), id) {
+/// Returns whether they are new.
+fn make_proxies(partition: &mut Partition, cx: &Context, id: TicketId) -> bool {
+    let are_new =
+        partition.agenda[id].proxies.is_none() && proxy::may_stand_for(partition.view(cx), id);
+    if are_new {
         let demands = partition.agenda[id].demands.clone();
         let of_demand = |it| {
             models::with(&mut partition.scene(cx), (id, it), |it| proxy::wanted(it.view(), id))
@@ -79,6 +88,7 @@ fn make_proxies(partition: &mut Partition, cx: &Context, id: TicketId) {
         let proxies = wanted.into_iter().map(|it| with_shape(partition, it)).collect();
         partition.agenda.set_proxies(id, proxies);
     }
+    are_new
 }
 
 /// Returns whether it has made one.
@@ -117,6 +127,17 @@ pub(super) fn park_if_uncovered(partition: &mut Partition, cx: &mut Context, id:
         let parking = parking::uncovered(view, id);
         partition.agenda(cx).park(LineKind::Covered, id, parking);
     }
+}
+
+/// Returns whether it is a preemptor whose peers keep it off the node that it has cleared.
+pub(super) fn park_if_shut_out(partition: &mut Partition, cx: &mut Context, id: TicketId) -> bool {
+    let Some(parking) = parking::shut_out(&mut partition.scene(cx), id) else {
+        partition.agenda(cx).withdraw(LineKind::Cleared, id);
+        return false;
+    };
+    partition.agenda(cx).offer(LineKind::Cleared, id);
+    partition.agenda.park(LineKind::Cleared, id, parking);
+    true
 }
 
 /// For a ticket that may just have begun to starve.

@@ -7,7 +7,7 @@ use super::precedence::{goes_before, is_pressing};
 use super::view::{Scene, View};
 use crate::engine::agenda::Block;
 use crate::engine::common::*;
-use crate::engine::nodes::Capacity;
+use crate::engine::nodes::{Capacity, Sight};
 use crate::resource::{Kind, Total};
 
 /// Scheduling and explanations both call this, so they cannot disagree.
@@ -50,7 +50,7 @@ pub(crate) fn lacks_slot(view: View, id: TicketId, terms: Terms) -> Option<Quota
             && keeps_out(view, **hold, id, terms)
     };
     let is_kept = |id: &&QuotaId| {
-        let (quota, holds) = (&view[**id], &view.holds[**id].holds);
+        let (quota, holds) = (&view[**id], &view.holds[**id].reservations);
         quota.max_applications != 0
             && quota.running + holds.iter().filter(keeps_one).count() as u64
                 >= quota.max_applications
@@ -68,9 +68,14 @@ pub(crate) fn lacks_quota(
 ) -> Option<Kind> {
     let is_short = |&(kind, max): &(Kind, i128)| {
         let spare = max - view[id].used.get(kind) - need.get(kind);
+        let mut left = spare;
+        let leaves_too_little = |(_, kept)| {
+            left -= kept;
+            left < 0
+        };
         need.get(kind) > 0
             && spare < view.holds[id].total.get(kind)
-            && (spare < 0 || spare < quota_kept(view, id, kind, ticket, terms))
+            && (spare < 0 || quota_kept(view, id, kind, ticket, terms).any(leaves_too_little))
     };
     view[id].max.iter().find(is_short).map(|(kind, _)| kind)
 }
@@ -100,15 +105,25 @@ fn claimed_gate(view: View, id: TicketId, need: &Total, terms: Terms) -> Option<
 
 /// Tries the room that nobody holds, then the ticket's own hold and those that let it in.
 fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignments> {
-    let own = scene.holds.of(id).map(|hold| &scene.holds[hold].assignments);
-    // What is held may be of another model than the one that is tried.
-    let is_like =
-        |held: &Assignments| held.iter().map(|on| on.1).eq(scene.agenda.demand_of(id).shapes());
-    let own = own.filter(|held| !held.is_empty() && is_like(held));
     if scene.holds.all().len() == 0 {
         return gang::assign(scene, id);
     }
+    let (hold, demand) =
+        (scene.holds.of(id).map(|it| &scene.holds[it]), scene.agenda.demand_of(id));
+    // What is held may be of another model than the one that is tried.
+    let is_like = |held: &&Assignments| held.iter().map(|on| on.1).eq(demand.shapes());
+    let own = hold
+        .map(|it| &it.assignments)
+        .filter(|it| !it.is_empty() && !demand.is_proxy)
+        .filter(is_like);
     let scene = &mut scene.trial();
+    if let Some(hold) = hold.filter(|it| it.is_firm()) {
+        return own.filter(|it| fits_cleared(&mut scene.trial(), id, it)).cloned().or_else(|| {
+            let own = Some(&hold.assignments[..]).filter(|it| it.len() > 1 && !demand.is_proxy);
+            find_beyond_cleared(scene, id, own.unwrap_or_default())
+        });
+    }
+    scene.nodes.see(Sight::Warded);
     ward(scene, id, |view, hold| keeps_out(view, hold, id, terms));
     if own.is_none()
         && let Some(found) = gang::assign(scene, id)
@@ -118,31 +133,52 @@ fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignmen
     if !open_holds(scene, id, terms) && own.is_none() {
         return None;
     }
-    own.filter(|held| gang::fits_on(scene, id, held)).cloned().or_else(|| {
-        // Away from the nodes that it has cleared, having preempted lifts no ward.
-        if scene.view().firm_hold_of(id).is_some() {
-            ward(scene, id, |view, hold| {
-                view[hold].reserver().is_some_and(|owner| !goes_before(view, id, owner))
-            });
-        }
-        gang::assign(scene, id)
-    })
+    own.filter(|held| gang::fits_on(scene, id, held)).cloned().or_else(|| gang::assign(scene, id))
 }
 
-/// Has holds keep away a ticket that would clash with their ports or anti-affinity.
+/// Whether a preemptor can start on the nodes that it has cleared.
+fn fits_cleared(scene: &mut Scene, id: TicketId, held: &[Assignment]) -> bool {
+    open_holds(scene, id, Terms::Nothing);
+    gang::fits_on(scene, id, held)
+}
+
+/// Away from those nodes, having preempted gives no rights. So preemptors of one size are blocked
+/// alike there. Only several members may have some of the room that is their `own`.
+fn find_beyond_cleared(scene: &mut Scene, id: TicketId, own: &[Assignment]) -> Option<Assignments> {
+    scene.nodes.see(Sight::Warded);
+    scene.nodes.overlook(own);
+    ward(scene, id, |view, hold| {
+        view[hold].reserver().is_some_and(|it| !goes_before(view, id, it))
+    });
+    open_holds_on(scene, id, Terms::Nothing, own);
+    gang::assign(scene, id)
+}
+
+/// Has reservations keep away a ticket that would clash with their ports or anti-affinity.
 pub(super) fn ward(scene: &mut Scene, id: TicketId, keeps_out: impl Fn(View, HoldId) -> bool) {
-    let view = scene.view();
-    let held = view.in_flux_around(id).flat_map(|shape| view.holds.of_shape(shape));
-    let binding = held.filter(|(hold, _)| keeps_out(view, *hold));
-    let wards: Vec<_> = binding.flat_map(|(_, members)| members).collect();
+    let (view, mut wards) = (scene.view(), Vec::new());
+    let bears_on_it = |(_, held): &Assignment| {
+        view.demand(id).runs.iter().any(|(shape, _)| view[*held].bears_on(&view[*shape]))
+    };
+    for hold in view.holds.reserved().take_while(|_| view.has_peer_rules(id)) {
+        let mut members = view[hold].assignments.iter().copied().filter(bears_on_it).peekable();
+        if members.peek().is_some() && keeps_out(view, hold) {
+            wards.extend(members);
+        }
+    }
     wards.into_iter().for_each(|member| scene.nodes.ward(member));
 }
 
 /// Frees the held room that a ticket may use, where that could matter. Returns whether there is any.
 pub(crate) fn open_holds(scene: &mut Scene, id: TicketId, terms: Terms) -> bool {
+    let own = scene.holds.of(id).map(|it| &scene.holds[it]).filter(|it| it.is_firm());
+    open_holds_on(scene, id, terms, own.map_or(&[], |it| &it.assignments))
+}
+
+/// Of firm holds, only those on the nodes that it has `cleared`.
+fn open_holds_on(scene: &mut Scene, id: TicketId, terms: Terms, cleared: &[Assignment]) -> bool {
     let view = scene.view();
-    let own = view.firm_hold_of(id).into_iter().flat_map(|own| &own.assignments);
-    let beside = own.flat_map(|(node, _)| view.holds.on(*node)).copied();
+    let beside = cleared.iter().flat_map(|(node, _)| view.holds.on(*node)).copied();
     let mut firm: Vec<HoldId> = beside.filter(|hold| view[*hold].is_firm()).collect();
     firm.sort_unstable();
     firm.dedup();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::outlook::{Owner, is_overdue, loads, short_of};
-use super::precedence::{binds, holds_beside};
+use super::precedence::binds;
 use super::rights::Rights;
 use super::view::View;
 use crate::engine::agenda::Work;
@@ -134,22 +134,29 @@ pub(super) fn spare_on(view: View, hold: HoldId, members: &[Assignment]) -> Vec<
     loads(view, members).into_iter().map(spare).filter(|(_, spare)| !spare.is_zero()).collect()
 }
 
-/// How much of a quota the holds keep from a ticket.
+/// The parts of a quota that holds keep from a ticket. Of older firm holds, the nearest is first.
 pub(crate) fn quota_kept(
-    view: View,
+    view: View<'_>,
     quota: QuotaId,
     kind: Kind,
     id: TicketId,
     terms: Terms,
-) -> i128 {
-    let kept = |hold: &HoldId| {
+) -> impl Iterator<Item = (Option<HoldId>, i128)> {
+    let (held, own) = (&view.holds[quota], view.firm_hold_of(id));
+    let of_reservation = move |hold: &HoldId| {
         let owner = view[*hold].reserver().filter(|_| terms == Terms::Lent);
         let spare = owner.map(|it| Owner::new(view, it)).map_or(0, |owner| {
             owner.ended_by(&owner.stays_in(quota), owner.outlook_of(&view[*hold]).moment).get(kind)
         });
-        (view[*hold].need.get(kind) - spare).max(0)
+        (None, (view[*hold].need.get(kind) - spare).max(0))
     };
-    view.holds[quota].holds.iter().filter(|hold| keeps_out(view, **hold, id, terms)).map(kept).sum()
+    let binding = held.reservations.iter().filter(move |it| keeps_out(view, **it, id, terms));
+    let older = own
+        .into_iter()
+        .flat_map(|it| held.firm_holds.range(..(it.sequence, HoldId::default())).rev());
+    let of_older = older.map(move |(_, hold)| (Some(*hold), view.holds[*hold].need.get(kind)));
+    let of_all_firm = own.is_none().then(|| (None, held.firm.get(kind)));
+    of_all_firm.into_iter().chain(of_older).chain(binding.map(of_reservation))
 }
 
 /// The gate ticket of an overdue claimant that has too few asks to reserve nodes for its minimum.
@@ -195,7 +202,10 @@ pub(crate) fn lender(
     id: TicketId,
     found: &[Assignment],
 ) -> Option<(AppId, Option<Loan>)> {
-    let mut holds = found.iter().flat_map(|(node, _)| holds_beside(view, view[id].app, *node));
+    let limited = view.app_of(id).quotas.iter().filter(|quota| !view[**quota].max.is_empty());
+    let in_quotas = limited.flat_map(|quota| &view.holds[*quota].reservations);
+    let mut holds =
+        found.iter().flat_map(|(node, _)| view.holds.on(*node)).chain(in_quotas).copied();
     let hold = holds.find(|hold| !view[*hold].is_firm() && binds(view, *hold, id))?;
     Some((view[hold].app?, loan(view, hold, id)))
 }

@@ -60,5 +60,5 @@ pub(crate) fn holds_beside(
     node: NodeId,
 ) -> impl Iterator<Item = HoldId> {
     let limited = view.ledger[app].quotas.iter().filter(move |quota| !view[**quota].max.is_empty());
-    view.holds.on(node).iter().chain(limited.flat_map(|quota| &view.holds[*quota].holds)).copied()
+    view.holds.on(node).iter().copied().chain(limited.flat_map(|quota| view.holds[*quota].holds()))
 }

@@ -173,6 +173,13 @@ pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Pr
     Some(proxy)
 }
 
+/// Whether its service is vast, and may be most of those who have its proxies.
+pub(crate) fn is_of_main_service(view: View, id: TicketId) -> bool {
+    let size = view.demand(id).single().map_or(0, |it| view.nodes.size_of_service(it));
+    let is_most_of = |proxy: &DemandId| 2 * size > view.agenda.users_of(*proxy);
+    view.is_of_vast_service(id) && view[id].proxies.iter().flatten().all(is_most_of)
+}
+
 /// Whether any of a ticket's narrow proxies selects the domains that its peers leave open.
 pub(crate) fn name_domains<'a>(
     view: View,
@@ -183,9 +190,12 @@ pub(crate) fn name_domains<'a>(
     proxies.into_iter().any(|it| selector(it) != selector(view.demand(id)))
 }
 
-/// A hold shows a ticket room that others do not see.
+/// A hold shows a ticket room that others do not see. A preemptor is woken for that room in other
+/// ways, so it can wait with others for room elsewhere. Several members may start on some of each,
+/// which a class would hide. So they join one only among many, and try that in each round of retries.
 pub(crate) fn may_stand_for(view: View, id: TicketId) -> bool {
-    view.holds.of(id).is_none()
+    let are_many = || view.holds.all().len() > view.cx.limits.turn;
+    view.hold_of(id).is_none_or(|it| it.is_firm() && (it.assignments.len() == 1 || are_many()))
 }
 
 /// Each model of GPU has its own proxies.
@@ -233,7 +243,7 @@ pub(crate) fn blocked(
     // One that stands for no other ticket gains nothing.
     let narrow = current_narrow(view, id);
     let [first, last] =
-        [true, false].map(|it| narrow.filter(|id| view.agenda.is_shared(*id) == it));
+        [true, false].map(|it| narrow.filter(|id| (view.agenda.users_of(*id) > 1) == it));
     first.into_iter().chain(usable(view, id)).chain(last).find_map(|proxy| {
         models::with(scene, (id, proxy), |scene| {
             let own = fit::attempt(scene, id, terms).err()?;

@@ -3,11 +3,20 @@
 use super::gate;
 use crate::engine::agenda::{Demand, Offer, Rooms, Site};
 use crate::engine::common::*;
+use crate::engine::holds::{Hold, Holds};
 use crate::engine::ledger::Ledger;
 use crate::engine::nodes::{Capacity, Nodes};
 use crate::resource::Kind;
 
-pub(crate) struct CurrentRooms<'a>(pub &'a Nodes, pub &'a Ledger);
+pub(crate) struct CurrentRooms<'a>(pub &'a Nodes, pub &'a Ledger, pub &'a Holds);
+
+impl CurrentRooms<'_> {
+    /// A reservation may let a ticket in. A firm hold lets only those in who hold room there.
+    fn open_room(&self, node: NodeId) -> Capacity {
+        let is_all_firm = self.2.on(node).iter().all(|it| self.2[*it].is_firm());
+        if is_all_firm { Capacity::Unheld } else { Capacity::Free }
+    }
+}
 
 impl Rooms for CurrentRooms<'_> {
     fn layout(&self) -> u64 {
@@ -23,9 +32,9 @@ impl Rooms for CurrentRooms<'_> {
     }
 
     fn room(&self, cause: WakeCause, kind: Kind) -> Option<i128> {
-        let Self(nodes, ledger) = *self;
+        let Self(nodes, ledger, _) = *self;
         match cause {
-            WakeCause::Node(node) => Some(nodes[node].room(Capacity::Free, kind)),
+            WakeCause::Node(node) => Some(nodes[node].room(self.open_room(node), kind)),
             WakeCause::Quota(quota) => ledger[quota].room(kind),
             WakeCause::Use(quota) => Some(-ledger[quota].staying(kind)),
             WakeCause::Shrinkage => Some(
@@ -44,8 +53,13 @@ impl Rooms for CurrentRooms<'_> {
         self.0.label_causes(node)
     }
 
+    fn preemptors_on(&self, node: NodeId) -> impl Iterator<Item = TicketId> {
+        let holds = self.2.on(node).iter().map(|it| &self.2[*it]);
+        holds.filter(|it| it.is_firm()).filter_map(Hold::ticket)
+    }
+
     fn offer(&self, on: Assignment) -> Offer {
-        match self.0.lacks(on, Capacity::Free) {
+        match self.0.lacks(on, self.open_room(on.0)) {
             Some(kind) => Offer::Short(kind, self.0[on.1].size.amount(kind)),
             None if !self.0.suits(on, None) || !self.0.has_ports_for(on) => Offer::Unsuited,
             None if self.0.has_gained_for(on) => Offer::Fits,

@@ -109,11 +109,9 @@ impl<'a> View<'a> {
         self.demand(ticket).runs.iter().any(|(shape, _)| self[*shape].has_peer_rules())
     }
 
-    /// The shapes that are held for or on their way out, and bear on a ticket's ports and terms.
-    pub fn in_flux_around(self, ticket: TicketId) -> impl Iterator<Item = ShapeId> {
-        self.nodes
-            .in_flux_around(self.demand(ticket).runs.iter().map(|(shape, _)| *shape))
-            .into_iter()
+    /// Whether it is one ask, and a change of its peers may matter to many who wait.
+    pub fn is_of_vast_service(self, ticket: TicketId) -> bool {
+        self.demand(ticket).single().is_some_and(|it| self.nodes.is_in_vast_service(it))
     }
 
     /// Whether room is held for an application's gang or minimum.

@@ -6,9 +6,11 @@ use crate::engine::api::Misfit;
 pub(super) fn check(it: Pairing<'_>) -> Verdict<'_> {
     let terms = &it.shape.counters;
     let is_first = || {
-        let is_unmatched = |id| it.counters[id].levels.max().unwrap_or(0) == 0;
+        let is_unmatched = |id| it.counters[id].most(it.sight) == 0;
         terms.affinity.iter().all(|id| terms.matched_by.contains(id) && is_unmatched(*id))
     };
-    let is_met = |id| it.counters[id].at(it.node).is_some_and(|at| at.matches > 0 || is_first());
+    let is_met = |id| {
+        it.counters[id].at(it.node).is_some_and(|at| at.matches.present(it.sight) > 0 || is_first())
+    };
     it.blame(terms.affinity.iter().find(|id| !is_met(**id)), Misfit::Affinity)
 }

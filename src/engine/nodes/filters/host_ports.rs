@@ -4,7 +4,9 @@ use super::pairing::{Pairing, Verdict, require};
 use crate::engine::api::Misfit;
 
 pub(in crate::engine::nodes) fn check(it: Pairing<'_>) -> Verdict<'_> {
-    let mut wanted = it.shape.constraints.host_ports.iter();
-    let clashes = wanted.any(|port| it.node.ports.iter().any(|used| port.clashes_with(used)));
+    let mut used = it.node.ports.iter().filter(|(_, users)| users.is_in_the_way(it.sight));
+    let wanted = &it.shape.constraints.host_ports;
+    let clashes = !wanted.is_empty()
+        && used.any(|(used, _)| wanted.iter().any(|port| port.clashes_with(used)));
     require(!clashes, Misfit::HostPort)
 }

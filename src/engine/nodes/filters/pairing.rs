@@ -5,6 +5,7 @@ use crate::engine::collections::Interner;
 use crate::engine::common::CounterId;
 use crate::engine::nodes::counter::Counter;
 use crate::engine::nodes::node::Node;
+use crate::engine::nodes::presence::Sight;
 use crate::engine::nodes::shape::Shape;
 use crate::resource::Name;
 
@@ -13,6 +14,7 @@ pub(in crate::engine::nodes) struct Pairing<'a> {
     pub shape: &'a Shape,
     pub node: &'a Node,
     pub within: Option<&'a Domain>,
+    pub sight: Sight,
     pub counters: &'a Interner<CounterId, Counter>,
 }
 

@@ -1,11 +1,13 @@
 //! How a blocked ticket waits: for which changes, and with which other tickets.
 
 mod gates;
+mod preemptors;
 
 use std::hash::Hash;
 
 use gates::at_gate;
 pub(crate) use gates::unclaimed;
+pub(crate) use preemptors::shut_out;
 
 use super::fit::lacks_slot;
 use super::harm::Need;
@@ -81,7 +83,7 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
         Block::Room(kind) => Parking::new(alike, root, enough(WakeCause::Room, kind)),
         Block::Nodes => Parking::new(alike, root, on_nodes.unwrap_or_default()),
     };
-    let Parking { conditions, parts, top, .. } = &mut parking;
+    let Parking { class, conditions, parts, top, .. } = &mut parking;
 
     match view.hold_of(id) {
         Some(_) if view.app_of(id).is_gated() => {
@@ -95,16 +97,22 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
         }
         _ => {}
     }
-    if view.holds.of(id).is_some() && view.has_peer_rules(id) {
+    let is_reserver = view.hold_of(id).is_some_and(|it| !it.is_firm());
+    if is_reserver && view.has_peer_rules(id) {
         conditions.extend([WakeCause::ForeignPeer, WakeCause::Roster].map(Condition::on));
     }
 
     // With a hold, or the claim at its gate, it sees room that others do not, so it waits alone.
     let is_claimant =
         matches!(block, Block::Gate(it) if view[it.queue].gate.claimant == Some(view[id].app));
-    if view.holds.of(id).is_some() || is_claimant {
+    if preemptors::are_blocked_alike(view, id, block) {
+        *class = class_of((*class, "preemptors"));
+    } else if view.holds.of(id).is_some() || is_claimant {
         conditions.extend(parts.drain(..).flat_map(|(_, conditions)| conditions));
         *top = own;
+        if let Some(sharper) = preemptors::behind_older(view, id, block) {
+            *conditions = sharper;
+        }
     }
     Parking { block: Some(block), ..parking }
 }
@@ -161,10 +169,6 @@ fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
         };
         conditions.extend(scene.nodes.wake_causes(shape, demand.within()).into_iter().map(fits));
         conditions.extend(changes_of_peers(shape).map(Condition::on));
-    }
-    if scene.view().has_peer_rules(id) {
-        // A hold's ports and anti-affinity may be what keeps it out.
-        conditions.push(Condition::on(WakeCause::WardEnded));
     }
     conditions
 }

@@ -70,8 +70,10 @@ pub(super) struct Wanted<'a> {
     pub count: usize,
     /// Nodes that they may not have.
     pub closed: &'a HashSet<NodeId>,
-    /// With this they need only so much room, whatever their peers are.
+    /// With this victims need free only so much room.
     pub room: Option<&'a Vector>,
+    /// Nodes are passed over if no victim would make their peers allow them.
+    pub minds_peers: bool,
 }
 
 /// What a walk has found so far.
@@ -121,7 +123,7 @@ pub(super) fn cheapest_nodes(
 fn walk_on(
     scene: &mut Scene,
     set: &mut VictimSet,
-    Wanted { shape, within, count, closed, room }: Wanted,
+    Wanted { shape, within, count, closed, room, minds_peers }: Wanted,
     Walked { found, best, ties, of_gangs, doubtful, last, is_done }: &mut Walked,
 ) {
     let load = room.map(|it| it.iter().collect::<Total>());
@@ -151,11 +153,13 @@ fn walk_on(
         let is_open = || view.nodes.suits(on, within) && !closed.contains(&node);
         match could_win(least) {
             false if worst.is_some_and(|it| !it.undershoots) => break,
+            true if minds_peers && !set.might_suit_peers(view, on, room.is_some()) => continue,
             true if set.is_promising(view, size, could_win, is_open) => {}
             _ => continue,
         }
         let want = load.as_ref().map_or(Want::Member(on), |load| Want::Load(node, load));
         let candidates = want.candidates(view, set);
+        view.agenda.count_looks(candidates.len());
         let cheapest =
             candidates.iter().map(|it| (Some(it.severity), it.lost_work.to_bits())).min();
         let is_hopeless = |bar: Cost| cheapest >= Some((bar.worst, bar.lost_work));

@@ -3,7 +3,7 @@
 use super::scope::Severity;
 use super::victims::VictimSet;
 use crate::engine::api::Time;
-use crate::engine::common::NodeId;
+use crate::engine::common::{Assignment, NodeId};
 use crate::engine::nodes::{Capacity, Resident};
 use crate::engine::plan::View;
 use crate::resource::Vector;
@@ -28,6 +28,24 @@ impl VictimSet {
         }
         self.refusals.eligible_at = ripe_at.or(self.refusals.eligible_at);
         ripe_at.is_none()
+    }
+
+    /// Whether victims might let a prepared shape's peers allow it on a node. An outsider cannot tell
+    /// whether those of other nodes are victims.
+    pub fn might_suit_peers(&self, view: View, on: Assignment, is_outsider: bool) -> bool {
+        let (nodes, node) = (view.nodes, on.0);
+        if nodes.peers_allow(on) {
+            return true;
+        } else if nodes.clashes_with_held(on) {
+            return false;
+        }
+        let may_go = |it: &Resident| it.is_releasing || self.scope.severity(view, it).is_some();
+        let conflicts = nodes.conflicts(on);
+        view.agenda.count_looks(conflicts.len());
+        let is_peer = |it: &Resident| view[it.shape].has_peer_rules();
+        conflicts.iter().all(|(at, it)| may_go(it) || (is_outsider && *at != node))
+            && (!conflicts.is_empty()
+                || view[node].residents.iter().any(|it| is_peer(it) && may_go(it)))
     }
 
     pub fn might_clear(&self, view: View, room: (NodeId, &Vector)) -> bool {

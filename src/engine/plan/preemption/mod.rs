@@ -12,7 +12,6 @@ mod exact;
 mod for_ticket;
 mod glance;
 mod moves;
-mod others;
 mod outsider;
 mod over_max;
 mod progress;

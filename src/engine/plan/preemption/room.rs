@@ -9,14 +9,13 @@ use foldhash::HashSet;
 use super::cheapest::{Wanted, cheapest_nodes};
 use super::choice::{self, Cost, Want};
 use super::exact::find_exactly;
-use super::others::{anchors_of_others, coming_and_going};
 use super::quotas;
 use super::shortlists::with_listed_room;
 use super::victims::{Unit, VictimSet};
 use crate::engine::api::Domain;
 use crate::engine::collections::Sign;
 use crate::engine::common::*;
-use crate::engine::nodes::{Capacity, Search, Trial};
+use crate::engine::nodes::{Capacity, Search, Sight, Trial};
 use crate::engine::plan::packing::{self, Members};
 use crate::engine::plan::rights::committed;
 use crate::engine::plan::sites::{self, SITES_COMPARED};
@@ -85,9 +84,7 @@ fn make_room_beside(
     let keeps_out = |hold: &HoldId| set.scope.is_kept_out(view, *hold, id);
     for &quota in &view.app_of(id).quotas {
         for (kind, max) in view[quota].max.iter().filter(|(kind, _)| need.get(*kind) > 0) {
-            let held = &view.holds[quota];
-            let holds =
-                held.holds.iter().take_while(|_| held.total.get(kind) > held.firm.get(kind));
+            let holds = view.holds[quota].reservations.iter();
             let reserved: i128 =
                 holds.copied().filter(keeps_out).map(|it| view[it].need.get(kind)).sum();
             if reserved > 0 && committed(view, quota, kind, id) + reserved + need.get(kind) > max {
@@ -105,12 +102,9 @@ fn make_room_beside(
             false => lifted.extend(&view[hold].assignments),
         }
     }
-    if view.pinned_shape(id).is_none() {
-        set.anchors = anchors_of_others(view, id);
-    }
-    let peers = coming_and_going(view, id);
-    view.agenda.count_looks(peers.len());
-    peers.into_iter().for_each(|(on, sign)| scene.nodes.count_peer(on, sign));
+    set.spares_last_match = view.pinned_shape(id).is_none();
+    scene.nodes.see(Sight::Ahead);
+    scene.nodes.overlook(&held);
     fit::ward(scene, id, |_, hold| binding.contains(&hold));
     vacating.extend(
         lifted.iter().map(|(node, _)| *node).filter(|it| !scene.nodes[*it].releasing.is_zero()),
@@ -306,8 +300,9 @@ fn clear_for(
             }
             if cheapest.is_empty() && !set.scope.census.is_empty() {
                 let (Goal { within, closed, .. }, count) = (*goal, end - found.len());
-                cheapest =
-                    cheapest_nodes(scene, set, Wanted { shape, within, count, closed, room: None });
+                let minds_peers = scene.nodes[shape].has_peer_rules();
+                let wanted = Wanted { shape, within, count, closed, room: None, minds_peers };
+                cheapest = cheapest_nodes(scene, set, wanted);
             }
             let (Reverse((expected, node)), before) = (cheapest.pop()?, set.units.len());
             // Earlier members have changed what this node costs.

@@ -24,8 +24,8 @@ pub(super) fn find(
 ) -> (VictimSet, Found) {
     let (demand, is_proxy) = (scene.agenda[id].demand(), scene.agenda.demand_of(id).is_proxy);
     let outsiders = OnceCell::new();
-    let outsiders = |scene: &Scene, scope: &VictimScope| {
-        outsiders.get_or_init(|| Outsider::all_of(scene.view(), id, scope)).as_ref()
+    let outsiders = |scene: &mut Scene, scope: &VictimScope| {
+        outsiders.get_or_init(|| Outsider::all_of(scene, id, scope)).as_ref()
     };
     let known = (!lists.is_empty()).then(|| outsiders(scene, &scope)).flatten();
     for outsider in known.into_iter().flatten() {

@@ -13,7 +13,7 @@ use super::scope::VictimScope;
 use super::victims::{Refusals, VictimSet};
 use crate::engine::api::Domain;
 use crate::engine::common::NodeId;
-use crate::engine::nodes::Capacity;
+use crate::engine::nodes::{Capacity, Sight};
 use crate::engine::plan::packing::Members;
 use crate::engine::plan::{Scene, View};
 use crate::resource::Name;
@@ -77,14 +77,15 @@ impl Shortlists {
         self.members += members;
     }
 
-    /// A worn list is to be drawn up again. Any other was too rough, and the next outsider's is wanted.
+    /// Worn lists are to be drawn up again. Others were too rough, and the next outsider's is wanted.
     pub(super) fn note_long_search(&mut self, outsiders: &[Outsider]) {
+        let (known, new): (Vec<_>, Vec<_>) =
+            outsiders.iter().map(|it| it.key).partition(|it| self.by_outsider.contains_key(it));
         let is_fresh = |list: &Shortlist| self.members < list.worn_at;
-        let has_list = |it: &&Outsider| {
-            self.by_outsider.get(&it.key).and_then(Option::as_ref).is_some_and(is_fresh)
-        };
-        let wanted = outsiders.iter().find(|it| !has_list(it));
-        self.by_outsider.extend(wanted.map(|it| (it.key, None)));
+        let is_worn = |key: &u64| !self.by_outsider[key].as_ref().is_some_and(is_fresh);
+        let worn: Vec<_> = known.into_iter().filter(is_worn).collect();
+        let next = new.first().copied().filter(|_| worn.is_empty());
+        self.by_outsider.extend(worn.into_iter().chain(next).map(|key| (key, None)));
     }
 }
 
@@ -93,14 +94,15 @@ fn draw_up(
     (outsider, worn_at): (&Outsider, usize),
     progress: &mut Progress,
 ) -> Shortlist {
-    let Outsider { ref rights, shape, ref size, has_peer_rules, .. } = *outsider;
+    let Outsider { ref rights, shape, ref size, has_peer_rules, minds_peers, .. } = *outsider;
     let (holds, count) = (scene.holds, scene.cx.limits.turn);
     let count = if outsider.wants_all_nodes { scene.nodes.all().len() + 1 } else { count };
     scene.nodes.lift(holds.reserved().flat_map(|it| holds[it].assignments.iter().copied()));
+    scene.nodes.see(Sight::Ahead);
     let scope =
         VictimScope::with_rights(rights.clone(), (!has_peer_rules).then(|| size.iter().collect()));
     let (mut set, closed) = (VictimSet::new(scope.unwrap_or_default()), &HashSet::default());
-    let wanted = Wanted { shape, within: None, count, closed, room: Some(size) };
+    let wanted = Wanted { shape, within: None, count, closed, room: Some(size), minds_peers };
     let mut found = progress
         .search(outsider.key, (scene, &mut set), |scene, set| cheapest_nodes(scene, set, wanted));
     let best: Vec<_> = std::iter::from_fn(|| found.pop()).take(count).collect();

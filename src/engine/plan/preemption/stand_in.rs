@@ -16,7 +16,8 @@ pub(crate) struct StandIn {
 impl StandIn {
     pub fn of(scene: &mut Scene, ticket: TicketId) -> Option<Self> {
         let proxy = proxy::usable(scene.view(), ticket).first().copied();
-        let is_for_all = scene.agenda[ticket].demands.len() == 1;
+        let is_for_all =
+            scene.agenda[ticket].demands.len() == 1 && scene.holds.of(ticket).is_none();
         let proxy = proxy.filter(|_| is_for_all && !scene.view().app_of(ticket).is_gated())?;
         let parking =
             models::with(scene, (ticket, proxy), |it| parking::without_victims(it.view(), ticket));

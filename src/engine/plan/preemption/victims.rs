@@ -38,8 +38,8 @@ pub(super) struct VictimSet {
     pub scope: VictimScope,
     pub units: Vec<Unit>,
     pub refusals: Refusals,
-    /// What earlier preemptors need beside them for their affinity.
-    pub anchors: HashSet<AskId>,
+    /// Another preemptor keeps a match for its affinity, or its victims would go for nothing.
+    pub spares_last_match: bool,
     /// The asker's leaf, once it is known that it may not take what a guarantee has reclaimed.
     pub minds_reclaimed: Option<QueueId>,
     pub surpluses: Surpluses,
@@ -109,6 +109,12 @@ impl Candidate {
 
 pub(super) fn has_any_of(view: View, ask: AskId, kinds: &[Kind]) -> bool {
     view.size(ask).kinds().any(|kind| kinds.contains(&kind))
+}
+
+/// For a victim that has been taken on trial.
+fn is_missed(scene: &mut Scene, ask: AskId) -> bool {
+    let on = scene.ledger[ask].assignment().filter(|(_, shape)| scene.nodes.is_sought(*shape));
+    on.inspect(|(_, shape)| scene.nodes.prepare(*shape)).is_some_and(|on| scene.nodes.is_missed(on))
 }
 
 fn share_of(view: View, ask: AskId) -> f64 {
@@ -220,8 +226,13 @@ impl VictimSet {
                 return false;
             }
         }
-        self.add(scene, [unit]);
-        true
+        self.count(scene, &unit, Sign::Plus);
+        let is_missed = self.spares_last_match && unit.asks.iter().any(|it| is_missed(scene, *it));
+        match is_missed {
+            true => self.count(scene, &unit, Sign::Minus),
+            false => self.units.push(unit),
+        }
+        !is_missed
     }
 
     pub fn add(&mut self, scene: &mut Scene, units: impl IntoIterator<Item = Unit>) {
@@ -285,7 +296,7 @@ impl VictimSet {
             // The room of an instance with a place would stay held, so nothing would be freed.
             let has_place =
                 place::of_ask(view, id).is_some_and(|it| view.holds.places()[it].kept.is_some());
-            if view[view[id].shape].is_pinned() || has_place || self.anchors.contains(&id) {
+            if view[view[id].shape].is_pinned() || has_place {
                 return false;
             }
             let least = view.ledger.leaf_of(view[id].app).settings.preemption_min_runtime;

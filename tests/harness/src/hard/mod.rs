@@ -4,6 +4,7 @@
 mod backlogs;
 mod build;
 mod labels;
+mod lingering;
 mod local;
 mod preemption;
 pub mod production;
@@ -51,8 +52,14 @@ cases! {
     preemption::burst_at_user_limits false,
     preemption::gang_preempts_gangs false,
     preemption::rack_gangs_preempt false,
-    preemption::victims_linger false,
     preemption::long_searches false,
+    lingering::victims_linger false,
+    lingering::victims_of_small_services_linger true,
+    lingering::victims_of_a_vast_service_linger true,
+    lingering::victims_of_a_spread_linger true,
+    lingering::victims_of_a_second_round_linger true,
+    lingering::victims_of_gangs_linger false,
+    lingering::victims_linger_at_a_max false,
     labels::independent_labels true,
     labels::labels_and_sizes true,
     labels::spread_by_host true,

@@ -1,14 +1,14 @@
 //! Full clusters on which gangs wait, or work looks for victims.
 
 use allot::engine::{AskSpec, Command, Constraints};
-use allot::resource::Quantities;
+use allot::resource::{Name, Quantities};
 
 use super::build::*;
 use super::reservations::fill;
 use super::stage::{Form, Measure, Stage};
 
 /// `owner` is guaranteed the whole cluster, and reclaims after a second.
-fn open_with_owner(stage: &mut Stage, of_busy: &str) {
+pub(super) fn open_with_owner(stage: &mut Stage, of_busy: &str) {
     let guaranteed = format!("{{nvidia.com/gpu: {}}}", 8 * stage.nodes);
     stage.open([
         "name: safe, properties: {preemption.policy: disabled}".to_owned(),
@@ -175,14 +175,20 @@ pub fn burst_below_guarantees(stage: &mut Stage) {
     preempt(stage, "Each preemptor", commands, owners);
 }
 
-const BY_PRIORITY: &str = "properties: {preemption.delay: 1s, preemption.priority: enabled}";
+const BY_PRIORITY: &str = "preemption.delay: 1s, preemption.priority: enabled";
 
-/// A leaf has four GPUs of each node, which is its `max`, and work of a higher priority comes to it.
+/// A leaf has four GPUs of each node, which is its `max`. Returns what runs.
+pub(super) fn open_at_a_max(stage: &mut Stage) -> Vec<(Name, Name)> {
+    let max = format!("{{nvidia.com/gpu: {}}}", 4 * stage.nodes);
+    let properties = format!("{{{BY_PRIORITY}, application.sort.policy: fair}}");
+    stage.open([format!("name: busy, properties: {properties}, resources: {{max: {max}}}")]);
+    fill(stage, 4, &size(4, 32, 1))
+}
+
+/// Work of a higher priority comes to such a leaf.
 pub fn burst_at_a_max(stage: &mut Stage) {
     let (nodes, one) = (stage.nodes, size(4, 32, 1));
-    let max = format!("{{nvidia.com/gpu: {}}}", 4 * nodes);
-    stage.open([format!("name: busy, {BY_PRIORITY}, resources: {{max: {max}}}")]);
-    fill(stage, 4, &one);
+    open_at_a_max(stage);
     stage.run([add(application("urgent", "busy"))]);
     let urgent = |_| Command::Ask(AskSpec { priority: 1, ..stage.ask("urgent", &one) });
     let asks = (0..nodes / 5).map(urgent).collect();
@@ -193,7 +199,7 @@ pub fn burst_at_a_max(stage: &mut Stage) {
 pub fn burst_at_user_limits(stage: &mut Stage) {
     let (users, one) = (2 * stage.nodes, size(4, 32, 0));
     let limit = "{users: ['*'], maxresources: {vcore: 4}}";
-    stage.open([format!("name: shared, {BY_PRIORITY}, limits: [{limit}]")]);
+    stage.open([format!("name: shared, properties: {{{BY_PRIORITY}}}, limits: [{limit}]")]);
     let [running, urgent] = [0, 1].map(|priority| {
         let of_user = |index| {
             let mut spec = application(&format!("u{index}-{priority}"), "shared");
@@ -234,22 +240,6 @@ pub fn rack_gangs_preempt(stage: &mut Stage) {
         commands.extend((0..4).map(|_| Command::Ask(placeholder(stage.ask(&name, &member)))));
     }
     preempt(stage, "Each member", commands, 4 * gangs);
-}
-
-/// Half as many preemptors as nodes wait for their victims to stop.
-pub fn victims_linger(stage: &mut Stage) {
-    open_with_owner(stage, "");
-    let (count, one) = (stage.nodes / 2, size(4, 32, 1));
-    fill(stage, 8, &one);
-    let asks: Vec<_> = (0..count).map(|_| Command::Ask(stage.ask("owner", &one))).collect();
-    stage.burden([add(application("owner", "owner"))].into_iter().chain(asks));
-    let victims = stage.pass(1.5).released.len() + stage.run([]).released.len();
-    assert_eq!(victims, if stage.form == Form::Easy { 0 } else { count });
-    stage.repeat("A node update", |stage, round| _ = stage.run([update_node(round)]));
-    stage.repeat("A foreign pod", |stage, round| {
-        let pod = AskSpec { foreign: true, ..stage.ask("", &size(1, 1, 0)) };
-        stage.run([running_on(round, pod)]);
-    });
 }
 
 /// Each queue is a GPU above its guarantee, and its work has two. So every node has a victim, and
