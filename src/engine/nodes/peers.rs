@@ -172,6 +172,13 @@ impl Nodes {
         }
     }
 
+    /// Whether allocations on one node may keep a shape off another.
+    pub fn has_far_conflicts(&self, shape: ShapeId) -> bool {
+        let terms = self.shapes[shape].counters_fed().map(|it| &self.counters[it].term);
+        let mut keys = terms.filter(|it| it.scope.is_none()).map(|it| &it.topology_key);
+        keys.any(|key| self.pools.count_values(key) < self.nodes.len())
+    }
+
     /// The allocations whose ports or anti-affinity keep a prepared shape off a node, each with its node.
     pub fn conflicts(&self, (id, shape): Assignment) -> Vec<(NodeId, Resident)> {
         let (node, shape, mut found) = (&self.nodes[id], &self.shapes[shape], Vec::new());

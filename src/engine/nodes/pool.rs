@@ -84,8 +84,12 @@ impl Pools {
         self.by_key.get(key)?.range::<Name, _>(later).next().map(|(_, pool)| *pool)
     }
 
+    pub fn count_values(&self, key: &Name) -> usize {
+        self.by_key.get(key).map_or(0, BTreeMap::len)
+    }
+
     pub fn has_few_values(&self, key: &Name) -> bool {
-        self.by_key.get(key).is_none_or(|values| values.len() <= FEW_VALUES)
+        self.count_values(key) <= FEW_VALUES
     }
 
     /// Pools that together have every node, if the key has few values and has been split by.

@@ -128,7 +128,7 @@ fn walk_on(
 ) {
     let load = room.map(|it| it.iter().collect::<Total>());
     // Its victims may be on other nodes than its own.
-    let reaches_far = room.is_none() && scene.nodes[shape].has_peer_rules();
+    let reaches_far = room.is_none() && scene.nodes.has_far_conflicts(shape);
     let homes = || (!reaches_far && room.is_none()).then(|| set.scope.homes(scene.view()))?;
     let among = set.shortlist_for(shape).or_else(homes);
     let mut walk = Walk::new(scene, (shape, within), among).after(*last);
@@ -153,9 +153,16 @@ fn walk_on(
         let is_open = || view.nodes.suits(on, within) && !closed.contains(&node);
         match could_win(least) {
             false if worst.is_some_and(|it| !it.undershoots) => break,
-            true if minds_peers && !set.might_suit_peers(view, on, room.is_some()) => continue,
-            true if set.is_promising(view, size, could_win, is_open) => {}
-            _ => continue,
+            false => continue,
+            true => {}
+        }
+        let of_peers = match minds_peers {
+            true => set.cost_of_peers(view, on, room.is_some()).map(|it| it.worst),
+            false => Some(None),
+        };
+        let Some(of_peers) = of_peers.filter(|it| it.is_none_or(could_win)) else { continue };
+        if !set.is_promising(view, size, could_win, is_open) {
+            continue;
         }
         let want = load.as_ref().map_or(Want::Member(on), |load| Want::Load(node, load));
         let candidates = want.candidates(view, set);
@@ -172,6 +179,7 @@ fn walk_on(
             doubtful.push(node);
             continue;
         };
+        let cost = cost.at_least(of_peers.filter(|_| room.is_some()));
         found.push(Reverse((cost, node)));
         if set.takes_any_node {
             break;

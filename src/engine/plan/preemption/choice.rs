@@ -30,6 +30,10 @@ impl Cost {
         (self.undershoots, self.worst)
     }
 
+    pub fn at_least(self, worst: Option<Severity>) -> Self {
+        Self { worst: self.worst.max(worst), ..self }
+    }
+
     pub fn of(units: &[Unit]) -> Self {
         Self {
             undershoots: units.iter().any(|unit| unit.undershoots),

@@ -1,5 +1,6 @@
 //! A quick look at a node, which spares the choice of victims on most that cannot be cleared.
 
+use super::choice::Cost;
 use super::scope::Severity;
 use super::victims::VictimSet;
 use crate::engine::api::Time;
@@ -30,22 +31,27 @@ impl VictimSet {
         ripe_at.is_none()
     }
 
-    /// Whether victims might let a prepared shape's peers allow it on a node. An outsider cannot tell
-    /// whether those of other nodes are victims.
-    pub fn might_suit_peers(&self, view: View, on: Assignment, is_outsider: bool) -> bool {
+    /// The least that it costs to have a prepared shape's peers allow it on a node, if victims might
+    /// do that. An outsider cannot tell what those of other nodes would cost.
+    pub fn cost_of_peers(&self, view: View, on: Assignment, is_outsider: bool) -> Option<Cost> {
         let (nodes, node) = (view.nodes, on.0);
         if nodes.peers_allow(on) {
-            return true;
+            return Some(Cost::default());
         } else if nodes.clashes_with_held(on) {
-            return false;
+            return None;
         }
-        let may_go = |it: &Resident| it.is_releasing || self.scope.severity(view, it).is_some();
+        let cost = |it: &Resident| match it.is_releasing {
+            true => Some(Cost::default()),
+            false => self.scope.severity(view, it).map(|it| Cost::default().at_least(Some(it))),
+        };
         let conflicts = nodes.conflicts(on);
         view.agenda.count_looks(conflicts.len());
-        let is_peer = |it: &Resident| view[it.shape].has_peer_rules();
-        conflicts.iter().all(|(at, it)| may_go(it) || (is_outsider && *at != node))
-            && (!conflicts.is_empty()
-                || view[node].residents.iter().any(|it| is_peer(it) && may_go(it)))
+        if conflicts.is_empty() {
+            let peers = view[node].residents.iter().filter(|it| view[it.shape].has_peer_rules());
+            return peers.filter(|it| !it.is_releasing).filter_map(cost).min();
+        }
+        let mut known = conflicts.iter().filter(|(at, _)| !is_outsider || *at == node);
+        known.try_fold(Cost::default(), |worst, (_, it)| Some(worst.max(cost(it)?)))
     }
 
     pub fn might_clear(&self, view: View, room: (NodeId, &Vector)) -> bool {
