@@ -61,9 +61,11 @@ pub(crate) enum WakeCause {
     /// So has a node with the label that has this fingerprint.
     Label(u64),
     Node(NodeId),
-    /// Peers that it counts have come or gone, or a hold for one binds less.
-    Counter(CounterId),
-    /// They have come or gone in one domain. This is a fingerprint of the counter and the domain.
+    /// A peer that it counts has come.
+    MorePeers(CounterId),
+    /// One has gone, or a hold for one binds less.
+    FewerPeers(CounterId),
+    /// One has come or gone in a domain. This is a fingerprint of the counter and the domain.
     Peers(u64),
     /// Its emptiest domain has more or fewer than before, or its first or last match has come or gone.
     Extremes(CounterId),

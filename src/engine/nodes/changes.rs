@@ -209,7 +209,10 @@ impl Nodes {
         let before: SmallVec<[_; 2]> = fed.map(|it| (it, self.counters[it].extremes())).collect();
         self.apply(Effect::Runs, on, sign);
         for (id, extremes) in before {
-            cx.signal(WakeCause::Counter(id));
+            cx.signal(match sign {
+                Sign::Plus => WakeCause::MorePeers(id),
+                Sign::Minus => WakeCause::FewerPeers(id),
+            });
             cx.signal(self.peers_cause(id, on.0));
             if self.counters[id].extremes() != extremes {
                 cx.signal(WakeCause::Extremes(id));

@@ -63,6 +63,11 @@ impl Nodes {
         Some((alike, causes.chain([WakeCause::Roster]).collect()))
     }
 
+    /// How many matches must leave a node's domain for the spread of a prepared shape.
+    pub fn excess_of_spread(&self, on: Assignment) -> u64 {
+        filters::excesses(self.pairing(on, None)).map(|(_, excess)| excess).max().unwrap_or(0)
+    }
+
     /// A port comes free only as its node gains room.
     pub fn has_ports_for(&self, on: Assignment) -> bool {
         filters::of_ports(self.pairing(on, None)).is_ok()

@@ -172,10 +172,14 @@ impl Nodes {
         }
     }
 
+    /// The counters by which anti-affinity may keep a shape and others apart.
+    pub fn counters_apart(&self, shape: ShapeId) -> impl Iterator<Item = CounterId> {
+        self.shapes[shape].counters_fed().filter(|it| self.counters[*it].term.scope.is_none())
+    }
+
     /// Whether allocations on one node may keep a shape off another.
     pub fn has_far_conflicts(&self, shape: ShapeId) -> bool {
-        let terms = self.shapes[shape].counters_fed().map(|it| &self.counters[it].term);
-        let mut keys = terms.filter(|it| it.scope.is_none()).map(|it| &it.topology_key);
+        let mut keys = self.counters_apart(shape).map(|it| &self.counters[it].term.topology_key);
         keys.any(|key| self.pools.count_values(key) < self.nodes.len())
     }
 

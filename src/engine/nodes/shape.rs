@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::node::Amounts;
 use crate::engine::api::{Constraints, Labels};
-use crate::engine::common::{CounterId, GroupId};
+use crate::engine::common::{CounterId, GroupId, WakeCause};
 use crate::resource::{Kind, Name, Quantities, Vector, WHOLE_GPU};
 
 /// The engine's own label on the members of a gang's part.
@@ -121,8 +121,16 @@ impl Shape {
     }
 
     /// The counters whose change may let this shape run where it could not.
-    pub fn counters_read(&self) -> impl Iterator<Item = CounterId> {
+    pub(super) fn counters_read(&self) -> impl Iterator<Item = CounterId> {
         self.counters.own().chain(self.counters.matched_by.iter().copied())
+    }
+
+    /// The changes of its peers that may open a domain to it.
+    pub fn openings(&self) -> impl Iterator<Item = WakeCause> {
+        let PeerCounters { affinity, part, spread, .. } = &self.counters;
+        let more = affinity.iter().chain(part).copied().map(WakeCause::MorePeers);
+        let levels = spread.iter().copied().map(WakeCause::Extremes);
+        self.counters_read().map(WakeCause::FewerPeers).chain(more).chain(levels)
     }
 
     /// Whether it could keep another shape off a node.
@@ -132,7 +140,7 @@ impl Shape {
     }
 
     /// The counters that change when this shape comes or goes.
-    pub fn counters_fed(&self) -> impl Iterator<Item = CounterId> {
+    pub(super) fn counters_fed(&self) -> impl Iterator<Item = CounterId> {
         self.counters.matched_by.iter().chain(&self.counters.anti_affinity).copied()
     }
 }

@@ -29,8 +29,8 @@ pub(super) fn add_hold(nodes: &mut Nodes, holds: &mut Holds, hold: Hold) -> Hold
 
 /// For a hold that binds less than it did. Its ports come free with its room.
 pub(super) fn signal_peers(nodes: &Nodes, cx: &mut Context, hold: &Hold) {
-    let counters = hold.assignments.iter().flat_map(|(_, shape)| nodes[*shape].counters_fed());
-    counters.for_each(|it| cx.signal(WakeCause::Counter(it)));
+    let counters = hold.assignments.iter().flat_map(|(_, shape)| nodes.counters_apart(*shape));
+    counters.for_each(|it| cx.signal(WakeCause::FewerPeers(it)));
 }
 
 impl Keeper<'_> {

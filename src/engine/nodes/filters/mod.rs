@@ -13,6 +13,7 @@ mod taints;
 
 pub(super) use host_ports::check as of_ports;
 pub(super) use pairing::{Pairing, Refusal};
+pub(super) use spread::excesses;
 
 /// The constraints that do not depend on what runs on the nodes.
 pub(super) fn of_node(it: Pairing<'_>) -> pairing::Verdict<'_> {

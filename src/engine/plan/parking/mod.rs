@@ -177,7 +177,7 @@ fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
 fn changes_of_peers(shape: &Shape) -> impl Iterator<Item = WakeCause> {
     let is_spread = !shape.constraints.spread.is_empty();
     let labels = if is_spread { WakeCause::Roster } else { WakeCause::Relabel };
-    shape.counters_read().map(WakeCause::Counter).chain(shape.has_terms().then_some(labels))
+    shape.openings().chain(shape.has_terms().then_some(labels))
 }
 
 /// For a ticket that must not start before some long work has been done.
@@ -273,9 +273,8 @@ pub(crate) fn unreserved(view: View, id: TicketId, refusal: Refusal) -> Parking 
             (alike, top, until(WakeCause::Capacity))
         }
         Refusal::NoNodes => {
-            let counters =
-                demand.runs.iter().flat_map(|(shape, _)| view.nodes[*shape].counters_read());
-            let causes = counters.map(WakeCause::Counter).chain([WakeCause::Reservable]);
+            let of_peers = demand.runs.iter().flat_map(|(shape, _)| view.nodes[*shape].openings());
+            let causes = of_peers.chain([WakeCause::Reservable]);
             (
                 class(Alike::Gate, Some(view[id].demand()), None),
                 leaf,

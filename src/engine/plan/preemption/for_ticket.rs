@@ -43,24 +43,39 @@ pub(super) fn plan_among(
 ) -> (DemandId, Outcome) {
     let (mut first_obstacle, mut soonest) = (None, None);
     for &demand in demands {
-        let mut note = |at: Option<Time>| soonest = soonest.into_iter().chain(at).min();
-        let plan = |scene: &mut Scene| match moves::plan(scene, id) {
-            Ok(moves) => with_moves(scene.view(), id, moves),
-            Err(more_at) => {
-                note(more_at);
-                evict(scene, lists, id)
-            }
-        };
-        match for_victims(|| models::with(scene, (id, demand), plan)) {
-            Outcome::Fail { obstacle, eligible_at } if !lists.progress.is_cut_short() => {
-                first_obstacle.get_or_insert(obstacle);
-                note(eligible_at);
-            }
-            outcome => return (demand, outcome),
-        }
+        let known = lists.progress.failures.get(&demand).copied();
+        let (obstacle, eligible_at) =
+            match known.ok_or_else(|| plan_for(scene, lists, (id, demand))) {
+                Ok(failure) => failure,
+                Err(Outcome::Fail { obstacle, eligible_at }) if !lists.progress.is_cut_short() => {
+                    (obstacle, eligible_at)
+                }
+                Err(outcome) => return (demand, outcome),
+            };
+        lists.progress.failures.insert(demand, (obstacle, eligible_at));
+        first_obstacle.get_or_insert(obstacle);
+        soonest = soonest.into_iter().chain(eligible_at).min();
     }
     let obstacle = first_obstacle.unwrap_or(Obstacle::NoGround);
     (demands[0], Outcome::Fail { obstacle, eligible_at: soonest })
+}
+
+fn plan_for(
+    scene: &mut Scene,
+    lists: &mut Shortlists,
+    (id, demand): (TicketId, DemandId),
+) -> Outcome {
+    let plan = |scene: &mut Scene| match moves::plan(scene, id) {
+        Ok(moves) => with_moves(scene.view(), id, moves),
+        Err(more_at) => match evict(scene, lists, id) {
+            Outcome::Fail { obstacle, eligible_at } => Outcome::Fail {
+                obstacle,
+                eligible_at: eligible_at.into_iter().chain(more_at).min(),
+            },
+            outcome => outcome,
+        },
+    };
+    for_victims(|| models::with(scene, (id, demand), plan))
 }
 
 fn with_moves(view: View, id: TicketId, Moves { found, units, places }: Moves) -> Outcome {

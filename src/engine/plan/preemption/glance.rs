@@ -48,7 +48,11 @@ impl VictimSet {
         view.agenda.count_looks(conflicts.len());
         if conflicts.is_empty() {
             let peers = view[node].residents.iter().filter(|it| view[it.shape].has_peer_rules());
-            return peers.filter(|it| !it.is_releasing).filter_map(cost).min();
+            let mut costs: Vec<_> = peers.filter(|it| !it.is_releasing).filter_map(cost).collect();
+            costs.sort_unstable();
+            return costs
+                .get(usize::try_from(nodes.excess_of_spread(on).max(1) - 1).ok()?)
+                .copied();
         }
         let mut known = conflicts.iter().filter(|(at, _)| !is_outsider || *at == node);
         known.try_fold(Cost::default(), |worst, (_, it)| Some(worst.max(cost(it)?)))

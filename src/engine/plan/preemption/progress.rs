@@ -1,20 +1,21 @@
 //! Lets a long search for victims stop, so that other work is served, and go on later.
 //!
 //! Nearly all its work is in walks over nodes, and in trying one site after another. To go on, it
-//! starts again from the top, skips the sites that it has tried, and takes each walk up where it
+//! starts again from the top, skips the searches and sites that it has tried, and takes each walk up where it
 //! was. What has changed behind it is seen in the next round of retries.
 
 use std::hash::Hash;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::census::Census;
 use super::cheapest::Walked;
 use super::choice::Cost;
 use super::victims::{Refusals, VictimSet};
+use crate::engine::agenda::Obstacle;
 use crate::engine::api::Time;
 use crate::engine::collections::fingerprint;
-use crate::engine::common::TicketId;
+use crate::engine::common::{DemandId, TicketId};
 use crate::engine::plan::{Scene, View};
 
 /// A search, a site or a walk, by where it comes in all that is done for the ticket.
@@ -34,6 +35,10 @@ pub(crate) struct Progress {
     is_cut_short: bool,
     stage: Stage,
     searches: HashMap<Stage, (Refusals, Census)>,
+    /// The demands whose searches have failed, with what they met.
+    pub(super) failures: HashMap<DemandId, (Obstacle, Option<Time>)>,
+    /// The shortlists that have not settled a demand's search.
+    pub(super) passed: HashSet<(DemandId, u64)>,
     pub(super) sites: HashMap<Stage, Option<Cost>>,
     pub(super) walks: HashMap<Stage, Walked>,
 }

@@ -29,7 +29,8 @@ pub(super) fn find(
     };
     let known = (!lists.is_empty()).then(|| outsiders(scene, &scope)).flatten();
     for outsider in known.into_iter().flatten() {
-        let Some((list, progress)) = lists.of(scene, outsider) else {
+        let is_new = !lists.progress.passed.contains(&(demand, outsider.key));
+        let Some((list, progress)) = is_new.then(|| lists.of(scene, outsider)).flatten() else {
             continue;
         };
         let mut set = VictimSet::new(scope);
@@ -38,9 +39,10 @@ pub(super) fn find(
             on_list(scene, set, (id, need), (outsider, list))
         });
         let is_best = |others| is_proxy || Cost::of(&set.units).tier() <= others;
-        if list.others.is_none_or(|others| found.is_ok() && is_best(others)) {
+        if progress.is_cut_short() || list.others.is_none_or(|it| found.is_ok() && is_best(it)) {
             return (set, found);
         }
+        progress.passed.insert((demand, outsider.key));
         scope = set.scope;
     }
     let (before, mut set) = (scene.agenda.looks(), VictimSet::new(scope));

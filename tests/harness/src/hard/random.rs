@@ -185,7 +185,7 @@ impl Play<'_> {
         self.job(stage, self.mix.kinds[self.jobs % self.mix.kinds.len()])
     }
 
-    /// Confirms what is released, until nothing is. Returns how many things were decided.
+    /// Confirms what is released, one at a time, until nothing is. Returns how many things were decided.
     fn settle(&mut self, stage: &mut Stage, mut outcome: Outcome) -> usize {
         let mut decided = 0;
         loop {
@@ -194,7 +194,9 @@ impl Play<'_> {
             if outcome.released.is_empty() {
                 return decided;
             }
-            outcome = stage.run(outcome.released.into_iter().map(Command::Release));
+            let mut released = std::mem::take(&mut outcome.released);
+            self.random.shuffle(&mut released);
+            released.into_iter().for_each(|it| outcome.extend(stage.run([Command::Release(it)])));
         }
     }
 
