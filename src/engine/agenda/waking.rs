@@ -29,7 +29,7 @@ pub(crate) enum Offer {
     /// The shape needs this much of a kind that the node lacks.
     Short(Kind, i128),
     Unsuited,
-    /// It fits, but no more often than before.
+    /// It fits, but no more often than before, or its peers keep it off.
     NoGain,
     Fits,
 }

@@ -45,6 +45,11 @@ impl Limits {
         32 * self.turn as u64
     }
 
+    /// How many nodes with the mildest victims are compared, the newest work first.
+    pub(crate) fn ties_compared(&self) -> usize {
+        self.turn.div_ceil(2)
+    }
+
     /// How long retries of preemption pause for a search that has looked at so many nodes, queues
     /// and victims. A second pays for eight turns of the shortest searches.
     pub(crate) fn pause_after(&self, looks: u64) -> Duration {

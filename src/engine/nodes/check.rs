@@ -50,6 +50,12 @@ impl Nodes {
         filters::of_peers(self.pairing(on, None)).is_ok()
     }
 
+    /// The same for a shape that may not be prepared. It errs on the side of yes.
+    pub fn peers_may_allow(&self, on: Assignment) -> bool {
+        let is_stale = |id| self.counters[id].roster != Some(self.roster);
+        self.shapes[on.1].counters_read().any(is_stale) || self.peers_allow(on)
+    }
+
     /// If peers keep a prepared shape off a node's whole domain: a fingerprint that all who are
     /// refused alike share, and what may open it.
     pub fn refusal_of_domain(&self, on: Assignment) -> Option<(u64, Vec<WakeCause>)> {

@@ -11,7 +11,9 @@ use crate::engine::plan::covered::{self, Verdict};
 use crate::engine::plan::loans::{self, Loan, Terms};
 use crate::engine::plan::models::OtherBlocks;
 use crate::engine::plan::place::Instance;
-use crate::engine::plan::{CurrentRooms, escalation, gang, gate, models, parking, reservation};
+use crate::engine::plan::{
+    CurrentRooms, escalation, fit, gang, gate, models, parking, reservation,
+};
 
 /// A search for victims takes about as long as this many placements.
 const STEPS_PER_PREEMPTION: usize = 64;
@@ -56,9 +58,7 @@ impl Partition {
             return Some(1);
         }
         if let Some(ticket) = self.agenda.first(LineKind::Cleared) {
-            let line =
-                self.agenda[ticket].line.filter(|_| !waiting::park_if_shut_out(self, cx, ticket));
-            return Some(line.map_or(1, |line| self.serve(cx, line, ticket)));
+            return Some(self.serve_cleared(cx, ticket));
         }
         let may_lend = self.may_lend();
         let first =
@@ -107,6 +107,18 @@ impl Partition {
             self.agenda.next_deadline().filter(|due| *due <= cx.now)?;
         }
         Some(1)
+    }
+
+    /// A preemptor takes from nobody on the node that it has cleared, so it need not wait its turn.
+    /// That closes the domain again before others of its class are looked at.
+    fn serve_cleared(&mut self, cx: &mut Context, id: TicketId) -> usize {
+        if waiting::park_if_shut_out(self, cx, id) {
+            return 1;
+        }
+        self.agenda.try_again(id);
+        let line =
+            self.agenda[id].line.filter(|_| fit::on_cleared(&mut self.scene(cx), id).is_some());
+        line.map_or(1, |line| self.serve(cx, line, id))
     }
 
     pub(super) fn may_lend(&self) -> bool {

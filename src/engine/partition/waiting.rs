@@ -32,6 +32,7 @@ pub(super) fn park_blocked(
     let has_members = !partition.agenda.demand_of(id).runs.is_empty();
     if is_own
         && has_members
+        && partition.view(cx).firm_hold_of(id).is_none()
         && !partition.may_lend()
         && !partition.agenda.is_in(LineKind::Backfill, id)
     {

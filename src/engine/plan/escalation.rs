@@ -23,7 +23,8 @@ pub(crate) fn due_in(view: View, line: LineKind, id: TicketId) -> Option<Time> {
             let delay = settings.reservation_delay?;
             Some(if is_pressing(view, id) { arrived } else { arrived + delay })
         }
-        LineKind::Backfill => Some(arrived),
+        // No reservation binds a preemptor.
+        LineKind::Backfill if view.firm_hold_of(id).is_none() => Some(arrived),
         LineKind::Preemption if is_owed() => Some(arrived),
         LineKind::Preemption if may_preempt(view, id) => {
             Some(created.min(arrived) + settings.preemption_delay)

@@ -108,21 +108,11 @@ fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignmen
     if scene.holds.all().len() == 0 {
         return gang::assign(scene, id);
     }
-    let (hold, demand) =
-        (scene.holds.of(id).map(|it| &scene.holds[it]), scene.agenda.demand_of(id));
-    // What is held may be of another model than the one that is tried.
-    let is_like = |held: &&Assignments| held.iter().map(|on| on.1).eq(demand.shapes());
-    let own = hold
-        .map(|it| &it.assignments)
-        .filter(|it| !it.is_empty() && !demand.is_proxy)
-        .filter(is_like);
     let scene = &mut scene.trial();
-    if let Some(hold) = hold.filter(|it| it.is_firm()) {
-        return own.filter(|it| fits_cleared(&mut scene.trial(), id, it)).cloned().or_else(|| {
-            let own = Some(&hold.assignments[..]).filter(|it| it.len() > 1 && !demand.is_proxy);
-            find_beyond_cleared(scene, id, own.unwrap_or_default())
-        });
+    if scene.view().firm_hold_of(id).is_some() {
+        return on_cleared(scene, id).or_else(|| beyond_cleared(scene, id));
     }
+    let own = held_for(scene, id);
     scene.nodes.see(Sight::Warded);
     ward(scene, id, |view, hold| keeps_out(view, hold, id, terms));
     if own.is_none()
@@ -136,15 +126,26 @@ fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignmen
     own.filter(|held| gang::fits_on(scene, id, held)).cloned().or_else(|| gang::assign(scene, id))
 }
 
-/// Whether a preemptor can start on the nodes that it has cleared.
-fn fits_cleared(scene: &mut Scene, id: TicketId, held: &[Assignment]) -> bool {
+/// What is held may be of another model than the one that is tried, and is of no use to a proxy.
+fn held_for<'a>(scene: &Scene<'a>, id: TicketId) -> Option<&'a Assignments> {
+    let (held, demand) =
+        (&scene.holds[scene.holds.of(id)?].assignments, scene.agenda.demand_of(id));
+    (!held.is_empty() && !demand.is_proxy && held.iter().map(|on| on.1).eq(demand.shapes()))
+        .then_some(held)
+}
+
+/// The nodes that a preemptor has cleared, if it can start on them.
+pub(crate) fn on_cleared(scene: &mut Scene, id: TicketId) -> Option<Assignments> {
+    let (held, scene) = (held_for(scene, id)?, &mut scene.trial());
     open_holds(scene, id, Terms::Nothing);
-    gang::fits_on(scene, id, held)
+    gang::fits_on(scene, id, held).then(|| held.clone())
 }
 
 /// Away from those nodes, having preempted gives no rights. So preemptors of one size are blocked
-/// alike there. Only several members may have some of the room that is their `own`.
-fn find_beyond_cleared(scene: &mut Scene, id: TicketId, own: &[Assignment]) -> Option<Assignments> {
+/// alike there. Only several members may also have some of their own room.
+fn beyond_cleared(scene: &mut Scene, id: TicketId) -> Option<Assignments> {
+    let held = &scene.holds[scene.holds.of(id)?].assignments;
+    let own = if held.len() > 1 && !scene.view().demand(id).is_proxy { &held[..] } else { &[] };
     scene.nodes.see(Sight::Warded);
     scene.nodes.overlook(own);
     ward(scene, id, |view, hold| {

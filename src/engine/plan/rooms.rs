@@ -62,7 +62,7 @@ impl Rooms for CurrentRooms<'_> {
         match self.0.lacks(on, self.open_room(on.0)) {
             Some(kind) => Offer::Short(kind, self.0[on.1].size.amount(kind)),
             None if !self.0.suits(on, None) || !self.0.has_ports_for(on) => Offer::Unsuited,
-            None if self.0.has_gained_for(on) => Offer::Fits,
+            None if self.0.has_gained_for(on) && self.0.peers_may_allow(on) => Offer::Fits,
             None => Offer::NoGain,
         }
     }

@@ -48,12 +48,16 @@ fn the_invariants_hold_and_all_work_ends() {
 /// Then a few nodes are enough for long work, shared searches, and searches that are cut short.
 #[test]
 fn the_invariants_hold_with_the_shortest_turns() {
-    Seeds { steps: 30_000 }.run(|seed| {
-        let mut shim = Shim::new(seed);
-        shim.engine.set_turn(1);
-        shim.live();
-        shim.steps
-    });
+    Seeds { steps: 30_000 }.run(live_in_short_turns);
+    // A preemptor that its peers let in, while covered work goes first.
+    live_in_short_turns(21_050_706);
+}
+
+fn live_in_short_turns(seed: u64) -> u64 {
+    let mut shim = Shim::new(seed);
+    shim.engine.set_turn(1);
+    shim.live();
+    shim.steps
 }
 
 /// Rare turns that a short run does not reach, such as a claim at one gate by work that another holds.

@@ -4,6 +4,7 @@
 use super::class_of;
 use crate::engine::agenda::{Block, Condition, Conditions, Parking};
 use crate::engine::common::{QueueId, QuotaId, TicketId, WakeCause};
+use crate::engine::nodes::Capacity;
 use crate::engine::plan::loans::{Terms, quota_kept};
 use crate::engine::plan::proxy;
 use crate::engine::plan::view::{Scene, View};
@@ -44,11 +45,12 @@ pub(super) fn behind_older(view: View, id: TicketId, block: Block) -> Option<Con
     None
 }
 
-/// For a preemptor of one member, if peers keep it out of the domain in which it has cleared room.
+/// For a preemptor of one member, if peers alone keep it out of the domain in which it has cleared room.
 pub(crate) fn shut_out(scene: &mut Scene, id: TicketId) -> Option<Parking> {
     let [on] = scene.view().firm_hold_of(id)?.assignments[..] else { return None };
     scene.nodes.prepare(on.1);
-    let (alike, causes) = scene.nodes.refusal_of_domain(on)?;
+    let has_room = scene.nodes.lacks(on, Capacity::Free).is_none();
+    let (alike, causes) = has_room.then(|| scene.nodes.refusal_of_domain(on))??;
     let conditions = causes.into_iter().map(Condition::on).collect();
     Some(Parking::new(class_of(alike), scene.agenda[QueueId::ROOT].rank, conditions))
 }

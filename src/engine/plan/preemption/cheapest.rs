@@ -14,8 +14,6 @@ use crate::engine::nodes::Exposure;
 use crate::engine::plan::Scene;
 use crate::resource::{Total, Vector};
 
-/// How many nodes with the mildest victims are compared, the newest work first.
-pub(super) const TIES_COMPARED: usize = 64;
 /// Up to this many nodes that a shape is confined to are sorted. For more, all are walked.
 const SORTED_MAX: usize = 256;
 
@@ -55,7 +53,7 @@ impl Walk {
 
     pub fn next(&mut self, scene: &mut Scene) -> Option<Exposure> {
         if self.has_more && self.ready.len() == 0 {
-            self.ready = scene.nodes.exposed_after(self.last, 2 * TIES_COMPARED).into_iter();
+            self.ready = scene.nodes.exposed_after(self.last, scene.cx.limits.turn).into_iter();
         }
         scene.agenda.count_looks(1);
         self.ready.next().inspect(|next| self.last = Some(*next))
@@ -140,7 +138,7 @@ fn walk_on(
         let worst = best.peek().copied().filter(|_| best.len() == count);
         // Whatever its victims are, a node that takes no queue below a floor beats one that does.
         let bar = worst.filter(|it| !(it.undershoots && set.might_keep_floors(view, size)));
-        let has_enough_ties = *ties >= count - 1 + TIES_COMPARED;
+        let has_enough_ties = *ties >= count - 1 + view.cx.limits.ties_compared();
         let could_win = |it: Severity| {
             bar.is_none_or(|bar| {
                 Some(it) < bar.worst || (Some(it) == bar.worst && !has_enough_ties)

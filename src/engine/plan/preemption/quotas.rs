@@ -1,6 +1,6 @@
 //! The victims that make room under a ticket's `max` and limits, wherever they run.
 
-use super::cheapest::{TIES_COMPARED, Walk};
+use super::cheapest::Walk;
 use super::choice::{self, Cost, Want};
 use super::scope::kinds_above_max;
 use super::victims::{Candidate, Unit, VictimSet};
@@ -35,7 +35,8 @@ fn among_the_most_exposed(
     let full = Want::Quota(id, need).full_quotas(scene.view(), set);
     let size = full.iter().map(|it| allocations_under(scene.view(), *it)).max();
     let mut left = size.filter(|it| *it > scene.cx.limits.asks_at_once())?;
-    let (mut walk, mut candidates, mut enough) = (Walk::everywhere(), Vec::new(), TIES_COMPARED);
+    let (mut walk, mut candidates, mut enough) =
+        (Walk::everywhere(), Vec::new(), scene.cx.limits.ties_compared());
     while let Some(next) = walk.next(scene).filter(|_| !set.scope.census.is_empty()) {
         if candidates.len() >= enough {
             enough = 2 * candidates.len();
