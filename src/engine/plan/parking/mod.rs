@@ -106,7 +106,8 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     let is_claimant =
         matches!(block, Block::Gate(it) if view[it.queue].gate.claimant == Some(view[id].app));
     if preemptors::are_blocked_alike(view, id, block) {
-        *class = class_of((*class, "preemptors"));
+        // One that lacks only quota has its room, whatever another lacks.
+        *class = class_of((*class, matches!(block, Block::Quota(..))));
     } else if view.holds.of(id).is_some() || is_claimant {
         conditions.extend(parts.drain(..).flat_map(|(_, conditions)| conditions));
         *top = own;
