@@ -5,6 +5,7 @@ mod devices;
 mod forecasts;
 mod gang_search;
 mod harness;
+mod lingering;
 mod model;
 mod model_quotas;
 mod nonsense;

@@ -1,6 +1,6 @@
 //! The four kinds of preemption, the choice of victims, budgets and refusals.
 
-use allot::engine::{EventKind, NodeAction, ReasonKind::*};
+use allot::engine::{Command, EventKind, NodeAction, ReasonKind::*, Termination};
 
 use crate::harness::*;
 
@@ -185,6 +185,50 @@ fn the_neighbour_that_a_preemptor_needs_is_spared_until_that_has_started() {
     assert_eq!(sim.forget().send(ask("b", "1").preempts()).advance(60).released(), "");
     assert_eq!(sim.confirm().placed(), "b/1");
     assert_eq!(sim.released(), "a/1:Preempted");
+}
+
+#[test]
+fn a_preemptor_may_take_any_neighbour_of_another_but_the_last() {
+    let mut sim = Sim::new(&LENDER_AND_OWNER, &[]);
+    sim.send(node("n1", "3").labels("zone=a")).tell(app("a", "a"));
+    sim.many(3, ask("a", "1").labels("role=db"));
+    assert_eq!(victims_of(&mut sim, ask("b", "1").near("role=db", "zone")), "a/3");
+    assert_eq!(sim.many(2, ask("b", "1").preempts()).advance(60).released(), "a/2:Preempted");
+}
+
+#[test]
+fn a_spread_preemptor_whose_victim_stops_early_waits_for_the_other_zone() {
+    let mut sim = Sim::new(&LENDER_AND_OWNER, &[]);
+    sim.send(node("n1", "2").labels("zone=a")).send(node("n2", "1").labels("zone=b"));
+    sim.tell(app("a", "a")).tell(app("b", "b"));
+    for (key, node) in [("a/1", "n1"), ("a/2", "n1"), ("a/3", "n2")] {
+        sim.send(ask(key, "1").on(node));
+    }
+    let pod = ask("b", "1").labels("app=b").spreads(spread("app=b", "zone")).preempts();
+    assert_eq!(sim.forget().many(3, pod).advance(30).released().split(' ').count(), 3);
+    let stopped = |key| Command::Release(release(key, Termination::Preempted));
+    sim.send(stopped("a/1")).send(stopped("a/2"));
+    assert_eq!(sim.running("b"), 1);
+    assert_eq!(sim.send(stopped("a/3")).running("b"), 3);
+}
+
+#[test]
+fn a_gang_whose_last_victim_hangs_takes_other_room_for_that_member() {
+    // With the shorter turn, gangs wait in a class, and the next round of retries finds that.
+    for (turn, seconds) in [(128, 0), (1, 2)] {
+        let mut sim = Sim::new(&LENDER_AND_OWNER, &["1"; 5]);
+        sim.engine.set_turn(turn);
+        sim.submit("a", "a", 5, "1");
+        for name in ["g", "h"] {
+            sim.tell(app(name, "b").gang("2"));
+            sim.many(2, ask(name, "1").placeholder("w").preempts());
+        }
+        let victims = sim.forget().advance(30).released().replace(":Preempted", "");
+        let victims: Vec<_> = victims.split(' ').collect();
+        let other = (1..=5).map(|it| format!("a/{it}")).find(|it| !victims.contains(&&it[..]));
+        sim.send(Command::Release(release(victims[0], Termination::Preempted)));
+        assert_eq!(sim.send(stop(&other.unwrap())).advance(seconds).placed(), "h/1 h/2");
+    }
 }
 
 #[test]
