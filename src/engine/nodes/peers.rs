@@ -201,7 +201,9 @@ impl Nodes {
         {
             let (key, here) =
                 (&self.counters[*counter].term.topology_key, self.counters[*counter].at(node));
-            if here.is_some_and(|it| if shuns { it.matches } else { it.shunners }.staying() > 0) {
+            if here.is_some_and(|it| {
+                if shuns { it.matches } else { it.shunners }.of(Presence::There) > 0
+            }) {
                 let pool = node.traits.labels.get(key).and_then(|it| self.pools.find(key, it));
                 let Some(domain) = pool.map(|pool| &self.pools[pool].nodes) else { continue };
                 // Of the domain's nodes and those that have any peer, it goes through the fewer.

@@ -42,7 +42,9 @@ impl VictimSet {
         }
         let cost = |it: &Resident| match it.is_releasing {
             true => Some(Cost::default()),
-            false => self.scope.severity(view, it).map(|it| Cost::default().at_least(Some(it))),
+            false => {
+                self.severity_if_free_to_go(view, it).map(|it| Cost::default().at_least(Some(it)))
+            }
         };
         let conflicts = nodes.conflicts(on);
         view.agenda.count_looks(conflicts.len());
@@ -56,6 +58,17 @@ impl VictimSet {
         }
         let mut known = conflicts.iter().filter(|(at, _)| !is_outsider || *at == node);
         known.try_fold(Cost::default(), |worst, (_, it)| Some(worst.max(cost(it)?)))
+    }
+
+    /// `None` too if a floor or a budget keeps it.
+    fn severity_if_free_to_go(&self, view: View, it: &Resident) -> Option<Severity> {
+        let frees = |ground, kind| {
+            self.yield_of(view, [(it, ground)].into_iter(), kind, true).sum::<i128>() > 0
+        };
+        let kind = view[it.shape].size.kinds().next();
+        self.scope
+            .severity(view, it)
+            .filter(|severity| kind.is_none_or(|kind| frees(severity.0, kind)))
     }
 
     pub fn might_clear(&self, view: View, room: (NodeId, &Vector)) -> bool {
