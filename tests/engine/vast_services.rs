@@ -36,12 +36,15 @@ impl History {
             waiting: Vec::new(),
             pods: 0,
         };
-        for index in 0..NODES {
-            let labels = format!("host={index},rack={}", index / NODES_PER_RACK);
-            it.tell(node(&format!("{index:02}"), &it.size(SLOTS)).labels(&labels));
-        }
+        (0..NODES).for_each(|index| it.add_node(index));
         SERVICES.into_iter().for_each(|name| it.tell(app(name, "q")));
         it
+    }
+
+    fn add_node(&mut self, index: usize) {
+        let labels = format!("host={index},rack={}", index / NODES_PER_RACK);
+        self.tell(node(&format!("{index:02}"), &self.size(SLOTS)).labels(&labels));
+        self.drained[index] = false;
     }
 
     fn size(&self, slots: usize) -> String {
@@ -100,6 +103,12 @@ impl History {
                 let action =
                     if self.drained[node] { NodeAction::Drain } else { NodeAction::Undrain };
                 self.tell(change_node(&format!("{node:02}"), action));
+            }
+            7 if self.random.u8(..4) == 0 => {
+                let node = self.random.usize(..NODES);
+                self.tell(change_node(&format!("{node:02}"), NodeAction::Remove));
+                self.running.retain(|it| it.2 != node);
+                self.add_node(node);
             }
             1..7 if !self.running.is_empty() => {
                 let (key, ..) = self.running.swap_remove(self.random.usize(..self.running.len()));

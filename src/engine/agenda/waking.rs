@@ -85,6 +85,7 @@ impl Agenda {
                     }
                 }
             }
+            Change::Oldest(id) => self.number_of(id).into_iter().for_each(|_| self.try_again(id)),
             Change::NodeFreed(node) => self.news.freed_nodes.mark(node),
             Change::QuotaEased(quota) => self.news.eased_quotas.mark(quota),
             Change::QuotaLeft(quota) => {

@@ -27,6 +27,8 @@ pub(crate) enum Change {
     Claimed(AppId),
     /// The application now counts against `maxapplications`.
     SlotTaken(AppId),
+    /// It has become the oldest preemptor under a quota. It may have gone since.
+    Oldest(TicketId),
     NodeFreed(NodeId),
     /// One has come, gone or changed, or they count differently.
     NodesChanged,
@@ -79,8 +81,6 @@ pub(crate) enum WakeCause {
     Nodes,
     /// A reservation in this queue, or of this user or group, has ended.
     Reservation(QuotaId),
-    /// This hold has ended.
-    Hold(HoldId),
     /// More of the nodes can be reserved.
     Reservable,
     /// What the nodes would offer if only foreign allocations ran has changed.

@@ -32,8 +32,11 @@ pub(crate) struct HeldQuota {
     pub total: Total,
     /// The part of `total` that firm holds keep.
     pub firm: Total,
+    /// The part of `firm` that rollouts and moves keep.
+    pub for_places: Total,
+    pub places: BTreeSet<HoldId>,
     /// By their sequence numbers.
-    pub firm_holds: BTreeSet<(u64, HoldId)>,
+    pub preemptions: BTreeSet<(u64, HoldId)>,
     pub reservations: BTreeSet<HoldId>,
     /// The one reservation that this leaf, user or group may have.
     pub reservation: Option<HoldId>,
@@ -41,7 +44,12 @@ pub(crate) struct HeldQuota {
 
 impl HeldQuota {
     pub fn holds(&self) -> impl Iterator<Item = HoldId> {
-        self.reservations.iter().copied().chain(self.firm_holds.iter().map(|(_, id)| *id))
+        let others = self.reservations.iter().chain(&self.places).copied();
+        others.chain(self.preemptions.iter().map(|(_, id)| *id))
+    }
+
+    pub fn oldest_preemption(&self) -> Option<HoldId> {
+        self.preemptions.first().map(|(_, id)| *id)
     }
 }
 
@@ -126,7 +134,10 @@ impl Holds {
         if let HoldKind::Move = hold.kind {
             cx.report(Change::CancelTimer(Timer::Move(id)));
         }
-        cx.signal(WakeCause::Hold(id));
+        for &quota in hold.quotas.iter().filter(|_| hold.is_firm()) {
+            let next = self.in_quota[quota].preemptions.first().filter(|it| it.0 > hold.sequence);
+            cx.changes.extend(next.and_then(|it| self.holds[it.1].ticket()).map(Change::Oldest));
+        }
         self.reserved.remove(&id);
         if !hold.assignments.is_empty() {
             cx.signal(WakeCause::Reservable);
@@ -173,9 +184,15 @@ impl Holds {
             let held = &mut self.in_quota[quota];
             held.total.add_times(hold.need.iter(), sign.times());
             held.firm.add_times(hold.need.iter().filter(|_| hold.is_firm()), sign.times());
-            match hold.is_firm() {
-                true => sign.mark(&mut held.firm_holds, (hold.sequence, id)),
-                false => sign.mark(&mut held.reservations, id),
+            match hold.kind {
+                HoldKind::Reservation { .. } => sign.mark(&mut held.reservations, id),
+                HoldKind::Preemption { .. } => {
+                    sign.mark(&mut held.preemptions, (hold.sequence, id))
+                }
+                HoldKind::Rollout(_) | HoldKind::Move => {
+                    held.for_places.add_times(hold.need.iter(), sign.times());
+                    sign.mark(&mut held.places, id);
+                }
             }
         }
         if let HoldKind::Reservation { counted_by, .. } = hold.kind {

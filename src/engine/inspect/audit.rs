@@ -177,7 +177,9 @@ fn audit_holds(view: View, id: QuotaId, found: &mut Findings<'_>) -> usize {
     found.compare(it, "held", &quota.total, &holds().flat_map(|hold| hold.need.iter()).collect());
     let firm = holds().filter(|hold| hold.is_firm()).flat_map(|hold| hold.need.iter());
     found.compare(it, "firmly held", &quota.firm, &firm.collect());
-    quota.reservations.len() + quota.firm_holds.len()
+    let of_places = quota.places.iter().flat_map(|id| view[*id].need.iter());
+    found.compare(it, "held for places", &quota.for_places, &of_places.collect());
+    holds().count()
 }
 
 fn audit_wait(view: View, wait: &Wait, found: &mut Findings<'_>) -> usize {

@@ -165,10 +165,7 @@ fn describe_quota(view: View, id: TicketId, quota_id: QuotaId, kind: Kind) -> Re
     let (quota, needed) = (&view[quota_id], view.need(id).get(kind));
     let room = quota.room(kind).unwrap_or_default();
     let is_held = needed <= room;
-    let held = quota_kept(view, quota_id, kind, id, Terms::Nothing)
-        .filter(|_| is_held)
-        .map(|it| it.1)
-        .sum::<i128>();
+    let held = if is_held { quota_kept(view, quota_id, kind, id, Terms::Nothing) } else { 0 };
     let shortfall = Shortfall::new(view, kind, needed, room - held, quota.max.amount(kind));
     let (kind, state) = match quota.owner {
         _ if is_held => (ReasonKind::HeldForOthers, "keeps other work's share"),

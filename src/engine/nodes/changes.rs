@@ -112,6 +112,7 @@ impl Nodes {
             self.count_labels(cx, id, Sign::Minus);
             (self.nodes[id].traits, self.nodes[id].given_traits) = (self.with_paths(&given), given);
             self.count_labels(cx, id, Sign::Plus);
+            self.labelling += 1;
             cx.signal(WakeCause::Relabel);
         }
         self.count_node(id, Sign::Minus);
@@ -126,7 +127,7 @@ impl Nodes {
 
     fn count_labels(&mut self, cx: &mut Context, id: NodeId, sign: Sign) {
         self.roster += 1;
-        self.domain_counts.clear();
+        self.count_own_domains(id, sign);
         self.nodes[id].watchers = self.pools.count(id, &self.nodes[id].traits.labels, sign);
         cx.signal(WakeCause::Roster);
     }

@@ -80,7 +80,8 @@ impl Nodes {
         let counters = shape.counters_read().map(|it| &self.counters[it]);
         let of_peers =
             counters.fold(0, |all, it| fingerprint((all, it.reopened, it.least(self.sight))));
-        let terms = fingerprint((of_peers, within, self.roster, self.layout));
+        let terms =
+            fingerprint((of_peers, within, self.labelling, self.layout, self.pools.trees_dropped));
         let known = match self.closures.entry((shape.rules_key, self.sight)) {
             Entry::Occupied(known) if known.get().terms == terms => known.remove(),
             _ => Closures { terms, ..Closures::default() },

@@ -21,12 +21,13 @@ pub(super) struct Counter {
     /// Now, and ahead.
     pub levels: [Levels; 2],
     /// For spread, how many domains there are.
-    pub domains: usize,
+    pub domains: u64,
     /// The `seekers` of all nodes.
     pub seekers: u64,
     pub filings: Vec<Filing>,
-    /// The roster of nodes that `by_domain` was made for.
+    /// The roster of nodes that `domains` was counted for, and the labelling that `by_domain` holds for.
     pub roster: Option<u64>,
+    pub labelling: Option<u64>,
     /// It gets a number never used before whenever a peer leaves a domain of several nodes.
     pub reopened: u64,
 }
@@ -63,7 +64,7 @@ pub(super) struct Levels {
     /// How many domains have each number of matches, from 1 up.
     of_domains: Multiset<u64>,
     /// How many domains have a match.
-    matched: usize,
+    matched: u64,
 }
 
 impl Count {
@@ -74,16 +75,20 @@ impl Count {
     }
 }
 
+impl Scope {
+    pub fn has(&self, node: &Node) -> bool {
+        let (labels, taints) = (&node.traits.labels, &node.traits.taints);
+        self.keys.iter().all(|key| labels.contains_key(key))
+            && self.filter.selects(labels)
+            && (!self.honor_taints || self.filter.tolerates(taints))
+    }
+}
+
 impl PeerTerm {
     /// The domain in which a node counts, if it does.
     pub fn domain<'a>(&self, node: &'a Node) -> Option<&'a Name> {
-        let (labels, taints) = (&node.traits.labels, &node.traits.taints);
-        let in_scope = |scope: &Scope| {
-            scope.keys.iter().all(|key| labels.contains_key(key))
-                && scope.filter.selects(labels)
-                && (!scope.honor_taints || scope.filter.tolerates(taints))
-        };
-        labels.get(&self.topology_key).filter(|_| self.scope.as_ref().is_none_or(in_scope))
+        let is_counted = || self.scope.as_ref().is_none_or(|it| it.has(node));
+        node.traits.labels.get(&self.topology_key).filter(|_| is_counted())
     }
 }
 
@@ -116,13 +121,13 @@ impl Counter {
         (self.least(Sight::Now), self.levels(Sight::Now).matched > 0)
     }
 
-    pub fn step(&mut self, id: NodeId, node: &Node, roster: u64, change: impl Fn(&mut Count)) {
+    pub fn step(&mut self, id: NodeId, node: &Node, labelling: u64, change: impl Fn(&mut Count)) {
         let count = self.by_node.entry(id).or_default();
         change(count);
         if *count == Count::default() {
             self.by_node.remove(&id);
         }
-        if self.roster == Some(roster) {
+        if self.labelling == Some(labelling) {
             self.change_domain(node, change);
         }
     }
@@ -139,8 +144,8 @@ impl Counter {
         for (levels, sight) in self.levels.iter_mut().zip([Sight::Now, Sight::Ahead]) {
             let [old, new] = [before, after].map(|it| Some(it.present(sight)).filter(|it| *it > 0));
             if old != new {
-                levels.matched += usize::from(new.is_some());
-                levels.matched -= usize::from(old.is_some());
+                levels.matched += u64::from(new.is_some());
+                levels.matched -= u64::from(old.is_some());
                 levels.of_domains.replace(old, new);
             }
         }

@@ -6,6 +6,7 @@ mod check;
 mod closures;
 mod counter;
 mod devices;
+mod domain_counts;
 mod filters;
 mod fit_tree;
 mod flux;

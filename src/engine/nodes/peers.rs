@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::counter::{Count, Counter, PeerTerm, Scope};
 use super::matcher::Filing;
@@ -14,7 +14,6 @@ use crate::engine::api::*;
 use crate::engine::collections::Sign;
 use crate::engine::common::{Assignment, CounterId, NodeId, ShapeId};
 
-const DOMAIN_COUNTS_KEPT: usize = 4096;
 /// A small service has at most so many shapes, and so many pods of each.
 const SMALL_SERVICE: u64 = 16;
 
@@ -129,7 +128,7 @@ impl Nodes {
         for (node, presence) in there.chain(matching.iter().flat_map(|it| self.in_flux(*it))) {
             by_node.entry(node).or_default().matches.step(presence, Sign::Plus);
         }
-        let (by_domain, levels, domains, seekers, roster) = Default::default();
+        let (by_domain, levels, domains, seekers, roster, labelling) = Default::default();
         self.reopenings += 1;
         let counter = Counter {
             term,
@@ -140,6 +139,7 @@ impl Nodes {
             seekers,
             filings,
             roster,
+            labelling,
             reopened: self.reopenings,
         };
         let id = self.counters.insert(hash, counter);
@@ -148,27 +148,24 @@ impl Nodes {
         id
     }
 
-    /// Sums by domain again, for the counters that predate a change of nodes.
+    /// Catches up with the nodes that have come, gone or been relabelled.
     pub(super) fn refresh_counters(&mut self, shape: ShapeId) {
         let shape = &self.shapes[shape];
-        for id in shape.counters_read().chain(shape.counters.preferred.iter().copied()) {
+        let all = shape.counters_read().chain(shape.counters.preferred.iter().copied());
+        let stale: Vec<_> =
+            all.filter(|it| self.counters[*it].roster != Some(self.roster)).collect();
+        for id in stale {
+            let PeerTerm { topology_key, scope, .. } = &self.counters[id].term;
+            let spread = scope.clone().map(|scope| (topology_key.clone(), scope));
+            let domains = spread.map_or(0, |(key, scope)| self.count_domains(key, scope));
             let counter = &mut self.counters[id];
-            if counter.roster.replace(self.roster) == Some(self.roster) {
-                continue;
+            (counter.roster, counter.domains) = (Some(self.roster), domains);
+            if counter.labelling.replace(self.labelling) != Some(self.labelling) {
+                (counter.by_domain, counter.levels) = Default::default();
+                for (node, here) in counter.by_node.clone() {
+                    counter.change_domain(&self.nodes[node], |count| count.add(here));
+                }
             }
-            (counter.by_domain, counter.levels) = Default::default();
-            for (node, here) in counter.by_node.clone() {
-                counter.change_domain(&self.nodes[node], |count| count.add(here));
-            }
-            let Some(scope) = counter.term.scope.clone() else { continue };
-            if self.domain_counts.len() >= DOMAIN_COUNTS_KEPT {
-                self.domain_counts.clear();
-            }
-            let known = self.domain_counts.entry((counter.term.topology_key.clone(), scope));
-            counter.domains = *known.or_insert_with(|| {
-                let domains = self.nodes.iter().filter_map(|(_, node)| counter.term.domain(node));
-                domains.collect::<HashSet<_>>().len()
-            });
         }
     }
 

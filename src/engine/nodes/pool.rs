@@ -25,6 +25,8 @@ pub(super) struct Pools {
     by_key: HashMap<Name, BTreeMap<Name, PoolId>>,
     /// Made on demand, for keys with few values.
     lacking: HashMap<Name, PoolId>,
+    /// How many have gone that had trees. Their ids are used again.
+    pub trees_dropped: u64,
 }
 
 indexed!(Pools { PoolId => pools: Pool, });
@@ -132,7 +134,7 @@ impl Pools {
             if values.is_empty() {
                 self.by_key.remove(key);
             }
-            self.pools.remove(id);
+            self.trees_dropped += u64::from(self.pools.remove(id).index.is_some());
         }
     }
 }

@@ -7,8 +7,9 @@ use foldhash::HashMap;
 
 use super::capacity::Capacity;
 use super::closures::Closures;
-use super::counter::{Counter, Scope};
+use super::counter::Counter;
 use super::devices::{Holder, Unseated};
+use super::domain_counts::DomainCounts;
 use super::flux::Flux;
 use super::matcher::Matcher;
 use super::mix::Mix;
@@ -65,10 +66,11 @@ pub(crate) struct Nodes {
     pub(super) matcher: Matcher,
     /// Since that was last asked, a shape has lost a term that matched it.
     pub(super) term_has_gone: bool,
-    /// How many domains a spread counts in, as of this roster.
-    pub(super) domain_counts: HashMap<(Name, Scope), usize>,
+    pub(super) domain_counts: DomainCounts,
     /// Rises whenever a node comes, goes or is relabelled.
     pub(super) roster: u64,
+    /// Rises whenever one is relabelled.
+    pub(super) labelling: u64,
     /// The last number that a counter has been given.
     pub(super) reopenings: u64,
     /// By the shapes' `rules_key`.
@@ -275,7 +277,7 @@ impl Nodes {
     }
 
     fn count_peer(&mut self, (id, shape): Assignment, presence: Presence, sign: Sign) {
-        let (node, shape, roster) = (&mut self.nodes[id], &self.shapes[shape], self.roster);
+        let (node, shape, labelling) = (&mut self.nodes[id], &self.shapes[shape], self.labelling);
         for port in &shape.constraints.host_ports {
             let known = node.ports.iter().position(|(other, _)| other == port);
             let (port, mut users) = known
@@ -284,14 +286,14 @@ impl Nodes {
             node.ports.extend((users != Tally::default()).then_some((port, users)));
         }
         for &counter in shape.counters.matched_by.iter().chain(&shape.counters.noticed_by) {
-            self.counters[counter].step(id, node, roster, |it| it.matches.step(presence, sign));
+            self.counters[counter].step(id, node, labelling, |it| it.matches.step(presence, sign));
         }
         for &counter in &shape.counters.anti_affinity {
-            self.counters[counter].step(id, node, roster, |it| it.shunners.step(presence, sign));
+            self.counters[counter].step(id, node, labelling, |it| it.shunners.step(presence, sign));
         }
         for &counter in shape.counters.affinity.iter().filter(|_| presence == Presence::Coming) {
             sign.step(&mut self.counters[counter].seekers);
-            self.counters[counter].step(id, node, roster, |it| {
+            self.counters[counter].step(id, node, labelling, |it| {
                 it.seekers = it.seekers.saturating_add_signed(sign.times())
             });
         }

@@ -68,14 +68,9 @@ pub(crate) fn lacks_quota(
 ) -> Option<Kind> {
     let is_short = |&(kind, max): &(Kind, i128)| {
         let spare = max - view[id].used.get(kind) - need.get(kind);
-        let mut left = spare;
-        let leaves_too_little = |(_, kept)| {
-            left -= kept;
-            left < 0
-        };
         need.get(kind) > 0
             && spare < view.holds[id].total.get(kind)
-            && (spare < 0 || quota_kept(view, id, kind, ticket, terms).any(leaves_too_little))
+            && (spare < 0 || spare < quota_kept(view, id, kind, ticket, terms))
     };
     view[id].max.iter().find(is_short).map(|(kind, _)| kind)
 }

@@ -134,29 +134,29 @@ pub(super) fn spare_on(view: View, hold: HoldId, members: &[Assignment]) -> Vec<
     loads(view, members).into_iter().map(spare).filter(|(_, spare)| !spare.is_zero()).collect()
 }
 
-/// The parts of a quota that holds keep from a ticket. Of older firm holds, the nearest is first.
+/// How much of a quota the holds keep from a ticket. Preemptors each free what they need, so they
+/// may use each other's. Only the oldest keeps its own, and so none is passed for ever.
 pub(crate) fn quota_kept(
-    view: View<'_>,
+    view: View,
     quota: QuotaId,
     kind: Kind,
     id: TicketId,
     terms: Terms,
-) -> impl Iterator<Item = (Option<HoldId>, i128)> {
-    let (held, own) = (&view.holds[quota], view.firm_hold_of(id));
-    let of_reservation = move |hold: &HoldId| {
+) -> i128 {
+    let held = &view.holds[quota];
+    if view.firm_hold_of(id).is_some() {
+        let oldest = held.oldest_preemption().filter(|it| view.holds.of(id) != Some(*it));
+        return held.for_places.get(kind) + oldest.map_or(0, |it| view[it].need.get(kind));
+    }
+    let kept = |hold: &HoldId| {
         let owner = view[*hold].reserver().filter(|_| terms == Terms::Lent);
         let spare = owner.map(|it| Owner::new(view, it)).map_or(0, |owner| {
             owner.ended_by(&owner.stays_in(quota), owner.outlook_of(&view[*hold]).moment).get(kind)
         });
-        (None, (view[*hold].need.get(kind) - spare).max(0))
+        (view[*hold].need.get(kind) - spare).max(0)
     };
-    let binding = held.reservations.iter().filter(move |it| keeps_out(view, **it, id, terms));
-    let older = own
-        .into_iter()
-        .flat_map(|it| held.firm_holds.range(..(it.sequence, HoldId::default())).rev());
-    let of_older = older.map(move |(_, hold)| (Some(*hold), view.holds[*hold].need.get(kind)));
-    let of_all_firm = own.is_none().then(|| (None, held.firm.get(kind)));
-    of_all_firm.into_iter().chain(of_older).chain(binding.map(of_reservation))
+    let binding = held.reservations.iter().filter(|hold| keeps_out(view, **hold, id, terms));
+    held.firm.get(kind) + binding.map(kept).sum::<i128>()
 }
 
 /// The gate ticket of an overdue claimant that has too few asks to reserve nodes for its minimum.

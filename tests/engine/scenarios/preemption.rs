@@ -213,6 +213,17 @@ fn a_spread_preemptor_whose_victim_stops_early_waits_for_the_other_zone() {
 }
 
 #[test]
+fn under_a_max_only_the_oldest_preemptor_keeps_its_quota_from_the_others() {
+    let mut sim = Sim::new(&["q max:4 preemption.priority:enabled"], &["1"; 4]);
+    sim.submit("a", "q", 4, "1").tell(app("b", "q"));
+    sim.many(4, ask("b", "1").priority(1).preempts()).advance(30).forget();
+    let stopped = |key| Command::Release(release(key, Termination::Preempted));
+    assert_eq!(sim.send(stopped("a/1")).placed(), "");
+    assert_eq!(sim.send(stopped("a/2")).placed(), "b/3");
+    assert_eq!(sim.send(stopped("a/3")).send(stopped("a/4")).running("b"), 4);
+}
+
+#[test]
 fn a_gang_whose_last_victim_hangs_takes_other_room_for_that_member() {
     // With the shorter turn, gangs wait in a class, and the next round of retries finds that.
     for (turn, seconds) in [(128, 0), (1, 2)] {

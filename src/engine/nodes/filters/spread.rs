@@ -16,11 +16,8 @@ pub(in crate::engine::nodes) fn excesses(
     let terms = &it.shape.counters;
     terms.spread.iter().zip(&it.shape.constraints.spread).map(move |(id, spread)| {
         let counter = &it.counters[*id];
-        let emptiest = if counter.domains >= spread.min_domains as usize {
-            counter.least(it.sight)
-        } else {
-            0
-        };
+        let emptiest =
+            if counter.domains >= spread.min_domains.into() { counter.least(it.sight) } else { 0 };
         let itself = u64::from(terms.matched_by.contains(id));
         let most = emptiest + u64::from(spread.max_skew);
         let matches = counter.at(it.node).map(|count| count.matches.present(it.sight) + itself);

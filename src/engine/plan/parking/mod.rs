@@ -111,23 +111,24 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     } else if view.holds.of(id).is_some() || is_claimant {
         conditions.extend(parts.drain(..).flat_map(|(_, conditions)| conditions));
         *top = own;
-        if let Some(sharper) = preemptors::behind_older(view, id, block) {
-            *conditions = sharper;
-        }
     }
     Parking { block: Some(block), ..parking }
 }
 
-/// Joins the ways in which a ticket waits for each model of GPU. If the first is for nodes, it waits
+/// Joins the ways in which a ticket waits for each model of GPU. If one is for nodes, it waits
 /// with work of other queues, and each `max` that holds it in another model wakes its part.
 pub(crate) fn in_every_model(
     view: View,
     id: TicketId,
-    first: Parking,
-    others: Vec<Parking>,
+    mut first: Parking,
+    mut others: Vec<Parking>,
 ) -> Parking {
     let (own, root) = (view[id].rank, view.agenda[QueueId::ROOT].rank);
     let is_alone = others.iter().chain([&first]).any(|it| it.top == own);
+    let block = first.block;
+    if let Some(for_nodes) = others.iter_mut().find(|it| it.top == root && first.top != root) {
+        std::mem::swap(&mut first, for_nodes);
+    }
     let (mut joined, mut terms) = (first, Vec::new());
     let (first_class, first_top) = (joined.class, joined.top);
     for other in others {
@@ -151,7 +152,7 @@ pub(crate) fn in_every_model(
         }
     }
     let class = class_of((first_class, first_top, terms));
-    Parking { class, top: if is_alone { own } else { root }, ..joined }
+    Parking { class, block, top: if is_alone { own } else { root }, ..joined }
 }
 
 fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {

@@ -102,6 +102,10 @@ pub fn vast_services(stage: &mut Stage) {
         let commands = [release(&running[round * count / Stage::REPEATS]), pod(stage, round)];
         assert_eq!(stage.run(commands).allocated.len(), 1);
     });
+    stage.repeat("A pod that comes with a new node", |stage, round| {
+        let commands = [node(stage.nodes + round, &[]), pod(stage, round)];
+        assert_eq!(stage.run(commands).allocated.len(), 1);
+    });
 }
 
 pub fn preferences(stage: &mut Stage) {

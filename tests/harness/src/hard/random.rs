@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allot::engine::{ApplicationSpec, AskSpec, Command, NodeAction};
+use allot::engine::{ApplicationSpec, AskSpec, Command, NodeAction, Release};
 use allot::resource::{Name, Quantities, thousandths_of};
 use fastrand::Rng;
 
@@ -33,6 +33,8 @@ pub struct Mix {
     has_models: bool,
     /// All jobs that are spread or kept apart are one service, by this label. Each pod has a GPU.
     vast_service_by: Option<&'static str>,
+    /// Only one victim stops with each event.
+    victims_linger: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +90,7 @@ impl Mix {
             is_overdue: pick(&[0, 1]) == 1,
             has_models: pick(&[0, 1, 2, 3]) == 0,
             vast_service_by: [HOST, RACK, ZONE].get(pick(&[0, 0, 1, 2, 3, 3, 3, 3])).copied(),
+            victims_linger: pick(&[0, 1]) == 1,
         }
     }
 
@@ -112,6 +115,7 @@ struct Play<'a> {
     random: Rng,
     jobs: usize,
     running: Vec<(Name, Name)>,
+    stopping: Vec<Release>,
 }
 
 impl Play<'_> {
@@ -185,18 +189,18 @@ impl Play<'_> {
         self.job(stage, self.mix.kinds[self.jobs % self.mix.kinds.len()])
     }
 
-    /// Confirms what is released, one at a time, until nothing is. Returns how many things were decided.
+    /// Confirms what is released, one at a time. Returns how many things were decided.
     fn settle(&mut self, stage: &mut Stage, mut outcome: Outcome) -> usize {
-        let mut decided = 0;
+        let (mut decided, mut has_confirmed) = (0, false);
         loop {
             decided += outcome.allocated.len() + outcome.released.len();
             self.running.append(&mut outcome.allocated);
-            if outcome.released.is_empty() {
+            self.stopping.append(&mut outcome.released);
+            if self.stopping.is_empty() || (has_confirmed && self.mix.victims_linger) {
                 return decided;
             }
-            let mut released = std::mem::take(&mut outcome.released);
-            self.random.shuffle(&mut released);
-            released.into_iter().for_each(|it| outcome.extend(stage.run([Command::Release(it)])));
+            let victim = self.stopping.swap_remove(self.random.usize(..self.stopping.len()));
+            (outcome, has_confirmed) = (stage.run([Command::Release(victim)]), true);
         }
     }
 
@@ -242,7 +246,7 @@ impl Play<'_> {
 
 pub fn play(stage: &mut Stage, mix: &Mix) {
     let (nodes, random) = (stage.nodes, Rng::with_seed(1));
-    let mut play = Play { mix, nodes, random, jobs: 0, running: Vec::new() };
+    let mut play = Play { mix, nodes, random, jobs: 0, running: Vec::new(), stopping: Vec::new() };
     let queues = (0..play.count(mix.queues)).map(|it| mix.leaf(it));
     let pools = play.count(mix.pools);
     let labels =
