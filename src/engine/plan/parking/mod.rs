@@ -105,9 +105,8 @@ pub(crate) fn blocked(scene: &mut Scene, id: TicketId, block: Block) -> Parking 
     // With a hold, or the claim at its gate, it sees room that others do not, so it waits alone.
     let is_claimant =
         matches!(block, Block::Gate(it) if view[it.queue].gate.claimant == Some(view[id].app));
-    if preemptors::are_blocked_alike(view, id, block) {
-        // One that lacks only quota has its room, whatever another lacks.
-        *class = class_of((*class, matches!(block, Block::Quota(..))));
+    if let Some(of_preemptors) = preemptors::class(view, id, block, *class) {
+        *class = of_preemptors;
     } else if view.holds.of(id).is_some() || is_claimant {
         conditions.extend(parts.drain(..).flat_map(|(_, conditions)| conditions));
         *top = own;

@@ -3,22 +3,23 @@
 
 use super::class_of;
 use crate::engine::agenda::{Block, Condition, Parking};
+use crate::engine::collections::BlockClass;
 use crate::engine::common::{QueueId, TicketId};
 use crate::engine::nodes::Capacity;
 use crate::engine::plan::proxy;
 use crate::engine::plan::view::{Scene, View};
 
-/// Whether this is a preemptor, and so is blocked any other with its demand.
-pub(super) fn are_blocked_alike(view: View, id: TicketId, block: Block) -> bool {
-    if view.firm_hold_of(id).is_none() || view.app_of(id).is_gated() {
-        return false;
-    }
-    match block {
-        Block::Nodes => proxy::may_stand_for(view, id),
-        Block::Room(_) => true,
-        Block::Quota(quota, _) => view.holds[quota].oldest_preemption() != view.holds.of(id),
-        Block::Gate(_) | Block::Claimed(_) | Block::Slots(_) => false,
-    }
+/// For a preemptor, the part of a class in which all are blocked as it is. One that lacks quota may
+/// have its room, whatever another lacks. And the oldest under a quota has more of that.
+pub(super) fn class(view: View, id: TicketId, block: Block, of: BlockClass) -> Option<BlockClass> {
+    view.firm_hold_of(id).filter(|_| !view.app_of(id).is_gated())?;
+    let is_oldest = match block {
+        Block::Quota(quota, _) => Some(view.holds[quota].oldest_preemption() == view.holds.of(id)),
+        Block::Nodes if proxy::may_stand_for(view, id) => None,
+        Block::Room(_) => None,
+        _ => return None,
+    };
+    Some(class_of((of, is_oldest)))
 }
 
 /// For a preemptor of one member, if peers alone keep it out of the domain in which it has cleared room.
