@@ -1,5 +1,6 @@
 //! Tickets, and the lines that they stand in.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::{Index, IndexMut};
@@ -32,9 +33,13 @@ pub(crate) struct Agenda {
     /// When each ticket that has waited long enough to reserve is next looked at.
     reviews: BTreeSet<(Time, u64, TicketId)>,
     pub effort: Effort,
+    /// Until a time, the applications that bear on the outlook of a ticket, by its number, in a quota.
+    pub in_the_way: RefCell<(Time, InTheWay)>,
     pub(super) news: News,
     pub(super) retries: Retries,
 }
+
+type InTheWay = foldhash::HashMap<(u64, QuotaId), Vec<AppId>>;
 
 indexed!(Agenda {
     QueueId => queues: QueueEntry,

@@ -12,6 +12,8 @@ pub(crate) struct Context {
     pub limits: Limits,
     /// The shim is replaying its state, so nothing is scheduled.
     pub is_recovering: bool,
+    /// The call is neither a command nor a query.
+    pub is_scheduling: bool,
     /// Why no new work is taken, if none is.
     pub refusal: Option<Name>,
     pub decisions: Vec<Decision>,

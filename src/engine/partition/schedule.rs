@@ -32,7 +32,10 @@ impl Partition {
             self.keeper(cx).recount(place);
             self.pursue_place(cx, place, false);
         } else {
-            return self.serve_first(cx);
+            cx.is_scheduling = true;
+            let cost = self.serve_first(cx);
+            cx.is_scheduling = false;
+            return cost;
         }
         Some(1)
     }

@@ -151,7 +151,12 @@ pub(crate) fn quota_kept(
     let kept = |hold: &HoldId| {
         let owner = view[*hold].reserver().filter(|_| terms == Terms::Lent);
         let spare = owner.map(|it| Owner::new(view, it)).map_or(0, |owner| {
-            owner.ended_by(&owner.stays_in(quota), owner.outlook_of(&view[*hold]).moment).get(kind)
+            owner
+                .ended_by(
+                    &owner.stays_in(quota, &Total::default()),
+                    owner.outlook_of(&view[*hold]).moment,
+                )
+                .get(kind)
         });
         (view[*hold].need.get(kind) - spare).max(0)
     };

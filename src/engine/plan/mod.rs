@@ -20,6 +20,7 @@ pub(crate) mod place;
 pub(crate) mod precedence;
 pub(crate) mod preemption;
 pub(crate) mod proxy;
+mod quota_stays;
 pub(crate) mod reservation;
 mod rights;
 mod rooms;

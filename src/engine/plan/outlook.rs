@@ -38,14 +38,14 @@ enum End {
 #[derive(Clone)]
 pub(super) struct Stay {
     end: End,
-    since: Time,
+    pub since: Time,
     pub size: Total,
 }
 
 /// A ticket that waits for room.
 pub(super) struct Owner<'a> {
-    view: View<'a>,
-    id: TicketId,
+    pub view: View<'a>,
+    pub id: TicketId,
     /// Those that it will have at its moment.
     pub rights: Rights,
     pub waited: Duration,
@@ -146,29 +146,18 @@ impl<'a> Owner<'a> {
         self.view.nodes.conflicts(on).iter().map(|(_, resident)| self.stay_of(resident)).collect()
     }
 
-    /// One for each application, like one of its allocations but as new as its newest.
-    pub fn stays_in(&self, quota: QuotaId) -> Vec<Stay> {
+    /// Like one of its allocations, but as large as all and as new as its newest.
+    pub fn stay_of_application(&self, app: AppId) -> Stay {
         let view = self.view;
-        let queues = view.ledger.subtree(view[quota].queue);
-        let running = queues.iter().flat_map(|queue| &view[*queue].running_apps);
-        let stay = |app: &AppId| {
-            let (since, size) = (view[*app].last_start, view[*app].allocated.clone());
-            let sample = view.ledger.sample_allocation(*app);
-            let resident = |ask: AskId| {
-                let placement = view[ask].placement()?;
-                Some(Resident {
-                    since,
-                    ..view[placement.node].residents[placement.resident as usize]
-                })
-            };
-            let end = sample.and_then(resident).map_or(End::Unknown, |it| self.stay_of(&it).end);
-            Stay { end, since, size }
-        };
-        running.filter(|app| view[**app].quotas.contains(&quota)).map(stay).collect()
+        let (since, size) = (view[app].last_start, view[app].allocated.clone());
+        let placement = view.ledger.sample_allocation(app).and_then(|it| view[it].placement());
+        let resident = placement.map(|it| view[it.node].residents[it.resident as usize]);
+        let end = resident.map_or(End::Unknown, |it| self.stay_of(&Resident { since, ..it }).end);
+        Stay { end, since, size }
     }
 
     /// The soonest that something could be gone. Room is lent only until then.
-    fn earliest(&self, stay: &Stay) -> Time {
+    pub fn earliest(&self, stay: &Stay) -> Time {
         match stay.end {
             End::Certain(end) | End::Estimated(end) | End::Lasting(end) => end,
             End::Unknown | End::OnDemand => self.view.cx.now,
@@ -199,16 +188,16 @@ impl<'a> Owner<'a> {
         let mut outlook = Outlook::default();
         for (node, load) in loads(view, &hold.assignments) {
             let short = short_of(&load, |kind| Some(view[node].room(Capacity::Free, kind)));
-            self.add(&mut outlook, || self.stays_on(node), short);
+            self.add(&mut outlook, || self.stays_on(node), &short);
         }
         for &on in hold.assignments.iter().filter(|(_, shape)| view[*shape].has_peer_rules()) {
             let stays = self.stays_in_conflict(on);
             let all = stays.iter().flat_map(|stay| stay.size.iter()).collect();
-            self.add(&mut outlook, || stays, all);
+            self.add(&mut outlook, || stays, &all);
         }
         for &quota in &hold.quotas {
             let short = short_of(&hold.need, |kind| view[quota].room(kind));
-            self.add(&mut outlook, || self.stays_in(quota), short);
+            self.add(&mut outlook, || self.stays_in(quota, &short), &short);
         }
         hold.outlook.set(Some((stamp, outlook)));
         outlook
@@ -222,12 +211,12 @@ impl<'a> Owner<'a> {
                 let gate = Gate::at(view, gate, kind);
                 Some(gate.limit()?.1 - gate.taken(Passage::Admission))
             });
-            self.add(&mut outlook, || self.stays_in(queue.quota), short);
+            self.add(&mut outlook, || self.stays_in(queue.quota, &short), &short);
         }
         outlook
     }
 
-    fn add(&self, outlook: &mut Outlook, stays: impl FnOnce() -> Vec<Stay>, short: Total) {
+    fn add(&self, outlook: &mut Outlook, stays: impl FnOnce() -> Vec<Stay>, short: &Total) {
         if short.is_zero() {
             return;
         }
@@ -245,7 +234,7 @@ impl<'a> Owner<'a> {
                 && it.end != End::Certain(now)
                 && now.since(it.since) >= self.waited / 2
         });
-        let moment = when_freed(&mut stays, &short, |stay| self.earliest(stay));
+        let moment = when_freed(&mut stays, short, |stay| self.earliest(stay));
         outlook.is_hopeless |= moment.is_none();
         outlook.moment = outlook.moment.max(moment.unwrap_or(now));
     }

@@ -45,6 +45,25 @@ fn work_of_any_length_takes_what_a_reservation_can_spare() {
 }
 
 #[test]
+fn among_many_applications_quota_is_lent_until_enough_of_them_have_ended() {
+    // With the shorter turn, only a few of them are looked at after the first time.
+    for turn in [128, 4] {
+        let mut sim = Sim::new(&["a max:41"], &["100"]);
+        sim.engine.set_turn(turn);
+        for index in 0..40 {
+            let name = format!("old{index}");
+            sim.tell(app(&name, "a").runs_at_most(1_000 + index * 7 % 40 * 100))
+                .send(ask(&name, "1"));
+        }
+        sim.submit("big", "a", 1, "4").advance(10).forget();
+        for (name, seconds) in [("long", 1_250), ("longer", 2_000), ("short", 1_150)] {
+            sim.tell(app(name, "a").runs_at_most(seconds)).send(ask(name, "1"));
+        }
+        assert_eq!(sim.placed(), "short/1", "{turn}");
+    }
+}
+
+#[test]
 fn work_that_should_end_in_time_backfills_and_is_not_ended_if_it_does_not() {
     let mut sim = with_history(&["4"], &[("slow", 1_000), ("quick", 10)]);
     sim.tell(of("slow", "old")).send(ask("old", "2")).submit("big", "a", 1, "4").advance(10);

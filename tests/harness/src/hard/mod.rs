@@ -37,6 +37,7 @@ cases! {
     reservations::large_backlog false,
     reservations::labelled_backlog false,
     reservations::many_reservations false,
+    reservations::reservation_at_a_max false,
     reservations::users_at_their_limit false,
     reservations::queues_wait_for_a_model false,
     reservations::queues_wait_at_the_gate false,

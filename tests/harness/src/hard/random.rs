@@ -199,6 +199,8 @@ impl Play<'_> {
             if self.stopping.is_empty() || (has_confirmed && self.mix.victims_linger) {
                 return decided;
             }
+            // One that has lingered is an event of its own.
+            decided += usize::from(self.mix.victims_linger);
             let victim = self.stopping.swap_remove(self.random.usize(..self.stopping.len()));
             (outcome, has_confirmed) = (stage.run([Command::Release(victim)]), true);
         }

@@ -1,5 +1,7 @@
 //! Full clusters on which much work has waited long enough to reserve.
 
+use std::time::Duration;
+
 use allot::engine::{ApplicationSpec, AskSpec, Command, NodeAction};
 use allot::resource::{Name, Quantities};
 
@@ -87,6 +89,32 @@ pub fn labelled_backlog(stage: &mut Stage) {
     wait_in_queues(stage, (nodes, 60), |it| exact_size(3000, 1024 + it % (nodes / 5), 1));
     let service = constrained(stage.ask(PROBE, &size(1, 1, 0)), apart(PROBE, HOST));
     stage.stall("The first ask that names a label of every pod", Command::Ask(service));
+}
+
+/// A leaf is one GPU short of its `max`, with an application on each node. A whole node's worth is
+/// reserved there, and short tasks borrow that GPU.
+pub fn reservation_at_a_max(stage: &mut Stage) {
+    let (nodes, hours) = (stage.nodes, |count: usize| Some(Duration::from_hours(count as u64)));
+    stage.open([format!("name: busy, resources: {{max: {{nvidia.com/gpu: {}}}}}", nodes + 1)]);
+    let job = |name: &str, max_run_time| {
+        add(ApplicationSpec { max_run_time, ..application(name, "busy") })
+    };
+    let on_node = |index: usize| {
+        let name = format!("j{index}");
+        [job(&name, hours(2 + index % 50)), running_on(index, stage.ask(&name, &size(4, 32, 1)))]
+    };
+    let running: Vec<_> = (0..nodes).flat_map(on_node).collect();
+    stage.run(running);
+    let large = stage.ask("large", &size(28, 224, 7));
+    stage.burden([job("large", None), Command::Ask(large)]);
+    stage.pass(STARVED);
+    stage.run([job("short", hours(1))]);
+    stage.repeat("A task that may borrow", |stage, _| {
+        let task = stage.ask("short", &size(1, 1, 1));
+        let name = (task.application.clone(), task.key.clone());
+        stage.run([Command::Ask(task)]);
+        stage.run([release(&name)]);
+    });
 }
 
 /// Half as many queues as nodes each wait for a whole node, while single GPUs come and go.
