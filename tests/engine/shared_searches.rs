@@ -104,6 +104,8 @@ fn add_preemptor(run: &mut Run, random: &mut Rng, name: &str) {
             0 => ask.selects("pool=0"),
             1 => ask.selects("pool=1"),
             2 => ask.away_from("kind=0", "host"),
+            3 => ask.labels("kind=1").away_from("kind=1", "host"),
+            4 => ask.labels("kind=2").spreads(spread("kind=2", "pool")),
             _ => ask,
         });
     }

@@ -49,6 +49,7 @@ impl Owner<'_> {
             let count = count_to_cover(stays, enough).unwrap_or(stays.len());
             picked.extend(stays.iter().take(count + self.view.cx.limits.turn / 4).map(|it| it.0));
         };
+        stays.sort_unstable_by_key(|(app, _)| self.view[*app].sequence);
         stays.sort_by_key(|(_, it)| self.earliest(it));
         take_first(stays);
         stays.sort_by_key(|(_, it)| self.expected(it));

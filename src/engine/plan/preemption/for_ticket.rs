@@ -43,15 +43,15 @@ pub(super) fn plan_among(
 ) -> (DemandId, Outcome) {
     let (mut first_obstacle, mut soonest) = (None, None);
     for &demand in demands {
-        let known = lists.progress.failures.get(&demand).copied();
-        let (obstacle, eligible_at) =
-            match known.ok_or_else(|| plan_for(scene, lists, (id, demand))) {
-                Ok(failure) => failure,
-                Err(Outcome::Fail { obstacle, eligible_at }) if !lists.progress.is_cut_short() => {
+        let (obstacle, eligible_at) = match lists.progress.failures.get(&demand) {
+            Some(failure) => *failure,
+            None => match plan_for(scene, lists, (id, demand)) {
+                Outcome::Fail { obstacle, eligible_at } if !lists.progress.is_cut_short() => {
                     (obstacle, eligible_at)
                 }
-                Err(outcome) => return (demand, outcome),
-            };
+                outcome => return (demand, outcome),
+            },
+        };
         lists.progress.failures.insert(demand, (obstacle, eligible_at));
         first_obstacle.get_or_insert(obstacle);
         soonest = soonest.into_iter().chain(eligible_at).min();

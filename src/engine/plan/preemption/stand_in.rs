@@ -1,4 +1,4 @@
-//! A preemptor's coarsest proxy. If no victims would help even that, all who have it wait as one.
+//! A preemptor's first proxy. If no victims would help even that, all who have it wait as one.
 
 use super::for_ticket::{Outcome, plan_among};
 use super::shortlists::Shortlists;
