@@ -39,7 +39,7 @@ pub(crate) use models::Models;
 pub(crate) use node::{Foreign, Node, Resident};
 pub(crate) use orders::Exposure;
 pub(crate) use outdated::Outdated;
-pub(crate) use presence::{Presence, Sight};
+pub(crate) use presence::Sight;
 pub(crate) use search::Search;
 pub(crate) use shape::Shape;
 pub(crate) use state::{Nodes, Schedulable};

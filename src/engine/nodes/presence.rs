@@ -3,7 +3,7 @@
 use crate::engine::collections::Sign;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Presence {
+pub(super) enum Presence {
     There,
     /// A firm hold keeps its room.
     Coming,
