@@ -179,7 +179,7 @@ fn walk_on(
         };
         let cost = cost.at_least(of_peers.filter(|_| room.is_some()));
         found.push(Reverse((cost, node)));
-        if set.takes_any_node {
+        if set.takes_any_way && count == 1 {
             break;
         }
         best.push(cost);

@@ -191,7 +191,9 @@ fn cheapest_greedily<'a>(
         cheapest.take_if(|(least, ..)| cost < *least);
         let (least, ..) = cheapest.get_or_insert((cost, goal, found));
         compared += 1;
-        if compared >= SITES_COMPARED {
+        if set.takes_any_way {
+            break;
+        } else if compared >= SITES_COMPARED {
             while !set.scope.census.is_whole() && set.progress.may_go_on(scene.view()) {
                 set.scope.read_on(scene.view(), scene.cx.limits.turn);
             }
@@ -220,9 +222,11 @@ fn make_room_by(
     scene.agenda.count_looks(1);
     set.add(scene, goal.for_quota.iter().cloned());
     let found = find(scene, set, goal).and_then(|mut found| {
-        set.spare(scene, 0, |scene, set, unit| {
-            goal.quota.is_met(scene.view(), set) && reassign(scene, goal, unit, &mut found)
-        });
+        if !set.takes_any_way {
+            set.spare(scene, 0, |scene, set, unit| {
+                goal.quota.is_met(scene.view(), set) && reassign(scene, goal, unit, &mut found)
+            });
+        }
         Some(gang::in_demand_order(goal.runs, &found))
             .filter(|it| peers_allow(scene, goal.ticket, it))
     });

@@ -105,8 +105,7 @@ fn make_room(
     id: TicketId,
     need: &Total,
 ) -> Option<Assignments> {
-    let demand = scene.agenda.demand_of(id);
-    set.takes_any_node = demand.is_proxy && demand.single().is_some();
+    set.takes_any_way = scene.agenda.demand_of(id).is_proxy;
     let found = room::make_room(scene, set, id, need);
     if set.scope.is_for_node() || !reclaimed::is_undone(scene.view(), set, id, need) {
         return found;

@@ -12,6 +12,7 @@ use super::progress::Progress;
 use super::scope::VictimScope;
 use super::victims::{Refusals, VictimSet};
 use crate::engine::api::Domain;
+use crate::engine::collections::{BlockClass, RankId};
 use crate::engine::common::NodeId;
 use crate::engine::nodes::{Capacity, Sight};
 use crate::engine::plan::packing::Members;
@@ -29,6 +30,8 @@ pub(crate) struct Shortlists {
     members: usize,
     /// `None` is wanted: a long search has been made that it might have spared.
     by_outsider: HashMap<u64, Option<Shortlist>>,
+    /// The classes whose stand-in has found victims, and so speaks for nobody.
+    pub(super) helped: HashSet<(RankId, BlockClass)>,
     pub progress: Progress,
 }
 
@@ -75,6 +78,8 @@ impl Shortlists {
 
     pub fn note_eviction_for(&mut self, members: usize) {
         self.members += members;
+        // Those may have been the last victims.
+        self.helped.clear();
     }
 
     /// Worn lists are to be drawn up again. Others were too rough, and the next outsider's is wanted.

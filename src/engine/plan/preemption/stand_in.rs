@@ -32,9 +32,19 @@ impl StandIn {
     /// For a ticket that last waited with it. While it fails, its ticket needs no search of its own.
     pub fn fails_again(&self, scene: &mut Scene, lists: &mut Shortlists) -> Option<Outcome> {
         let has_failed = scene.agenda.was_in(LineKind::Preemption, self.ticket, self.parking.class);
-        let (_, outcome) =
-            has_failed.then(|| plan_among(scene, lists, self.ticket, &[self.proxy]))?;
-        matches!(outcome, Outcome::Fail { .. }).then_some(outcome)
+        has_failed.then(|| self.failure(scene, lists))?
+    }
+
+    fn failure(&self, scene: &mut Scene, lists: &mut Shortlists) -> Option<Outcome> {
+        let class = (self.parking.top, self.parking.class);
+        if !lists.helped.contains(&class)
+            && let (_, failure @ Outcome::Fail { .. }) =
+                plan_among(scene, lists, self.ticket, &[self.proxy])
+        {
+            return Some(failure);
+        }
+        lists.helped.extend((!lists.progress.is_cut_short()).then_some(class));
+        None
     }
 
     /// Whether it meets its ticket's obstacle. It may bring `eligible_at` forward.
@@ -45,8 +55,10 @@ impl StandIn {
         obstacle: Option<Obstacle>,
         eligible_at: &mut Option<Time>,
     ) -> bool {
-        let (_, outcome) = plan_among(scene, lists, self.ticket, &[self.proxy]);
-        let Outcome::Fail { obstacle: its, eligible_at: at } = outcome else { return false };
+        let Some(Outcome::Fail { obstacle: its, eligible_at: at }) = self.failure(scene, lists)
+        else {
+            return false;
+        };
         *eligible_at = eligible_at.iter().copied().chain(at).min();
         Some(its) == obstacle
     }

@@ -44,7 +44,7 @@ pub(super) struct VictimSet {
     pub minds_reclaimed: Option<QueueId>,
     pub surpluses: Surpluses,
     /// Only whether there is room matters, and not what it costs.
-    pub takes_any_node: bool,
+    pub takes_any_way: bool,
     /// Nodes that looked promising, and that the greedy choice could not clear.
     pub doubtful: Vec<NodeId>,
     /// The only nodes that members of one shape are tried on.
@@ -237,6 +237,7 @@ impl VictimSet {
 
     pub fn add(&mut self, scene: &mut Scene, units: impl IntoIterator<Item = Unit>) {
         for unit in units {
+            scene.agenda.count_looks(unit.asks.len());
             self.count(scene, &unit, Sign::Plus);
             self.units.push(unit);
         }
