@@ -355,7 +355,7 @@ impl Agenda {
         old.into_iter().map(|it| self.drop_proxy(it)).collect()
     }
 
-    /// The ticket must be in no line. Returns their shapes.
+    /// The ticket must be parked in no line. Returns their shapes.
     pub fn drop_proxies(&mut self, id: TicketId) -> SmallVec<[ShapeId; 3]> {
         let Ticket { proxies, narrow_proxies, .. } = &mut self.tickets[id];
         let all = proxies.take().into_iter().flatten().chain(std::mem::take(narrow_proxies));
@@ -493,10 +493,10 @@ impl Agenda {
     }
 
     /// Forgets who is parked or has escalated, so that each is looked at as if it had just come.
-    pub fn start_afresh(&mut self, tickets: Vec<TicketId>) {
+    pub fn start_afresh(&mut self, tickets: &[TicketId]) {
         let in_line: Vec<_> =
             tickets.iter().copied().filter(|id| self.tickets[*id].line.is_some()).collect();
-        for id in tickets {
+        for &id in tickets {
             self.leave_lines(id);
             self.tickets_made += 1;
             (self.tickets[id].number, self.tickets[id].waited) = (self.tickets_made, false);

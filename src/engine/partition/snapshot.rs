@@ -128,7 +128,10 @@ impl Engine {
                     work.head().map(|ask| view[ask].sequence),
                 )
             });
-            it.agenda.start_afresh(tickets);
+            it.agenda.start_afresh(&tickets);
+            // Which one a ticket prefers depends on its past.
+            let proxies = tickets.into_iter().flat_map(|id| it.agenda.drop_proxies(id));
+            proxies.for_each(|shape| it.nodes.release_shape(shape));
         });
     }
 
