@@ -1,6 +1,7 @@
 //! The owner of what comes next: who stands in line, who is parked and for what, and the timers.
 
 mod doubts;
+mod lending;
 mod retries;
 mod state;
 mod ticket;

@@ -8,6 +8,7 @@ use std::ops::{Index, IndexMut};
 use smallvec::SmallVec;
 
 use super::doubts::Doubts;
+use super::lending::Lending;
 use super::retries::Retries;
 use super::ticket::{Demand, Demands, LaneEntry, LaneKey, LineKind, Ticket, Work};
 use super::timers::Timers;
@@ -37,6 +38,7 @@ pub(crate) struct Agenda {
     pub in_the_way: RefCell<(Time, InTheWay)>,
     pub(super) news: News,
     pub(super) retries: Retries,
+    pub(super) lending: Lending,
 }
 
 type InTheWay = foldhash::HashMap<(u64, QuotaId), Vec<AppId>>;
@@ -149,6 +151,11 @@ impl Agenda {
 
     pub fn is_in(&self, line: LineKind, ticket: TicketId) -> bool {
         self.lines[line].contains(self.tickets[ticket].rank)
+    }
+
+    /// Whether a ticket stands in a line by itself, and not in a class, parked or woken.
+    pub fn is_ready_in(&self, line: LineKind, ticket: TicketId) -> bool {
+        self.lines[line].is_ready(self.tickets[ticket].rank)
     }
 
     /// Whether a ticket that is in a line was last parked there in this class.
@@ -502,7 +509,7 @@ impl Agenda {
             (self.tickets[id].number, self.tickets[id].waited) = (self.tickets_made, false);
         }
         in_line.into_iter().for_each(|id| self.enter_line(id));
-        self.timers.cancel(Timer::Backfill);
+        self.stop_lending();
         self.forget_retries();
     }
 

@@ -119,7 +119,7 @@ impl Agenda {
 
     /// Wakes whoever the absorbed changes may have unblocked. It is put off until
     /// scheduling, so that a batch of commands wakes each ticket once at most.
-    pub fn wake(&mut self, rooms: &impl Rooms, turn: usize) {
+    pub fn wake(&mut self, rooms: &impl Rooms, cx: &Context) {
         if self.has_new_room() {
             self.waits.signal(WakeCause::Backfill);
         }
@@ -147,11 +147,15 @@ impl Agenda {
             }
         }
         while let Some(cause) = self.waits.next_signalled() {
+            if cause == WakeCause::Backfill {
+                self.wake_borrowers(cx);
+                continue;
+            }
             // A node is signalled only when it has gone, which every waiter must learn.
             let has_amount = !matches!(cause, WakeCause::Node(_));
             let room = |kind| has_amount.then(|| rooms.room(cause, kind)).flatten();
             // Those who take turns are woken the longest parked first.
-            let most = if cause.is_rationed() { turn } else { usize::MAX };
+            let most = if cause.is_rationed() { cx.limits.turn } else { usize::MAX };
             let satisfied =
                 self.waits.satisfied(cause, most, |kind| room(kind).unwrap_or(i128::MAX));
             satisfied.into_iter().for_each(|(id, _)| self.end(id));
@@ -180,7 +184,7 @@ impl Agenda {
         }
     }
 
-    fn end(&mut self, id: WaitId) {
+    pub(super) fn end(&mut self, id: WaitId) {
         if let Some(&Wait { line, branch, .. }) = self.waits.waits.get(id) {
             self.lines[line].end_wait(&self.ranking, branch, id);
             self.forget_ended_waits(line);
@@ -192,10 +196,5 @@ impl Agenda {
         let negated = |kind| left(kind).map_or(i128::MIN, |left| -left);
         let set_back = self.waits.satisfied(WakeCause::Scarcity(quota), usize::MAX, negated);
         set_back.into_iter().for_each(|(id, _)| self.end(id));
-    }
-
-    /// Nothing is reserved any more, so time changes nothing about loans.
-    pub fn stop_lending(&mut self) {
-        self.timers.cancel(Timer::Backfill);
     }
 }

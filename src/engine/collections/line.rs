@@ -143,6 +143,11 @@ impl<T: Copy> Line<T> {
         at
     }
 
+    pub fn is_ready(&self, ticket: RankId) -> bool {
+        let link = self.tickets.get(&ticket).map(|it| self.branches[*it].link);
+        matches!(link, Some(Link::ChildOf(parent)) if self.branches[parent].class == READY)
+    }
+
     pub fn was_in(&self, ticket: RankId, class: BlockClass) -> bool {
         self.branches[self.tickets[&ticket]].class == class
     }

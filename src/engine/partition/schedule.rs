@@ -53,7 +53,7 @@ impl Partition {
             eased.for_each(|quota| self.ledger.note_quota_eased(cx, *quota));
             self.agenda.absorb(cx);
         }
-        self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger, &self.holds), cx.limits.turn);
+        self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger, &self.holds), cx);
         self.nodes.forget_gains();
         if let Some(ticket) = self.agenda.first(LineKind::Narrowed) {
             self.agenda.withdraw(LineKind::Narrowed, ticket);
@@ -318,7 +318,7 @@ impl Partition {
         if self.agenda[id].line != Some(line) {
             return;
         }
-        waiting::park_if_uncovered(self, cx, id);
+        waiting::park_among_covered(self, cx, id, block);
         waiting::park_if_shut_out(self, cx, id);
         self.escalate(cx, id);
         let revised = reservation::revise(&mut self.scene(cx), id, block);

@@ -122,11 +122,27 @@ fn with_shape(partition: &mut Partition, proxy: Proxy) -> Demand {
     Demand { runs: [(shape, proxy.count)].into(), ..proxy.demand }
 }
 
-pub(super) fn park_if_uncovered(partition: &mut Partition, cx: &mut Context, id: TicketId) {
-    let view = partition.view(cx);
-    if view.agenda.is_in(LineKind::Covered, id) && covered::is_surely_uncovered(view, id) {
+/// For a ticket that is blocked in its own line. It may take room that is reserved.
+pub(super) fn park_among_covered(
+    partition: &mut Partition,
+    cx: &mut Context,
+    id: TicketId,
+    block: Block,
+) {
+    let (view, line) = (partition.view(cx), LineKind::Covered);
+    if view.agenda.is_in(line, id) && covered::is_surely_uncovered(view, id) {
         let parking = parking::uncovered(view, id);
-        partition.agenda(cx).park(LineKind::Covered, id, parking);
+        partition.agenda(cx).park(line, id, parking);
+    } else if view.agenda.is_ready_in(line, id) {
+        let (demand, planned) = match block {
+            Block::Gate(_) => (view[id].demand(), Err((block, Vec::new()))),
+            _ => models::attempt(&mut partition.scene(cx), id, Terms::All),
+        };
+        let before = partition.agenda.choose_demand(id, demand);
+        if let Err(blocks) = planned {
+            park_blocked(partition, cx, (line, id), blocks, Terms::All);
+        }
+        partition.agenda.choose_demand(id, before);
     }
 }
 
