@@ -54,7 +54,8 @@ pub(crate) struct Condition {
     pub cause: WakeCause,
     pub kind: Kind,
     pub amount: i64,
-    /// For a node: the shape that must fit it. `kind` is one that it lacked.
+    /// The shape that must fit the node, or for a change of peers any node. `kind` is one that the
+    /// last node lacked.
     pub shape: Option<ShapeId>,
     /// Members of other shapes may use what this one cannot.
     pub has_others: bool,

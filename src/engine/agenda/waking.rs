@@ -119,7 +119,9 @@ impl Agenda {
 
     /// Wakes whoever the absorbed changes may have unblocked. It is put off until
     /// scheduling, so that a batch of commands wakes each ticket once at most.
-    pub fn wake(&mut self, rooms: &impl Rooms, cx: &Context) {
+    ///
+    /// Returns the waits that are to end only if a shape now fits somewhere.
+    pub fn wake(&mut self, rooms: &impl Rooms, cx: &Context) -> Vec<(ShapeId, WaitId)> {
         if self.has_new_room() {
             self.waits.signal(WakeCause::Backfill);
         }
@@ -146,6 +148,7 @@ impl Agenda {
                 self.wake_for_node(rooms, cause, node);
             }
         }
+        let mut for_shapes = Vec::new();
         while let Some(cause) = self.waits.next_signalled() {
             if cause == WakeCause::Backfill {
                 self.wake_borrowers(cx);
@@ -158,8 +161,16 @@ impl Agenda {
             let most = if cause.is_rationed() { cx.limits.turn } else { usize::MAX };
             let satisfied =
                 self.waits.satisfied(cause, most, |kind| room(kind).unwrap_or(i128::MAX));
-            satisfied.into_iter().for_each(|(id, _)| self.end(id));
+            for (id, index) in satisfied {
+                let wait = self.waits.waits.get(id).filter(|_| has_amount);
+                match wait.and_then(|it| it.conditions[index].shape) {
+                    Some(shape) => for_shapes.push((shape, id)),
+                    None => self.end(id),
+                }
+            }
         }
+        for_shapes.sort_unstable();
+        for_shapes
     }
 
     fn wake_for_node(&mut self, rooms: &impl Rooms, cause: WakeCause, node: NodeId) {
@@ -184,7 +195,7 @@ impl Agenda {
         }
     }
 
-    pub(super) fn end(&mut self, id: WaitId) {
+    pub fn end(&mut self, id: WaitId) {
         if let Some(&Wait { line, branch, .. }) = self.waits.waits.get(id) {
             self.lines[line].end_wait(&self.ranking, branch, id);
             self.forget_ended_waits(line);

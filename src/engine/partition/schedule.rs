@@ -12,7 +12,7 @@ use crate::engine::plan::loans::{self, Loan, Terms};
 use crate::engine::plan::models::OtherBlocks;
 use crate::engine::plan::place::Instance;
 use crate::engine::plan::{
-    CurrentRooms, escalation, fit, gang, gate, models, parking, reservation,
+    escalation, fit, gang, gate, models, parking, reservation,
 };
 
 /// A search for victims takes about as long as this many placements.
@@ -42,19 +42,7 @@ impl Partition {
 
     fn serve_first(&mut self, cx: &mut Context) -> Option<usize> {
         self.refresh_keys(cx);
-        if self.nodes.take_term_has_gone() {
-            // A reservation whose owner it matched may now let more work by.
-            cx.signal(WakeCause::Backfill);
-            self.agenda.absorb(cx);
-        }
-        if self.agenda.has_new_room() {
-            self.holds.places_mut().note_room();
-            let eased = self.agenda.eased_quotas().iter();
-            eased.for_each(|quota| self.ledger.note_quota_eased(cx, *quota));
-            self.agenda.absorb(cx);
-        }
-        self.agenda.wake(&CurrentRooms(&self.nodes, &self.ledger, &self.holds), cx);
-        self.nodes.forget_gains();
+        waiting::wake(self, cx);
         if let Some(ticket) = self.agenda.first(LineKind::Narrowed) {
             self.agenda.withdraw(LineKind::Narrowed, ticket);
             self.agenda.enter_line(ticket);

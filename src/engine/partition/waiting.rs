@@ -1,12 +1,33 @@
-//! Parks a blocked ticket in each of its lines, so that no later start has to look at it.
+//! Parks a blocked ticket in each of its lines, so that no later start has to look at it, and
+//! wakes it again.
 
 use super::state::Partition;
 use crate::engine::agenda::{Block, Demand, LineKind, Parking};
-use crate::engine::common::{Context, TicketId};
+use crate::engine::common::{Context, TicketId, WakeCause};
 use crate::engine::plan::loans::Terms;
 use crate::engine::plan::models::OtherBlocks;
 use crate::engine::plan::proxy::{self, Proxy};
-use crate::engine::plan::{covered, harm, models, parking};
+use crate::engine::plan::{CurrentRooms, covered, fit, harm, models, parking};
+
+pub(super) fn wake(partition: &mut Partition, cx: &mut Context) {
+    let Partition { nodes, ledger, holds, agenda, .. } = partition;
+    if nodes.take_term_has_gone() {
+        // A reservation whose owner it matched may now let more work by.
+        cx.signal(WakeCause::Backfill);
+    }
+    if agenda.has_new_room() {
+        holds.places_mut().note_room();
+        agenda.eased_quotas().iter().for_each(|quota| ledger.note_quota_eased(cx, *quota));
+    }
+    agenda.absorb(cx);
+    let for_shapes = agenda.wake(&CurrentRooms(nodes, ledger, holds), cx);
+    nodes.forget_gains();
+    for waits in for_shapes.chunk_by(|a, b| a.0 == b.0) {
+        if fit::may_fit_somewhere(&mut partition.scene(cx), waits[0].0) {
+            waits.iter().for_each(|(_, wait)| partition.agenda.end(*wait));
+        }
+    }
+}
 
 pub(super) fn park_blocked(
     partition: &mut Partition,

@@ -7,7 +7,7 @@ use super::precedence::{goes_before, is_pressing};
 use super::view::{Scene, View};
 use crate::engine::agenda::Block;
 use crate::engine::common::*;
-use crate::engine::nodes::{Capacity, Sight};
+use crate::engine::nodes::{Capacity, Search, Sight};
 use crate::resource::{Kind, Total};
 
 /// Scheduling and explanations both call this, so they cannot disagree.
@@ -119,6 +119,16 @@ fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignmen
         return None;
     }
     own.filter(|held| gang::fits_on(scene, id, held)).cloned().or_else(|| gang::assign(scene, id))
+}
+
+/// False if a shape fits nowhere, whoever has it and whatever is lent.
+pub(crate) fn may_fit_somewhere(scene: &mut Scene, shape: ShapeId) -> bool {
+    let (holds, mut nodes) = (scene.holds, scene.nodes.nested());
+    nodes.see(Sight::Warded);
+    nodes.prepare(shape);
+    let mut reserved = holds.reserved().flat_map(|it| &holds[it].assignments);
+    reserved.any(|(node, _)| nodes.check((*node, shape), None, Capacity::Free).is_ok())
+        || nodes.find(shape, Search::default()).is_some()
 }
 
 /// What is held may be of another model than the one that is tried, and is of no use to a proxy.

@@ -169,7 +169,10 @@ fn for_nodes(scene: &mut Scene, id: TicketId) -> Conditions {
             ..Condition::amount(cause, kind, shape.size.amount(kind))
         };
         conditions.extend(scene.nodes.wake_causes(shape, demand.within()).into_iter().map(fits));
-        conditions.extend(changes_of_peers(shape).map(Condition::on));
+        // Many classes of a vast service have one shape, and one search answers for them all.
+        let shared = demand.single().filter(|_| demand.is_proxy);
+        let opens = |cause| Condition { shape: shared, ..Condition::on(cause) };
+        conditions.extend(changes_of_peers(shape).map(opens));
     }
     conditions
 }
