@@ -6,7 +6,7 @@ use super::node::Node;
 use super::state::Nodes;
 use crate::engine::api::{Domain, Misfit};
 use crate::engine::collections::fingerprint;
-use crate::engine::common::{Assignment, WakeCause};
+use crate::engine::common::{Assignment, CounterId, ShapeId, WakeCause};
 use crate::resource::Kind;
 
 impl Nodes {
@@ -69,9 +69,14 @@ impl Nodes {
         Some((alike, causes.chain([WakeCause::Roster]).collect()))
     }
 
-    /// How many matches must leave a node's domain for the spread of a prepared shape.
-    pub fn excess_of_spread(&self, on: Assignment) -> u64 {
-        filters::excesses(self.pairing(on, None)).map(|(_, excess)| excess).max().unwrap_or(0)
+    /// For each spread of a prepared shape that rules a node out, how many matches must leave its domain.
+    pub fn excesses_of_spread(&self, on: Assignment) -> impl Iterator<Item = (CounterId, u64)> {
+        let all = filters::excesses(self.pairing(on, None));
+        all.map(|(id, excess)| (*id, excess)).filter(|(_, excess)| *excess > 0)
+    }
+
+    pub fn is_counted_by(&self, shape: ShapeId, counter: CounterId) -> bool {
+        self.shapes[shape].counters.matched_by.contains(&counter)
     }
 
     /// A port comes free only as its node gains room.

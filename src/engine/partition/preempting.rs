@@ -28,7 +28,7 @@ pub(super) fn next_preemptor(partition: &mut Partition) -> Option<TicketId> {
 pub(super) fn preempt_for(partition: &mut Partition, cx: &mut Context, id: TicketId) {
     let mut lists = std::mem::take(&mut partition.shortlists);
     lists.keep_for(partition.agenda.round_of_retries());
-    lists.progress.begin_slice((id, partition.agenda[id].number), cx.now);
+    lists.progress.begin_slice((id, partition.agenda[id].number), cx.now, partition.agenda.looks());
     take_turn(partition, cx, &mut lists, id);
     if !lists.progress.is_cut_short() {
         lists.progress = Default::default();

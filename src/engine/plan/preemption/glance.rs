@@ -4,7 +4,7 @@ use super::choice::Cost;
 use super::scope::Severity;
 use super::victims::VictimSet;
 use crate::engine::api::Time;
-use crate::engine::common::{Assignment, NodeId};
+use crate::engine::common::{Assignment, NodeId, ShapeId};
 use crate::engine::nodes::{Capacity, Resident};
 use crate::engine::plan::View;
 use crate::resource::Vector;
@@ -49,12 +49,17 @@ impl VictimSet {
         let conflicts = nodes.conflicts(on);
         view.agenda.count_looks(conflicts.len());
         if conflicts.is_empty() {
-            let peers = view[node].residents.iter().filter(|it| view[it.shape].has_peer_rules());
-            let mut costs: Vec<_> = peers.filter(|it| !it.is_releasing).filter_map(cost).collect();
-            costs.sort_unstable();
-            return costs
-                .get(usize::try_from(nodes.excess_of_spread(on).max(1) - 1).ok()?)
-                .copied();
+            let cost_of = |count: u64, is_peer: &dyn Fn(ShapeId) -> bool| {
+                let peers = view[node].residents.iter().filter(|it| is_peer(it.shape));
+                let mut costs: Vec<_> =
+                    peers.filter(|it| !it.is_releasing).filter_map(cost).collect();
+                costs.sort_unstable();
+                costs.get(usize::try_from(count - 1).ok()?).copied()
+            };
+            let least = cost_of(1, &|it| view[it].has_peer_rules())?;
+            return nodes.excesses_of_spread(on).try_fold(least, |worst, (counter, excess)| {
+                Some(worst.max(cost_of(excess, &|it| nodes.is_counted_by(it, counter))?))
+            });
         }
         let mut known = conflicts.iter().filter(|(at, _)| !is_outsider || *at == node);
         known.try_fold(Cost::default(), |worst, (_, it)| Some(worst.max(cost(it)?)))

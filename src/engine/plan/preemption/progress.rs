@@ -30,7 +30,8 @@ pub(crate) struct Progress {
     pub(super) began: Option<Time>,
     /// The looks of earlier slices.
     pub looks: u64,
-    /// The reading of looks at which this slice ends. It is set when it comes to new work.
+    /// The readings of looks at which this slice began and ends. The end is set when it comes to new work.
+    began_at: u64,
     ends_at: Option<u64>,
     is_cut_short: bool,
     stage: Stage,
@@ -44,11 +45,11 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub fn begin_slice(&mut self, ticket: (TicketId, u64), now: Time) {
+    pub fn begin_slice(&mut self, ticket: (TicketId, u64), now: Time, looks: u64) {
         if self.ticket != Some(ticket) {
             *self = Self { ticket: Some(ticket), began: Some(now), ..Self::default() };
         }
-        (self.ends_at, self.is_cut_short) = (None, false);
+        (self.began_at, self.ends_at, self.is_cut_short) = (looks, None, false);
     }
 
     /// Then whatever the slice has found means nothing.
@@ -60,10 +61,11 @@ impl Progress {
         self.ticket.filter(|_| self.is_cut_short)
     }
 
-    /// To be asked before each piece of new work.
+    /// To be asked before each piece of new work. A slice does no less of that than it has repeated.
     pub(super) fn may_go_on(&mut self, view: View) -> bool {
         let looks = view.agenda.looks();
-        let end = *self.ends_at.get_or_insert(looks + view.cx.limits.looks_at_once());
+        let length = view.cx.limits.looks_at_once().max(looks.saturating_sub(self.began_at));
+        let end = *self.ends_at.get_or_insert(looks + length);
         self.is_cut_short |= self.ticket.is_some() && looks >= end;
         !self.is_cut_short
     }

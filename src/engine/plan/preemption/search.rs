@@ -46,6 +46,9 @@ pub(super) fn find(
         scope = set.scope;
     }
     let (before, mut set) = (scene.agenda.looks(), VictimSet::new(scope));
+    if lists.progress.is_cut_short() {
+        return (set, Err(Obstacle::TooLittle));
+    }
     let found = lists
         .progress
         .search(demand, (scene, &mut set), |scene, set| on_all_nodes(scene, set, (id, need)));

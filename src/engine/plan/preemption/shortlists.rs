@@ -100,9 +100,11 @@ fn draw_up(
     progress: &mut Progress,
 ) -> Shortlist {
     let Outsider { ref rights, shape, ref size, has_peer_rules, minds_peers, .. } = *outsider;
-    let (holds, count) = (scene.holds, scene.cx.limits.turn);
+    let reserved = || scene.holds.reserved().flat_map(|it| scene.holds[it].assignments.iter());
+    // Reserved nodes are often the cheapest, and closed to most.
+    let count = scene.cx.limits.turn + reserved().count();
     let count = if outsider.wants_all_nodes { scene.nodes.all().len() + 1 } else { count };
-    scene.nodes.lift(holds.reserved().flat_map(|it| holds[it].assignments.iter().copied()));
+    scene.nodes.lift(reserved().copied());
     scene.nodes.see(Sight::Ahead);
     let scope =
         VictimScope::with_rights(rights.clone(), (!has_peer_rules).then(|| size.iter().collect()));
