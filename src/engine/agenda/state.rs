@@ -543,10 +543,10 @@ impl Agenda {
         self.apps[ticket.app].waited_for_slot |=
             matches!(block, Some(Block::Slots(_))) || obstacle == Some(Obstacle::MaxApplications);
         let branch = self.lines[line].park(&self.ranking, ticket.rank, class, top, wait);
-        self.waits.add(Wait { line, branch, block, obstacle, conditions });
+        self.waits.add(Wait { line, branch, block, obstacle, conditions, roused_by: None });
         for (rank, conditions) in parts {
             if let Some(branch) = self.lines[line].watch(rank, class, self.waits.waits.next_id()) {
-                self.waits.add(Wait { line, branch, block, obstacle, conditions });
+                self.waits.add(Wait { line, branch, block, obstacle, conditions, roused_by: None });
             }
         }
         self.forget_ended_waits(line);

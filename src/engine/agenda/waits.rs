@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::ticket::LineKind;
 use crate::engine::collections::count_step;
 use crate::engine::collections::{Arena, BlockClass, BranchId, RankId, WaitId};
-use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, ShapeId, WakeCause};
+use crate::engine::common::{Assignment, DemandId, NodeId, Passage, QueueId, QuotaId, ShapeId, WakeCause};
 use crate::resource::{Kind, Total};
 
 /// The one thing that holds a ticket.
@@ -88,6 +88,8 @@ pub(crate) struct Wait {
     pub block: Option<Block>,
     pub obstacle: Option<Obstacle>,
     pub conditions: Conditions,
+    /// The only room that has woken its class. It is parked again once that is taken.
+    pub(super) roused_by: Option<Assignment>,
 }
 
 #[derive(Clone, Default)]
@@ -95,6 +97,7 @@ pub(super) struct Waits {
     pub waits: Arena<WaitId, Wait>,
     index: HashMap<WakeCause, Waiters>,
     signalled: Vec<WakeCause>,
+    roused: BTreeSet<(NodeId, WaitId)>,
     /// How many of the causes are labels.
     labels: usize,
     /// How many waits have been added. It is the amount of a rationed condition that has none.
@@ -179,7 +182,20 @@ impl Waits {
         self.waits.insert(wait);
     }
 
+    pub fn set_roused(&mut self, id: WaitId, by: Option<Assignment>) {
+        if let Some((node, _)) = std::mem::replace(&mut self.waits[id].roused_by, by) {
+            self.roused.remove(&(node, id));
+        }
+        self.roused.extend(by.map(|(node, _)| (node, id)));
+    }
+
+    pub fn roused_by(&self, node: NodeId) -> Vec<WaitId> {
+        let from = self.roused.range((node, WaitId::default())..);
+        from.take_while(|(it, _)| *it == node).map(|(_, id)| *id).collect()
+    }
+
     pub fn remove(&mut self, id: WaitId) {
+        self.set_roused(id, None);
         let conditions = self.waits.remove(id).conditions.into_iter();
         conditions.enumerate().for_each(|(index, it)| self.unfile(id, index, it));
     }

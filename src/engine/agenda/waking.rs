@@ -179,18 +179,40 @@ impl Agenda {
             let Some(old) = self.waits.waits.get(id).map(|it| it.conditions[index]) else {
                 continue;
             };
-            match old.shape.map(|shape| rooms.offer((node, shape))) {
+            let Some(on) = old.shape.map(|shape| (node, shape)) else { continue };
+            match rooms.offer(on) {
                 // The next release is likely to lack the same kind.
-                Some(Offer::Short(kind, amount)) => {
+                Offer::Short(kind, amount) => {
                     let condition = Condition { kind, amount: Total::clamp(amount), ..old };
                     self.waits.replace_condition(id, index, condition);
                 }
                 _ if old
                     .together
                     .is_some_and(|it| !rooms.domain_may_hold(node, &self.demands[it])) => {}
-                Some(Offer::NoGain) if old.has_others => self.end(id),
-                Some(Offer::Fits) => self.end(id),
-                Some(Offer::Unsuited | Offer::NoGain) | None => {}
+                Offer::Fits | Offer::NoGain if old.has_others => self.end(id),
+                Offer::Fits => self.rouse(id, on),
+                Offer::Unsuited | Offer::NoGain => {}
+            }
+        }
+    }
+
+    /// One release may wake many classes, and the first mostly takes all that it freed.
+    fn rouse(&mut self, id: WaitId, on: Assignment) {
+        let Wait { line, branch, roused_by, .. } = self.waits.waits[id];
+        if self.lines[line].rouse(&self.ranking, branch, id) {
+            self.waits.set_roused(id, Some(on));
+        } else if roused_by != Some(on) {
+            self.end(id);
+        }
+    }
+
+    /// Parks again, without a try, those whom only this node has woken and who no longer fit it.
+    pub fn lull(&mut self, rooms: &impl Rooms, node: NodeId) {
+        for id in self.waits.roused_by(node) {
+            let Wait { line, branch, roused_by, .. } = self.waits.waits[id];
+            if roused_by.is_some_and(|on| matches!(rooms.offer(on), Offer::Short(..))) {
+                self.waits.set_roused(id, None);
+                self.lines[line].lull(branch);
             }
         }
     }

@@ -52,6 +52,8 @@ struct Branch<T> {
     mended: u64,
     /// A wait that wakes this part of its class alone.
     watch: Option<WaitId>,
+    /// The wait that it is woken from, and may go back to.
+    roused_from: Option<WaitId>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -139,6 +141,7 @@ impl<T: Copy> Line<T> {
             };
         }
         self.cut(at);
+        self.ended_waits.extend(self.branches[at].roused_from.take());
         self.branches[at].link = Link::Parked(wait);
         at
     }
@@ -188,7 +191,29 @@ impl<T: Copy> Line<T> {
         (*self.branches[id].watch.get_or_insert(wait) == wait).then_some(id)
     }
 
+    /// Wakes a class of the whole line, but keeps its wait. Returns false for any other.
+    pub fn rouse(&mut self, ranking: &Ranking, id: BranchId, wait: WaitId) -> bool {
+        let branch = &mut self.branches[id];
+        let is_whole = branch.link == Link::Parked(wait) && ranking.parent(branch.rank).is_none();
+        if is_whole {
+            (branch.link, branch.roused_from) = (Link::Loose, Some(wait));
+            self.wake(ranking, id);
+        }
+        is_whole
+    }
+
+    /// Parks again what has not been unfolded of a roused class.
+    pub fn lull(&mut self, id: BranchId) {
+        if let Some(wait) = self.branches[id].roused_from.take() {
+            self.cut(id);
+            self.branches[id].link = Link::Parked(wait);
+        }
+    }
+
     pub fn end_wait(&mut self, ranking: &Ranking, id: BranchId, wait: WaitId) {
+        if self.branches[id].roused_from.take_if(|it| *it == wait).is_some() {
+            return self.ended_waits.push(wait);
+        }
         if self.branches[id].watch.take_if(|it| *it == wait).is_some() {
             self.ended_waits.push(wait);
             self.cut(id);
@@ -386,7 +411,7 @@ impl<T: Copy> Line<T> {
     fn discard(&mut self, id: BranchId) {
         let branch = self.branches.remove(id);
         self.inner.remove(&(branch.rank, branch.class));
-        self.ended_waits.extend(branch.watch);
+        self.ended_waits.extend(branch.watch.into_iter().chain(branch.roused_from));
         if branch.class != READY {
             self.of_classes.remove(&(branch.rank, id));
         }
@@ -405,6 +430,7 @@ impl<T> Branch<T> {
             woken: BTreeSet::new(),
             mended: ranking.rises(rank),
             watch: None,
+            roused_from: None,
         }
     }
 }

@@ -200,6 +200,7 @@ impl Partition {
         let has_reclaimed = self.agenda.demand_of(id).may_reclaim
             && (line == LineKind::Covered || self.view(cx).firm_hold_of(id).is_some());
         self.commit(cx, id, found, has_reclaimed);
+        waiting::lull(self, found);
         found.len()
     }
 

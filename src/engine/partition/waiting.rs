@@ -3,7 +3,7 @@
 
 use super::state::Partition;
 use crate::engine::agenda::{Block, Demand, LineKind, Parking};
-use crate::engine::common::{Context, TicketId, WakeCause};
+use crate::engine::common::{Assignment, Context, TicketId, WakeCause};
 use crate::engine::plan::loans::Terms;
 use crate::engine::plan::models::OtherBlocks;
 use crate::engine::plan::proxy::{self, Proxy};
@@ -27,6 +27,12 @@ pub(super) fn wake(partition: &mut Partition, cx: &mut Context) {
             waits.iter().for_each(|(_, wait)| partition.agenda.end(*wait));
         }
     }
+}
+
+/// For room that has just been taken.
+pub(super) fn lull(partition: &mut Partition, taken: &[Assignment]) {
+    let Partition { nodes, ledger, holds, agenda, .. } = partition;
+    taken.iter().for_each(|(node, _)| agenda.lull(&CurrentRooms(nodes, ledger, holds), *node));
 }
 
 pub(super) fn park_blocked(
