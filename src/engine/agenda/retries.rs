@@ -61,7 +61,7 @@ impl Agenda {
             eligible_at.map(|at| at.max(now + pause)).into_iter().chain(it.eligible_at).min();
     }
 
-    /// A search that has failed once more puts the next turn off.
+    /// Each repeated search puts the next turn off.
     pub fn pay_for_retry(&mut self, now: Time, pause: Duration) {
         self.retries.rested_at = self.retries.rested_at.max(now) + pause;
     }

@@ -54,20 +54,20 @@ fn take_turn(partition: &mut Partition, cx: &mut Context, lists: &mut Shortlists
         return partition.agenda(cx).put_retry_off(id, parking);
     }
     let before = partition.agenda.looks();
-    let is_parked = search_for(partition, cx, lists, (id, stand_in));
+    search_for(partition, cx, lists, (id, stand_in));
     lists.progress.looks += partition.agenda.looks() - before;
-    if is_parked && is_repeat {
+    if is_repeat && !lists.progress.is_cut_short() {
         partition.agenda.pay_for_retry(cx.now, cx.limits.pause_after(lists.progress.looks));
     }
 }
 
-/// Evicts for a ticket or parks it, unless the search is cut short. Returns whether it parked it.
+/// Evicts for a ticket or parks it, unless the search is cut short.
 fn search_for(
     partition: &mut Partition,
     cx: &mut Context,
     lists: &mut Shortlists,
     (id, stand_in): (TicketId, Option<StandIn>),
-) -> bool {
+) {
     let again = stand_in.as_ref().and_then(|it| it.fails_again(&mut partition.scene(cx), lists));
     let has_failed_again = again.is_some();
     let (demand, outcome) = match again {
@@ -75,7 +75,7 @@ fn search_for(
         None => preemption::plan(&mut partition.scene(cx), lists, id),
     };
     let (obstacle, mut eligible_at) = match outcome {
-        _ if lists.progress.is_cut_short() => return false,
+        _ if lists.progress.is_cut_short() => return,
         // Peer rules may make two ways to use the same room each look better than the other.
         Outcome::Evict(Evictions { victims, .. }, hold)
             if victims.is_empty()
@@ -101,7 +101,7 @@ fn search_for(
                 partition.hold_for(cx, id, *hold);
             }
             partition.ledger.admit(cx, app);
-            return false;
+            return;
         }
         Outcome::Wait => {
             if partition.view(cx).demand(id).single().is_none() {
@@ -125,14 +125,13 @@ fn search_for(
             || it.fails_alike(&mut partition.scene(cx), lists, obstacle, &mut eligible_at)
     });
     if lists.progress.is_cut_short() {
-        return false;
+        return;
     }
     let (view, now) = (partition.view(cx), cx.now);
     let pause = RETRY_PAUSE.min(view.leaf_of(id).settings.preemption_delay);
     let parking = stand_in.map_or_else(|| parking::without_victims(view, id), |it| it.parking);
     partition.agenda(cx).park(LineKind::Preemption, id, Parking { obstacle, ..parking });
     partition.agenda.pause_preemption(now, pause, eligible_at);
-    true
 }
 
 pub(super) fn preempt_over_max(partition: &mut Partition, cx: &mut Context, queue: QueueId) {

@@ -118,7 +118,9 @@ fn make_room_beside(
             return Some((held, false));
         }
     }
-    let for_quota = &quotas::clear(scene, set, (id, need))?;
+    let for_quota = quotas::clear(scene, set, (id, need));
+    set.lacks_quota = for_quota.is_none();
+    let for_quota = &for_quota?;
     let view = scene.view();
     let freed = for_quota.iter().flat_map(|unit| &unit.asks).filter_map(|ask| view[*ask].node());
     let freeing: Vec<NodeId> =

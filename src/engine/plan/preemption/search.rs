@@ -44,6 +44,9 @@ pub(super) fn find(
         }
         progress.passed.insert((demand, outsider.key));
         scope = set.scope;
+        if set.lacks_quota {
+            break;
+        }
     }
     let (before, mut set) = (scene.agenda.looks(), VictimSet::new(scope));
     if lists.progress.is_cut_short() {
@@ -56,6 +59,7 @@ pub(super) fn find(
     let looks = scene.agenda.looks() - before + lists.progress.looks;
     if looks > scene.cx.limits.asks_at_once() as u64
         && !lists.progress.is_cut_short()
+        && !set.lacks_quota
         && let Some(outsiders) = outsiders(scene, &set.scope)
         && (found.is_err() || !outsiders[0].wants_all_nodes)
     {

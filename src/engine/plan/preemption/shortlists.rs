@@ -82,15 +82,16 @@ impl Shortlists {
         self.helped.clear();
     }
 
-    /// Worn lists are to be drawn up again. Others were too rough, and the next outsider's is wanted.
+    /// The closest list is to be drawn up again if it is worn. Else it was too rough, and the next
+    /// outsider's is wanted.
     pub(super) fn note_long_search(&mut self, outsiders: &[Outsider]) {
-        let (known, new): (Vec<_>, Vec<_>) =
-            outsiders.iter().map(|it| it.key).partition(|it| self.by_outsider.contains_key(it));
-        let is_fresh = |list: &Shortlist| self.members < list.worn_at;
-        let is_worn = |key: &u64| !self.by_outsider[key].as_ref().is_some_and(is_fresh);
-        let worn: Vec<_> = known.into_iter().filter(is_worn).collect();
-        let next = new.first().copied().filter(|_| worn.is_empty());
-        self.by_outsider.extend(worn.into_iter().chain(next).map(|key| (key, None)));
+        let closest = outsiders.iter().rposition(|it| self.by_outsider.contains_key(&it.key));
+        let is_fresh = |index: usize| {
+            let list = &self.by_outsider[&outsiders[index].key];
+            list.as_ref().is_some_and(|it| self.members < it.worn_at)
+        };
+        let wanted = closest.map_or(0, |it| it + usize::from(is_fresh(it)));
+        self.by_outsider.extend(outsiders.get(wanted).map(|it| (it.key, None)));
     }
 }
 

@@ -45,6 +45,8 @@ pub(super) struct VictimSet {
     pub surpluses: Surpluses,
     /// Only whether there is room matters, and not what it costs.
     pub takes_any_way: bool,
+    /// Victims cannot free enough quota, whatever the nodes.
+    pub lacks_quota: bool,
     /// Nodes that looked promising, and that the greedy choice could not clear.
     pub doubtful: Vec<NodeId>,
     /// The only nodes that members of one shape are tried on.
