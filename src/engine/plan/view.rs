@@ -80,8 +80,12 @@ impl<'a> View<'a> {
 
     /// What a ticket's members come to.
     pub fn size_of(self, ticket: TicketId) -> Total {
+        self.size_of_members(self.demand(ticket))
+    }
+
+    fn size_of_members(self, demand: &Demand) -> Total {
         let mut total = Total::default();
-        for &(shape, count) in &self.demand(ticket).runs {
+        for &(shape, count) in &demand.runs {
             total.add_times(self[shape].size.iter(), count as i32);
         }
         total
@@ -89,8 +93,13 @@ impl<'a> View<'a> {
 
     /// The quota and room that must be there: the members, and no less than the minimum.
     pub fn need(self, ticket: TicketId) -> Total {
-        let mut need = self.size_of(ticket);
-        for (kind, amount) in self.demand(ticket).minimum.iter() {
+        self.need_of(self[ticket].demand())
+    }
+
+    pub fn need_of(self, demand: DemandId) -> Total {
+        let demand = &self.agenda[demand];
+        let mut need = self.size_of_members(demand);
+        for (kind, amount) in demand.minimum.iter() {
             need.add([(kind, (amount - need.get(kind)).max(0))].into_iter());
         }
         need

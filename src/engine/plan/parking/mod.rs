@@ -1,10 +1,12 @@
 //! How a blocked ticket waits: for which changes, and with which other tickets.
 
+mod floors;
 mod gates;
 mod preemptors;
 
 use std::hash::Hash;
 
+pub(crate) use floors::uncovered;
 use gates::at_gate;
 pub(crate) use gates::unclaimed;
 pub(crate) use preemptors::shut_out;
@@ -15,13 +17,12 @@ use super::loans::{Terms, has_budget};
 use super::reservation::Refusal;
 use super::rounding::round_down;
 use super::view::{Scene, View};
-use crate::config::{PreemptionPolicy, PriorityReach};
+use crate::config::PriorityReach;
 use crate::engine::agenda::{Block, Condition, Conditions, Parking, Site};
 use crate::engine::collections::{BlockClass, Id, RankId, fingerprint};
 use crate::engine::common::{DemandId, Passage, QueueId, QuotaId, TicketId, WakeCause};
-use crate::engine::ledger::{Queue, QuotaOwner};
+use crate::engine::ledger::QuotaOwner;
 use crate::engine::nodes::Shape;
-use crate::resource::Kind;
 
 /// Why the tickets of a class are blocked alike.
 #[derive(Clone, Copy)]
@@ -31,7 +32,6 @@ enum Alike {
     Slots,
     Loan,
     LoanWithBudget,
-    Cover,
     /// They agree in what the class is a fingerprint of.
     Terms,
 }
@@ -211,37 +211,6 @@ pub(crate) fn without_loan(view: View, id: TicketId) -> Parking {
         rank_of_leaf(view, id)
     };
     Parking::new(class, top, until(WakeCause::Backfill))
-}
-
-/// For a ticket that no guarantee or share covers now.
-pub(crate) fn uncovered(view: View, id: TicketId) -> Parking {
-    let leaf = view.app_of(id).queue;
-    let has_floor = |(_, queue): &(QueueId, &Queue)| {
-        !queue.guaranteed.is_empty() || view[leaf].settings.reclaims_share
-    };
-    // From a fence upward no floor serves it, and so it cannot speak for those whom one does.
-    let is_open =
-        |(_, it): &(QueueId, &Queue)| it.settings.preemption_policy != PreemptionPolicy::Fence;
-    let mut floors = view.ledger.path(leaf).take_while(is_open).filter(has_floor).peekable();
-    let nearest = floors.peek().map_or(leaf, |(id, _)| *id);
-    let need = view.need(id);
-    let within = |(_, queue): (QueueId, &Queue)| {
-        let slack = |(kind, floor): (Kind, i128)| (kind, floor - need.get(kind));
-        let named = queue.guaranteed.iter().filter(|(kind, _)| need.get(*kind) > 0).map(slack);
-        match named.clone().find(|(kind, most)| view[queue.quota].staying(*kind) > *most) {
-            Some((kind, most)) if view[id].demands.len() == 1 => {
-                Some(Condition::amount(WakeCause::Use(queue.quota), kind, -most))
-            }
-            _ => {
-                (!queue.guaranteed.is_empty()).then_some(Condition::on(WakeCause::Use(queue.quota)))
-            }
-        }
-    };
-    let shares = view[leaf].settings.reclaims_share.then_some(Condition::on(WakeCause::Shares));
-    let conditions = floors.filter_map(within).chain(shares).collect();
-    let class = class(Alike::Cover, Some(view[id].demand()), Some(view[nearest].quota));
-    let top = if view.holds.of(id).is_some() { view[id].rank } else { view.agenda[nearest].rank };
-    Parking::new(class, top, conditions)
 }
 
 /// For a starving ticket that no start has set back yet.
