@@ -29,8 +29,9 @@ impl Sign {
         _ = if self == Self::Plus { set.insert(item) } else { set.remove(&item) };
     }
 
-    pub fn step(self, count: &mut u64) {
-        let stepped = count.checked_add_signed(self.times().into());
+    pub fn step<T: Copy + Into<u64> + TryFrom<u64>>(self, count: &mut T) {
+        let stepped = (*count).into().checked_add_signed(self.times().into());
+        let stepped = stepped.and_then(|it| it.try_into().ok());
         *count = stepped.expect("nothing is counted out that was not counted in");
     }
 }

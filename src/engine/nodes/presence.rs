@@ -29,8 +29,7 @@ pub(super) struct Tally([u32; 4]);
 
 impl Tally {
     pub fn step(&mut self, presence: Presence, sign: Sign) {
-        let count = &mut self.0[presence as usize];
-        *count = count.saturating_add_signed(sign.times());
+        sign.step(&mut self.0[presence as usize]);
     }
 
     pub fn add(&mut self, other: Self) {

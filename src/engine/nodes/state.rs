@@ -293,9 +293,7 @@ impl Nodes {
         }
         for &counter in shape.counters.affinity.iter().filter(|_| presence == Presence::Coming) {
             sign.step(&mut self.counters[counter].seekers);
-            self.counters[counter].step(id, node, labelling, |it| {
-                it.seekers = it.seekers.saturating_add_signed(sign.times())
-            });
+            self.counters[counter].step(id, node, labelling, |it| sign.step(&mut it.seekers));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::outlook::{Owner, is_overdue, loads, short_of};
-use super::precedence::binds;
+use super::precedence::{binds, with_a_max};
 use super::rights::Rights;
 use super::view::View;
 use crate::engine::agenda::Work;
@@ -207,8 +207,7 @@ pub(crate) fn lender(
     id: TicketId,
     found: &[Assignment],
 ) -> Option<(AppId, Option<Loan>)> {
-    let limited = view.app_of(id).quotas.iter().filter(|quota| !view[**quota].max.is_empty());
-    let in_quotas = limited.flat_map(|quota| &view.holds[*quota].reservations);
+    let in_quotas = with_a_max(view, view[id].app).flat_map(|it| &view.holds[it].reservations);
     let mut holds =
         found.iter().flat_map(|(node, _)| view.holds.on(*node)).chain(in_quotas).copied();
     let hold = holds.find(|hold| !view[*hold].is_firm() && binds(view, *hold, id))?;

@@ -284,10 +284,19 @@ pub(super) fn when_freed(
     end: impl Fn(&Stay) -> Time,
 ) -> Option<Time> {
     stays.sort_by_key(&end);
-    let mut freed = Total::default();
-    let last = stays.iter().take_while(|_| !short.is_zero()).find(|stay| {
-        freed.add(stay.size.iter());
-        short.iter().all(|(kind, amount)| freed.get(kind) >= amount)
+    let count = count_to_cover(stays.iter().take_while(|_| !short.is_zero()), short)?;
+    Some(end(&stays[count - 1]))
+}
+
+/// How many of the first it takes to come to some amounts.
+pub(super) fn count_to_cover<'a>(
+    mut stays: impl Iterator<Item = &'a Stay>,
+    amounts: &Total,
+) -> Option<usize> {
+    let mut sum = Total::default();
+    let last = stays.position(|stay| {
+        sum.add(stay.size.iter());
+        amounts.iter().all(|(kind, amount)| sum.get(kind) >= amount)
     });
-    last.map(end)
+    last.map(|it| it + 1)
 }

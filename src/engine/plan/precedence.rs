@@ -59,6 +59,11 @@ pub(crate) fn holds_beside(
     app: AppId,
     node: NodeId,
 ) -> impl Iterator<Item = HoldId> {
-    let limited = view.ledger[app].quotas.iter().filter(move |quota| !view[**quota].max.is_empty());
-    view.holds.on(node).iter().copied().chain(limited.flat_map(|quota| view.holds[*quota].holds()))
+    let in_quotas = with_a_max(view, app).flat_map(move |quota| view.holds[quota].holds());
+    view.holds.on(node).iter().copied().chain(in_quotas)
+}
+
+/// Those of an application's quotas in which a hold can keep anything from it.
+pub(super) fn with_a_max(view: View<'_>, app: AppId) -> impl Iterator<Item = QuotaId> {
+    view.ledger[app].quotas.iter().copied().filter(move |quota| !view[*quota].max.is_empty())
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::outlook::{Owner, Stay};
+use super::outlook::{Owner, Stay, count_to_cover};
 use crate::engine::common::{AppId, QuotaId};
 use crate::resource::Total;
 
@@ -26,7 +26,7 @@ impl Owner<'_> {
         let known = picked.get(&key).filter(|_| view.cx.now < *until);
         let mut stays: Vec<_> =
             known.into_iter().flatten().filter(is_charged).map(with_stay).collect();
-        if known.is_none() || count_to_cover(&stays, short).is_none() {
+        if known.is_none() || count_to_cover(stays.iter().map(|it| &it.1), short).is_none() {
             let queues = view.ledger.subtree(view[quota].queue);
             let running = queues.iter().flat_map(|it| &view[*it].running_apps);
             stays = running.filter(is_charged).map(with_stay).collect();
@@ -46,7 +46,7 @@ impl Owner<'_> {
     fn pick(&self, stays: &mut [(AppId, Stay)], enough: &Total) -> Vec<AppId> {
         let mut picked = BTreeSet::new();
         let mut take_first = |stays: &[(AppId, Stay)]| {
-            let count = count_to_cover(stays, enough).unwrap_or(stays.len());
+            let count = count_to_cover(stays.iter().map(|it| &it.1), enough).unwrap_or(stays.len());
             picked.extend(stays.iter().take(count + self.view.cx.limits.turn / 4).map(|it| it.0));
         };
         stays.sort_unstable_by_key(|(app, _)| self.view[*app].sequence);
@@ -58,14 +58,4 @@ impl Owner<'_> {
         take_first(stays);
         picked.into_iter().collect()
     }
-}
-
-/// How many of the first it takes to come to some amounts.
-fn count_to_cover(stays: &[(AppId, Stay)], amounts: &Total) -> Option<usize> {
-    let mut sum = Total::default();
-    let last = stays.iter().position(|(_, stay)| {
-        sum.add(stay.size.iter());
-        amounts.iter().all(|(kind, amount)| sum.get(kind) >= amount)
-    });
-    last.map(|it| it + 1)
 }
