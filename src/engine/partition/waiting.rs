@@ -42,12 +42,24 @@ pub(super) fn park_blocked(
     (block, others): (Block, OtherBlocks),
     terms: Terms,
 ) {
-    let mut parking = parking_for(partition, cx, (line, id), block, terms);
+    let lacks_room = |block| matches!(block, Block::Nodes | Block::Room(_) | Block::Quota(..));
+    // Or the first room that their peers close would have them all make a narrow proxy at once.
+    let starts_narrow = lacks_room(block)
+        && make_proxies(partition, cx, id)
+        && proxy::is_of_main_service(partition.view(cx), id);
+    let parking_for = |partition: &mut Partition, block| {
+        if starts_narrow && block == Block::Nodes {
+            make_narrow_proxy(partition, cx, (line, id), terms);
+        }
+        let by_proxy = lacks_room(block).then(|| by_proxy(partition, cx, (line, id), block, terms));
+        by_proxy.flatten().unwrap_or_else(|| parking::blocked(&mut partition.scene(cx), id, block))
+    };
+    let mut parking = parking_for(partition, block);
     if !others.is_empty() && !matches!(block, Block::Slots(_)) {
         let chosen = partition.agenda[id].demand();
         let for_model = |(demand, block)| {
             partition.agenda.choose_demand(id, demand);
-            parking_for(partition, cx, (line, id), block, terms)
+            parking_for(partition, block)
         };
         let others = others.into_iter().map(for_model).collect();
         partition.agenda.choose_demand(id, chosen);
@@ -69,38 +81,22 @@ pub(super) fn park_blocked(
     partition.agenda(cx).park(line, id, parking);
 }
 
-/// For the demand that a ticket stands for, by a proxy if one is blocked as it is.
-fn parking_for(
+/// For the demand that a ticket stands for, if a proxy is blocked as it is.
+fn by_proxy(
     partition: &mut Partition,
     cx: &Context,
     (line, id): (LineKind, TicketId),
     block: Block,
     terms: Terms,
-) -> Parking {
-    let mut by_proxy = None;
-    if let Block::Nodes | Block::Room(_) | Block::Quota(..) = block {
-        if make_proxies(partition, cx, id)
-            && block == Block::Nodes
-            && proxy::is_of_main_service(partition.view(cx), id)
-        {
-            // Or the first room that their peers close would have them all make one at once.
-            make_narrow_proxy(partition, cx, (line, id), terms);
-        }
-        by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
-        if by_proxy.is_none()
-            && block == Block::Nodes
-            && make_narrow_proxy(partition, cx, (line, id), terms)
-        {
-            by_proxy = proxy::blocked(&mut partition.scene(cx), id, block, terms);
-        }
-    }
-    match by_proxy {
-        Some((proxy, parking)) => {
-            partition.agenda.prefer_proxy(id, proxy);
-            parking
-        }
-        None => parking::blocked(&mut partition.scene(cx), id, block),
-    }
+) -> Option<Parking> {
+    make_proxies(partition, cx, id);
+    let blocked = proxy::blocked(&mut partition.scene(cx), id, block, terms);
+    let (proxy, parking) = blocked.or_else(|| {
+        let is_made = block == Block::Nodes && make_narrow_proxy(partition, cx, (line, id), terms);
+        is_made.then(|| proxy::blocked(&mut partition.scene(cx), id, block, terms))?
+    })?;
+    partition.agenda.prefer_proxy(id, proxy);
+    Some(parking)
 }
 
 /// Returns whether they are new.

@@ -15,6 +15,9 @@ use crate::engine::common::{DemandId, ShapeId, TicketId};
 use crate::engine::nodes::{Capacity, Shape};
 use crate::resource::{Kind, Name, Quantities, Total, is_gpu, whole_of};
 
+/// How many services that share a proxy may each wait apart from the start.
+const MAIN_SERVICES_MAX: u64 = 8;
+
 /// A demand whose one shape the writer has yet to make.
 pub(crate) struct Proxy {
     pub resources: Quantities,
@@ -173,11 +176,11 @@ pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Pr
     Some(proxy)
 }
 
-/// Whether its service is vast, and may be most of those who have its proxies.
+/// Whether its service is vast, and may be one of the few largest that share its proxies.
 pub(crate) fn is_of_main_service(view: View, id: TicketId) -> bool {
     let size = view.demand(id).single().map_or(0, |it| view.nodes.size_of_service(it));
-    let is_most_of = |proxy: &DemandId| 2 * size > view.agenda.users_of(*proxy);
-    view.is_of_vast_service(id) && view[id].proxies.iter().flatten().all(is_most_of)
+    let is_large_part_of = |proxy: &DemandId| MAIN_SERVICES_MAX * size > view.agenda.users_of(*proxy);
+    view.is_of_vast_service(id) && view[id].proxies.iter().flatten().all(is_large_part_of)
 }
 
 /// Whether any of a ticket's narrow proxies selects the domains that its peers leave open.
