@@ -47,11 +47,16 @@ fn the_known_hard_cases_have_no_cliffs() {
 #[cfg_attr(not(debug_assertions), ignore = "only debug builds count steps")]
 fn random_hard_clusters_have_no_cliffs() {
     Seeds { steps: 3 }.run(|seed| {
-        let mix = Mix::new(seed);
-        let found = cliffs([100, 800], CHANCE, &|stage| random::play(stage, &mix));
-        assert!(found.is_empty(), "{mix:?}: {found:#?}");
+        assert_no_cliffs(&[seed]);
         1
     });
+}
+
+fn assert_no_cliffs(seeds: &[u64]) {
+    for mix in seeds.iter().copied().map(Mix::new) {
+        let found = cliffs([100, 800], CHANCE, &|stage| random::play(stage, &mix));
+        assert!(found.is_empty(), "{mix:?}: {found:#?}");
+    }
 }
 
 /// In turn: priorities that are not round, beside reservations and at the gate, claimants of
@@ -63,10 +68,23 @@ fn random_hard_clusters_have_no_cliffs() {
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only debug builds count steps")]
 fn mixes_that_are_hard_to_park_in_classes_have_no_cliffs() {
-    for mix in [494, 330, 149, 269, 210, 349, 1018, 1176, 1291, 27, 1558, 1029].map(Mix::new) {
-        let found = cliffs([100, 800], CHANCE, &|stage| random::play(stage, &mix));
-        assert!(found.is_empty(), "{mix:?}: {found:#?}");
-    }
+    assert_no_cliffs(&[494, 330, 149, 269, 210, 349, 1018, 1176, 1291, 27, 1558, 1029]);
+}
+
+/// In turn: refused borrowers, a vast service whose peers change, one release that many classes
+/// would fit, and work above a guarantee in two models of GPU.
+#[test]
+#[cfg_attr(not(debug_assertions), ignore = "only debug builds count steps")]
+fn mixes_in_which_one_event_concerns_many_classes_have_no_cliffs() {
+    assert_no_cliffs(&[628, 1810, 2351, 3960]);
+}
+
+/// In turn: a search in slices under a limit, a spread beside host ports, and users far above
+/// their limits.
+#[test]
+#[cfg_attr(not(debug_assertions), ignore = "only debug builds count steps")]
+fn mixes_with_long_searches_for_victims_have_no_cliffs() {
+    assert_no_cliffs(&[1603, 1993, 3792]);
 }
 
 #[test]

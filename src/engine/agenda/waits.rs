@@ -9,7 +9,9 @@ use smallvec::SmallVec;
 use super::ticket::LineKind;
 use crate::engine::collections::count_step;
 use crate::engine::collections::{Arena, BlockClass, BranchId, RankId, WaitId};
-use crate::engine::common::{Assignment, DemandId, NodeId, Passage, QueueId, QuotaId, ShapeId, WakeCause};
+use crate::engine::common::{
+    Assignment, DemandId, NodeId, Passage, QueueId, QuotaId, ShapeId, WakeCause,
+};
 use crate::resource::{Kind, Total};
 
 /// The one thing that holds a ticket.

@@ -1,9 +1,9 @@
 //! One hold.
 
-use std::cell::Cell;
-
 use crate::engine::api::{Domain, Time};
-use crate::engine::common::{AppId, Assignments, PlaceId, QuotaId, Quotas, TicketId};
+use crate::engine::common::{
+    AppId, Assignments, Cached, NodeId, PlaceId, QuotaId, Quotas, TicketId,
+};
 use crate::resource::Total;
 
 #[derive(Clone)]
@@ -19,8 +19,9 @@ pub(crate) struct Hold {
     /// What it keeps in each of `quotas`.
     pub need: Total,
     pub quotas: Quotas,
-    /// A cache, with the time and the sequence number that it holds for.
-    pub outlook: Cell<Option<((Time, u64), Outlook)>>,
+    pub outlook: Cached<Outlook>,
+    /// What it can spare on each node that it can spare anything on.
+    pub spare: Cached<Vec<(NodeId, Total)>>,
 }
 
 /// When the room that something waits for is expected to be there.

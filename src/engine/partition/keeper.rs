@@ -105,8 +105,10 @@ impl Keeper<'_> {
             if is_wanted {
                 let quotas = app.map(|app| self.ledger[app].quotas.clone()).unwrap_or_default();
                 // It is older than any other hold, and so binds all work.
-                let (kind, sequence, outlook) = (HoldKind::Rollout(id), 0, Default::default());
-                let hold = Hold { kind, app, sequence, assignments, within, need, quotas, outlook };
+                let (kind, sequence) = (HoldKind::Rollout(id), 0);
+                let (outlook, spare) = Default::default();
+                let hold =
+                    Hold { kind, app, sequence, assignments, within, need, quotas, outlook, spare };
                 add_hold(self.nodes, self.holds, hold);
             }
         }

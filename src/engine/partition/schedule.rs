@@ -11,9 +11,7 @@ use crate::engine::plan::covered::{self, Verdict};
 use crate::engine::plan::loans::{self, Loan, Terms};
 use crate::engine::plan::models::OtherBlocks;
 use crate::engine::plan::place::Instance;
-use crate::engine::plan::{
-    escalation, fit, gang, gate, models, parking, reservation,
-};
+use crate::engine::plan::{escalation, fit, gang, gate, models, parking, reservation};
 
 /// A search for victims takes about as long as this many placements.
 const STEPS_PER_PREEMPTION: usize = 64;

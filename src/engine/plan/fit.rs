@@ -5,7 +5,8 @@ use super::gate::Gate;
 use super::loans::{self, Terms, keeps_out, quota_kept};
 use super::precedence::{goes_before, is_pressing};
 use super::view::{Scene, View};
-use crate::engine::agenda::Block;
+use crate::engine::agenda::{Block, Site};
+use crate::engine::api::Domain;
 use crate::engine::common::*;
 use crate::engine::nodes::{Capacity, Search, Sight};
 use crate::resource::{Kind, Total};
@@ -115,20 +116,43 @@ fn find_nodes(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Assignmen
     {
         return Some(found);
     }
+    if let Some(on) = (terms == Terms::All).then(|| any_reserved(scene, id)).flatten() {
+        return Some(Assignments::from_buf([on]));
+    }
     if !open_holds(scene, id, terms) && own.is_none() {
         return None;
     }
     own.filter(|held| gang::fits_on(scene, id, held)).cloned().or_else(|| gang::assign(scene, id))
 }
 
+/// A node that only reservations keep from one ask. It need not be the best.
+fn any_reserved(scene: &mut Scene, id: TicketId) -> Option<Assignment> {
+    let (holds, demand) = (scene.holds, scene.agenda.demand_of(id));
+    let shape =
+        demand.single().filter(|_| matches!(demand.site, Site::Anywhere | Site::Within(_)))?;
+    let is_lent = |(node, _): &Assignment| holds.on(*node).iter().all(|it| !holds[*it].is_firm());
+    reserved_with_room(scene, shape, demand.within()).find(is_lent)
+}
+
+/// The reserved nodes that a shape would fit if nothing were held there.
+fn reserved_with_room<'a>(
+    scene: &'a mut Scene,
+    shape: ShapeId,
+    within: Option<&'a Domain>,
+) -> impl Iterator<Item = Assignment> {
+    scene.nodes.prepare(shape);
+    let view = scene.view();
+    let held = view.holds.reserved().flat_map(move |it| &view.holds[it].assignments);
+    let fits = move |on: &Assignment| view.nodes.check(*on, within, Capacity::Free).is_ok();
+    held.map(move |(node, _)| (*node, shape)).filter(fits)
+}
+
 /// False if a shape fits nowhere, whoever has it and whatever is lent.
 pub(crate) fn may_fit_somewhere(scene: &mut Scene, shape: ShapeId) -> bool {
-    let (holds, mut nodes) = (scene.holds, scene.nodes.nested());
-    nodes.see(Sight::Warded);
-    nodes.prepare(shape);
-    let mut reserved = holds.reserved().flat_map(|it| &holds[it].assignments);
-    reserved.any(|(node, _)| nodes.check((*node, shape), None, Capacity::Free).is_ok())
-        || nodes.find(shape, Search::default()).is_some()
+    let scene = &mut scene.trial();
+    scene.nodes.see(Sight::Warded);
+    reserved_with_room(scene, shape, None).next().is_some()
+        || scene.nodes.find(shape, Search::default()).is_some()
 }
 
 /// What is held may be of another model than the one that is tried, and is of no use to a proxy.
@@ -188,9 +212,16 @@ fn open_holds_on(scene: &mut Scene, id: TicketId, terms: Terms, cleared: &[Assig
     let mut firm: Vec<HoldId> = beside.filter(|hold| view[*hold].is_firm()).collect();
     firm.sort_unstable();
     firm.dedup();
-    let could_matter = |(node, _): &Assignment| {
+    let could_matter = |node: NodeId| {
+        let mut members = view.demand(id).runs.iter().map(|(shape, _)| (node, *shape));
+        members.any(|on| view.nodes.lacks(on, Capacity::Free).is_none())
+    };
+    // Room that is opened must be sorted in, which is dear.
+    let is_too_little = |(node, spare): &(NodeId, Total)| {
+        let lacks =
+            |(kind, amount)| view[*node].unused(Capacity::Unheld, kind) + spare.get(kind) < amount;
         let mut shapes = view.demand(id).runs.iter();
-        shapes.any(|(shape, _)| view.nodes.lacks((*node, *shape), Capacity::Free).is_none())
+        view.holds.on(*node).len() == 1 && shapes.all(|(it, _)| view[*it].size.iter().any(lacks))
     };
     // Having preempted opens no other node's reservation, or its victims would go for nothing.
     let own = view.holds.of(id).filter(|it| view[*it].is_firm());
@@ -200,18 +231,15 @@ fn open_holds_on(scene: &mut Scene, id: TicketId, terms: Terms, cleared: &[Assig
     };
     let (mut lifted, mut spare) = (Vec::new(), Vec::new());
     for hold in view.holds.reserved().chain(firm) {
-        let members: Assignments = view[hold]
-            .assignments
-            .iter()
-            .copied()
-            .filter(|on| could_matter(on) && is_in_reach(hold, on.0))
-            .collect();
-        if members.is_empty() {
+        let is_of_use = |node: NodeId| could_matter(node) && is_in_reach(hold, node);
+        let members = view[hold].assignments.iter().filter(|(node, _)| is_of_use(*node));
+        if members.clone().next().is_none() {
             continue;
         } else if !keeps_out(view, hold, id, terms) {
             lifted.extend(members);
         } else if terms == Terms::Lent {
-            spare.extend(loans::spare_on(view, hold, &members));
+            let all = loans::spare_of(view, hold).into_iter();
+            spare.extend(all.filter(|it| !is_too_little(it) && is_of_use(it.0)));
         }
     }
     let is_any = !lifted.is_empty() || !spare.is_empty();

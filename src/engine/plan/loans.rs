@@ -117,8 +117,12 @@ pub(crate) fn keeps_out(view: View, hold: HoldId, id: TicketId, terms: Terms) ->
         }
 }
 
-/// The part of a reservation on each of these nodes that will come free by its moment anyway.
-pub(super) fn spare_on(view: View, hold: HoldId, members: &[Assignment]) -> Vec<(NodeId, Total)> {
+/// The part of a reservation on each of its nodes that will come free by its moment anyway.
+pub(super) fn spare_of(view: View, hold: HoldId) -> Vec<(NodeId, Total)> {
+    view[hold].spare.get_or(view.cx, || work_out_spare(view, hold))
+}
+
+fn work_out_spare(view: View, hold: HoldId) -> Vec<(NodeId, Total)> {
     let Some(owner) = view[hold].reserver().map(|it| Owner::new(view, it)) else {
         return Vec::new();
     };
@@ -131,7 +135,8 @@ pub(super) fn spare_on(view: View, hold: HoldId, members: &[Assignment]) -> Vec<
         load.subtract(kept.iter());
         (node, load)
     };
-    loads(view, members).into_iter().map(spare).filter(|(_, spare)| !spare.is_zero()).collect()
+    let loads = loads(view, &view[hold].assignments).into_iter();
+    loads.map(spare).filter(|(_, spare)| !spare.is_zero()).collect()
 }
 
 /// How much of a quota the holds keep from a ticket. Preemptors each free what they need, so they
@@ -190,8 +195,7 @@ pub(crate) fn next_change(view: View, id: TicketId) -> Option<Time> {
     let holds = view.holds.reserved_in(&view.app_of(id).quotas).into_iter();
     let holds = holds.map(|hold| &view.holds[hold]).filter_map(|hold| {
         // Only those that were just asked have an outlook.
-        let (_, outlook) =
-            hold.outlook.get().filter(|(made, _)| *made == (view.cx.now, view.cx.sequence))?;
+        let outlook = hold.outlook.get(view.cx)?;
         Owner::new(view, hold.reserver()?).next_change(outlook)
     });
     let claims = view.ledger.path(view.app_of(id).queue).filter_map(|(gate, _)| {

@@ -179,13 +179,12 @@ impl<'a> Owner<'a> {
         stays.iter().filter(has_ended).flat_map(|stay| stay.size.iter()).collect()
     }
 
-    /// Cached until anything changes.
     pub fn outlook_of(&self, hold: &Hold) -> Outlook {
-        let (view, stamp) = (self.view, (self.view.cx.now, self.view.cx.sequence));
-        if let Some((_, known)) = hold.outlook.get().filter(|(made, _)| *made == stamp) {
-            return known;
-        }
-        let mut outlook = Outlook::default();
+        hold.outlook.get_or(self.view.cx, || self.work_out_outlook(hold))
+    }
+
+    fn work_out_outlook(&self, hold: &Hold) -> Outlook {
+        let (view, mut outlook) = (self.view, Outlook::default());
         for (node, load) in loads(view, &hold.assignments) {
             let short = short_of(&load, |kind| Some(view[node].room(Capacity::Free, kind)));
             self.add(&mut outlook, || self.stays_on(node), &short);
@@ -199,7 +198,6 @@ impl<'a> Owner<'a> {
             let short = short_of(&hold.need, |kind| view[quota].room(kind));
             self.add(&mut outlook, || self.stays_in(quota, &short), &short);
         }
-        hold.outlook.set(Some((stamp, outlook)));
         outlook
     }
 

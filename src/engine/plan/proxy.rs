@@ -179,7 +179,8 @@ pub(crate) fn narrow(scene: &mut Scene, id: TicketId, terms: Terms) -> Option<Pr
 /// Whether its service is vast, and may be one of the few largest that share its proxies.
 pub(crate) fn is_of_main_service(view: View, id: TicketId) -> bool {
     let size = view.demand(id).single().map_or(0, |it| view.nodes.size_of_service(it));
-    let is_large_part_of = |proxy: &DemandId| MAIN_SERVICES_MAX * size > view.agenda.users_of(*proxy);
+    let is_large_part_of =
+        |proxy: &DemandId| MAIN_SERVICES_MAX * size > view.agenda.users_of(*proxy);
     view.is_of_vast_service(id) && view[id].proxies.iter().flatten().all(is_large_part_of)
 }
 

@@ -229,7 +229,8 @@ pub(crate) fn moved(scene: &mut Scene, id: TicketId, reason: ReserveReason) -> O
     let (moment, assignments) = choose_nodes(scene, id, reason).ok()?;
     let view = scene.view();
     let own = view.hold_of(id)?;
-    let hold = Hold { assignments, outlook: Default::default(), ..own.clone() };
+    let hold =
+        Hold { assignments, outlook: Default::default(), spare: Default::default(), ..own.clone() };
     (moment < soonest::moment_on(view, id, &own.assignments))
         .then(|| reservation(view, id, hold, Vec::new()))
 }
@@ -268,6 +269,7 @@ pub(crate) fn hold_for(view: View, id: TicketId, kind: HoldKind, assignments: As
         need: view.need(id),
         quotas: view.app_of(id).quotas.clone(),
         outlook: Default::default(),
+        spare: Default::default(),
     }
 }
 

@@ -45,6 +45,23 @@ fn work_of_any_length_takes_what_a_reservation_can_spare() {
 }
 
 #[test]
+fn a_refused_borrower_asks_again_at_once_or_after_a_flurry_of_events_within_a_second() {
+    for (events, at_once) in [(0, 1), (9, 0)] {
+        let mut sim = Sim::new(&["a"], &["8"]);
+        sim.engine.set_turn(4);
+        sim.tell(app("old", "a").runs_at_most(100)).send(ask("old", "5"));
+        sim.submit("big", "a", 1, "8").advance(10);
+        sim.tell(app("x", "a").runs_at_most(200)).send(ask("x", "1")).advance(10);
+        for _ in 0..events {
+            sim.send(ask("old/gone", "memory=1").on("n1")).send(stop("old/gone"));
+        }
+        assert_eq!(sim.running("x"), 0);
+        sim.tell(app("long", "a").runs_at_most(1000)).send(ask("long/1", "1").on("n1"));
+        assert_eq!([sim.running("x"), sim.advance(1).running("x")], [at_once, 1]);
+    }
+}
+
+#[test]
 fn among_many_applications_quota_is_lent_until_enough_of_them_have_ended() {
     // With the shorter turn, only a few of them are looked at after the first time.
     for turn in [128, 4] {

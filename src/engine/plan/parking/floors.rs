@@ -35,7 +35,8 @@ pub(crate) fn uncovered(view: View, id: TicketId) -> Parking {
     for &demand in &view[id].demands {
         let need = view.need_of(demand);
         for (_, queue) in floors() {
-            let (reason, cause) = (reason(view, (id, demand), &need, queue), WakeCause::Use(queue.quota));
+            let (reason, cause) =
+                (reason(view, (id, demand), &need, queue), WakeCause::Use(queue.quota));
             conditions.extend(match reason {
                 Reason::NamesNothing => None,
                 Reason::IsExceeded(kind, most) if view[queue.quota].staying(kind) > most => {

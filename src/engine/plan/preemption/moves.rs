@@ -174,6 +174,7 @@ pub(super) fn hold_for(view: View, victim: AskId, place: Assignment) -> Hold {
         need: view[place.1].size.iter().collect(),
         quotas: view[app].quotas.clone(),
         outlook: Default::default(),
+        spare: Default::default(),
     }
 }
 

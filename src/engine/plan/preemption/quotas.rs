@@ -4,7 +4,7 @@ use super::cheapest::Walk;
 use super::choice::{self, Cost, Want};
 use super::scope::kinds_above_max;
 use super::victims::{Candidate, Unit, VictimSet};
-use crate::engine::common::{QueueId, QuotaId, TicketId};
+use crate::engine::common::{QueueId, QuotaId, TicketId, VictimClass};
 use crate::engine::nodes::Resident;
 use crate::engine::plan::{Scene, View};
 use crate::resource::Total;
@@ -15,7 +15,10 @@ pub(super) fn clear(
     set: &mut VictimSet,
     (id, need): (TicketId, &Total),
 ) -> Option<Vec<Unit>> {
-    let want = Want::Quota(id, need);
+    let (view, want) = (scene.view(), Want::Quota(id, need));
+    if want.full_quotas(view, set).into_iter().any(|it| keeps_too_much(view, set, it, need)) {
+        return None;
+    }
     if !want.is_met(scene.view(), set)
         && let Some(units) = among_the_most_exposed(scene, set, (id, need))
     {
@@ -23,6 +26,24 @@ pub(super) fn clear(
     }
     let candidates = want.candidates(scene.view(), set);
     choose(scene, set, (id, need), &candidates)
+}
+
+/// Far above a user's or a group's limit, a little of the work may show that too much must stay.
+fn keeps_too_much(view: View, set: &VictimSet, quota: QuotaId, need: &Total) -> bool {
+    let limits = || view[quota].max.iter().filter(|(kind, _)| need.get(*kind) > 0);
+    if limits().all(|(kind, max)| view[quota].staying(kind) <= 2 * max) {
+        return false;
+    }
+    let mut kept = need.clone();
+    let running = view[quota].members.counts().keys().filter(|it| view[**it].allocations > 0);
+    running.flat_map(|app| &view.ledger[*app].asks).map(|id| &view.ledger[*id]).any(|ask| {
+        view.agenda.count_looks(1);
+        let standing = (VictimClass::of(ask.flags), ask.priority);
+        let must_stay = ask.placement().is_some_and(|it| it.releasing.is_none())
+            && set.scope.severity_of(view, view[ask.app].queue, standing).is_none();
+        kept.add_times(view[ask.shape].size.iter(), must_stay.into());
+        limits().any(|(kind, max)| kept.get(kind) > max)
+    })
 }
 
 /// Under a large quota the first few nodes mostly show that no others have milder victims. It gives

@@ -38,6 +38,7 @@ cases! {
     reservations::labelled_backlog false,
     reservations::many_reservations false,
     reservations::reservation_at_a_max false,
+    reservations::many_may_not_borrow false,
     reservations::users_at_their_limit false,
     reservations::queues_wait_for_a_model false,
     reservations::queues_wait_at_the_gate false,

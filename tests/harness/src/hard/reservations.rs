@@ -138,6 +138,38 @@ pub fn many_reservations(stage: &mut Stage) {
     stage.rest();
 }
 
+/// A gang reserves 64 nodes, on each of which one GPU is free and the work ends within the hour.
+/// A fifth as many queues as nodes each have a longer job that would fit there.
+pub fn many_may_not_borrow(stage: &mut Stage) {
+    let (nodes, reserved, one, whole) = (stage.nodes, 64, size(4, 32, 1), size(32, 256, 8));
+    stage.open(leaves(nodes / 5));
+    let job = |name: &str, queue: &str, hours| {
+        let max_run_time = Some(Duration::from_hours(hours));
+        add(ApplicationSpec { max_run_time, ..application(name, queue) })
+    };
+    stage.run([job("soon", "busy", 1), job("late", "busy", 5)]);
+    let on_node = |it: usize| {
+        running_on(it % nodes, stage.ask(if it % nodes < reserved { "soon" } else { "late" }, &one))
+    };
+    let running: Vec<_> = (reserved..8 * nodes).map(on_node).collect();
+    stage.run(running);
+    let members: Vec<_> = (0..reserved).map(|_| placeholder(stage.ask("gang", &whole))).collect();
+    stage.burden([add(gang(application("gang", "busy"), &whole, reserved))]);
+    stage.burden(members.into_iter().map(Command::Ask));
+    stage.pass(STARVED);
+    let mut commands = Vec::new();
+    for name in (0..nodes / 5).map(|it| format!("q{it}")) {
+        commands.extend([job(&name, &name, 9), Command::Ask(stage.ask(&name, &one))]);
+    }
+    assert!(stage.burden(commands).allocated.is_empty());
+    stage.pass(STARVED);
+    stage.repeat("A task without a GPU, 20 a second", |stage, _| {
+        stage.task();
+        stage.pass(0.05);
+    });
+    stage.rest();
+}
+
 /// Twice as many users as nodes.
 pub fn users_at_their_limit(stage: &mut Stage) {
     stage.open(["name: shared, limits: [{users: ['*'], maxresources: {vcore: 4}}]".to_owned()]);
