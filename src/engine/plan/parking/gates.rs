@@ -5,6 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{Alike, class, class_of, rank_of_leaf, until};
 use crate::engine::agenda::{Classes, Condition, Conditions, GateBlock, Parking};
 use crate::engine::api::Time;
+use crate::engine::collections::fingerprint;
 use crate::engine::common::{AppId, QueueId, TicketId, WakeCause};
 use crate::engine::ledger::Queue;
 use crate::engine::plan::outlook::{is_overdue, overdue_at};
@@ -25,11 +26,17 @@ pub(super) fn at_gate(view: View, id: TicketId, block: GateBlock) -> Parking {
         let class = class(Alike::Gate, Some(view[id].demand()), None);
         return Parking::new(class, rank_of(nearest), until(WakeCause::Nodes));
     }
-    // It waits with all that need a little less, if the gate holds those too.
-    let left = gate::room_for(view, app, gate, kind, passage).unwrap_or(0);
-    let amount = Some(round_down(lacking.amount(kind)))
-        .filter(|it| *it > left)
-        .unwrap_or(lacking.amount(kind));
+    // It waits with all that need about as much, whichever kind holds them, if the gate holds the least.
+    let rough: SmallVec<[_; 4]> = lacking.iter().map(|(kind, it)| (kind, round_down(it))).collect();
+    let is_short = |&(kind, amount): &(Kind, i128)| {
+        gate::room_for(view, app, gate, kind, passage).is_some_and(|left| amount > left)
+    };
+    let (short, exact) = (rough.iter().copied().find(is_short), (kind, lacking.amount(kind)));
+    let closer: SmallVec<[_; 4]> = match short {
+        Some(_) => [None].into_iter().chain(lacking.iter().map(Some)).collect(),
+        None => smallvec![Some(exact)],
+    };
+    let (kind, amount) = short.unwrap_or(exact);
     let room = Condition::amount(WakeCause::Gate(gate, passage), kind, amount);
     let is_named = |(kind, _): &(Kind, i128)| {
         nearest.is_some() && path.clone().any(|(_, it)| it.guaranteed.get(*kind).is_some())
@@ -37,10 +44,8 @@ pub(super) fn at_gate(view: View, id: TicketId, block: GateBlock) -> Parking {
     let named: Vec<_> = lacking.iter().filter(is_named).collect();
     let is_covered = gate::guarantor(view, app, gate, passage).is_some();
     let shrinkage = until_too_small(view, app);
-    let class = |behind: Option<(i32, Option<u64>)>| {
-        let behind = behind.map(|it| (it, view.demand(id).priority_domain));
-        class_of((room, &named, is_covered, behind, &shrinkage))
-    };
+    let alike = (gate, passage, rough, named, is_covered, view.demand(id).priority_domain);
+    let alike = fingerprint((alike, &shrinkage));
     // Among equals, a claim does not bind those who have claimed earlier, at any gate.
     let rival = gate::claimant_against(view, app, gate, passage);
     let claims = |priority: i32| -> SmallVec<[_; 8]> {
@@ -52,8 +57,9 @@ pub(super) fn at_gate(view: View, id: TicketId, block: GateBlock) -> Parking {
     };
     let behind = gate::priorities_behind(view, app, rival)
         .flat_map(|priority| claims(priority).into_iter().map(move |claim| (priority, claim)));
-    let finer: Classes = behind.map(|it| class(Some(it))).collect();
-    let class = rival.and(finer.first()).copied().unwrap_or_else(|| class(None));
+    let in_each = |behind| closer.iter().map(move |exact| class_of((alike, exact, behind)));
+    let finer: Classes = behind.flat_map(in_each).collect();
+    let class = finer.first().copied().unwrap_or(class_of((alike, exact, view[id].number)));
 
     let eased = |queue| Condition::on(WakeCause::Gate(queue, passage));
     if is_covered {
