@@ -63,12 +63,12 @@ fn assert_no_cliffs(seeds: &[u64]) {
 /// changing priority, services that their peers shut out, gangs under many guarantees, gangs that
 /// want a rack, whole nodes that guarantees keep from being cleared, minimums that lack a little of a
 /// lesser resource, many priorities just below a reservation's, ports that are taken wherever there
-/// is room, claims in leaves that each have a `max`, and proxies that are replaced while they stand
-/// in two lines.
+/// is room, claims in leaves that each have a `max`, proxies that are replaced while they stand
+/// in two lines, and preemptors that linger under a `max` and under quotas for models.
 #[test]
 #[cfg_attr(not(debug_assertions), ignore = "only debug builds count steps")]
 fn mixes_that_are_hard_to_park_in_classes_have_no_cliffs() {
-    assert_no_cliffs(&[494, 330, 149, 269, 210, 349, 1018, 1176, 1291, 27, 1558, 1029]);
+    assert_no_cliffs(&[494, 330, 149, 269, 210, 349, 1018, 1176, 1291, 27, 1558, 1029, 291, 252]);
 }
 
 /// In turn: refused borrowers, a vast service whose peers change, one release that many classes
